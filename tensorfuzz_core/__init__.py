@@ -1,0 +1,1 @@
+"""The engine behind TensorFuzz. It is private: import `tensorfuzz` instead."""

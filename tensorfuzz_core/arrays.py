@@ -1,0 +1,66 @@
+"""Batches: named columns with the batch axis first."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Arrays: TypeAlias = Mapping[str, Array]
+
+NUMERIC_KINDS = "biuf"
+TEXT = np.dtypes.StringDType()
+
+
+def as_column(value: object) -> Array:
+    """Convert a tensor, list or array to a type that the engine can store and NumPy can save."""
+    array = np.asarray(value)
+    if array.dtype.kind in "OS" and array.size:
+        if all(isinstance(item, bytes) for item in array.flat):
+            return np.char.decode(array.astype(bytes), errors="replace").astype(TEXT)
+        if all(isinstance(item, str) for item in array.flat):
+            return array.astype(TEXT)
+    if array.dtype.kind == "U":  # Fixed-width strings would be cut short on assignment.
+        return array.astype(TEXT)
+    if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16 and its kin
+        return array.astype(np.float32)
+    if array.dtype.kind not in NUMERIC_KINDS + "cT":
+        raise TypeError(f"expected numbers or text, got {type(value).__name__} of {array.dtype}")
+    return array
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def frozen(columns: Arrays) -> Arrays:
+    """Return a view that plugins can read but not change."""
+    return MappingProxyType({name: read_only(column) for name, column in columns.items()})
+
+
+def take(columns: Arrays, rows: Array | slice) -> Arrays:
+    return frozen({name: column[rows] for name, column in columns.items()})
+
+
+def one_row(columns: Arrays, row: int) -> Arrays:
+    """Return a copy of one row, without the batch axis."""
+    return frozen({name: column[row, ...].copy() for name, column in columns.items()})
+
+
+def concatenate(batches: Sequence[Arrays]) -> Arrays:
+    if len(batches) == 1:
+        return batches[0]
+    return frozen({name: np.concatenate([b[name] for b in batches]) for name in batches[0]})
+
+
+def row_count(columns: Arrays) -> int:
+    return len(next(iter(columns.values())))
+
+
+def flat(column: Array) -> Array:
+    """Return `(n, d)` whatever the shape of a row, also when n is 0."""
+    return column.reshape(len(column), int(np.prod(column.shape[1:])))

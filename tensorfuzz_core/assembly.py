@@ -1,0 +1,198 @@
+"""Turns what a config says about components into components."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from tensorfuzz_core import presets
+from tensorfuzz_core.component import Component
+from tensorfuzz_core.config import Config, validate
+from tensorfuzz_core.errors import ConfigError, summarize
+from tensorfuzz_core.plugin import Plugin
+from tensorfuzz_core.registry import Registry
+from tensorfuzz_core.user_code import UserFiles, is_code_reference
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """Every component but the seeds and the models, which are slow to load."""
+
+    sampler: Component
+    mutators: list[Component]
+    coverage: Component | None
+    index: Component | None
+    objectives: list[Component]
+    reporters: list[Component]
+
+
+class Assembler:
+    def __init__(self, files: UserFiles) -> None:
+        self._files = files
+        self._registry = Registry()
+
+    def pipeline(self, config: Config) -> Pipeline:
+        preset = presets.PRESETS[config.search]
+        sampler = self._single("sampler", config.sampler, preset.sampler)
+        coverage = index = None
+        if preset.coverage or config.coverage is not None or config.index is not None:
+            default_coverage = preset.coverage or presets.DEFAULT_COVERAGE
+            coverage = self._single("coverage", config.coverage, default_coverage)
+            index = self._single("index", config.index, preset.index or presets.DEFAULT_INDEX)
+        mutators = self._several("mutator", config.mutators, preset.mutators)
+        default_objectives: dict[str, Any] = {name: {} for name in presets.DEFAULT_OBJECTIVES}
+        objectives = self._several("objective", config.objectives, default_objectives)
+        if sampler is None or not mutators or not objectives:
+            raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
+        if config.reference is not None and not any(
+            objective.wants("judge", "reference") for objective in objectives
+        ):
+            raise ConfigError(
+                "There is a reference, but no objective compares the model with it. "
+                "Add an objective that takes the argument 'reference'."
+            )
+        default_reporters: dict[str, Any] = {name: {} for name in presets.DEFAULT_REPORTERS}
+        return Pipeline(
+            sampler=sampler,
+            mutators=mutators,
+            coverage=coverage if index else None,
+            index=index if coverage else None,
+            objectives=objectives,
+            reporters=self._several("reporter", config.reporters, default_reporters),
+        )
+
+    def seeds(self, value: Any) -> Component:
+        if value is None:
+            raise ConfigError("There are no seeds. Give `seeds`, or --seeds on the command line.")
+        is_table = isinstance(value, Mapping) and (
+            "use" in value or isinstance(value.get("path"), str | PathLike)
+        )
+        if is_table or isinstance(value, str | PathLike | Plugin) or callable(value):
+            use, options = self._file_or_plugin("seeds", "seeds", value)
+            return self._build("seeds", "seeds", _name_of(use), use, options)
+        return self._build("seeds", "seeds", "arrays", "arrays", {"data": value})
+
+    def model(self, key: str, value: Any) -> Component:
+        """Build the model or the reference, named as the user knows it."""
+        use, options = self._file_or_plugin("model", key, value)
+        name = Path(options["path"]).name if "path" in options else _name_of(use)
+        if is_code_reference(use):
+            name, use = Path(use).name, self._files.load(use)
+        if isinstance(use, type) and not issubclass(use, Plugin):
+            raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
+        if any(c.__name__ == "Model" and c.__module__[:6] == "keras." for c in type(use).__mro__):
+            use, options = "keras", {**options, "model": use}
+        elif callable(use) and not isinstance(use, type | Plugin):
+            use, options = "python", {**options, "function": use}
+        return self._build("model", key, name, use, options)
+
+    def _file_or_plugin(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
+        """Split a value into a plugin and its options, letting a file's suffix pick the plugin."""
+        use, options = _split(value)
+        if isinstance(use, PathLike):
+            use = fspath(use)
+        if isinstance(use, str) and not is_code_reference(use):
+            looks_like_path = Path(use).suffix or self._files.resolve(use).exists() or "/" in use
+            if use not in self._registry.names(kind) and looks_like_path:
+                use, options = None, {**options, "path": use}
+        if use is not None:
+            return use, options
+        if not isinstance(options.get("path"), str | PathLike):
+            raise ConfigError(f"The {key} table needs `use` (a plugin's name) or `path` (a file).")
+        path = self._files.resolve(options["path"])
+        if not path.exists():
+            raise ConfigError(f"There is no {key} file {path}.")
+        if kind == "model" and (path / "saved_model.pb").is_file():
+            return "savedmodel", options
+        suffixes = self._registry.suffixes(kind)
+        if path.suffix.lower() not in suffixes:
+            raise ConfigError(
+                f"No installed plugin reads {path} as {key}. "
+                f"The known kinds are {', '.join(sorted(suffixes))} and file.py:name."
+            )
+        return path.suffix.lower(), options
+
+    def _single(self, kind: str, value: Any, default: str) -> Component | None:
+        use, options = _split(value)
+        if not _pop_enabled(options, kind):
+            return None
+        use = default if use is None else use
+        return self._build(kind, kind, _name_of(use), use, options)
+
+    def _several(
+        self, kind: str, value: Any, defaults: Mapping[str, presets.Table]
+    ) -> list[Component]:
+        named = _by_name(kind, value, defaults)
+        components = []
+        for name in {**defaults, **named}:
+            use, options = _split(named.get(name))
+            if use is None or (isinstance(use, str) and use == name):
+                use, options = name, {**defaults.get(name, {}), **options}
+            if _pop_enabled(options, key := f"{kind}s.{name}"):
+                components.append(self._build(kind, key, name, use, options, name in named))
+        return components
+
+    def _build(
+        self, kind: str, key: str, name: str, use: Any, options: presets.Table, chosen: bool = True
+    ) -> Component:
+        source = None
+        if is_code_reference(use):
+            use = self._files.load(use)
+        elif isinstance(use, str):
+            use, source = self._registry.load(kind, use)
+        is_model = isinstance(use, type) and issubclass(use, BaseModel)
+        if options and not is_model:
+            raise ConfigError(f"The {kind} {name!r} takes no options, but has {sorted(options)}.")
+        try:
+            if isinstance(use, type):
+                use = validate(use, options, self._files, key) if is_model else use()
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise ConfigError(f"Cannot create the {kind} {name!r}: {summarize(error)}") from error
+        return Component(kind, name, use, source, chosen)
+
+
+def _split(value: Any) -> tuple[Any, dict[str, Any]]:
+    """Return what a name, table, instance or function says to use, and its options."""
+    if not isinstance(value, Mapping):
+        return value, {}
+    options = dict(value)
+    return options.pop("use", None), options
+
+
+def _pop_enabled(options: dict[str, Any], key: str) -> bool:
+    enabled = options.pop("enabled", True)
+    if not isinstance(enabled, bool):
+        raise ConfigError(f"Bad value for '{key}.enabled': it must be true or false.")
+    return enabled
+
+
+def _name_of(use: Any) -> str:
+    if isinstance(use, str):
+        return use.rpartition(":")[2]
+    return str(getattr(use, "__name__", type(use).__name__)).strip("<>")
+
+
+def _by_name(kind: str, value: Any, defaults: Mapping[str, object]) -> dict[str, Any]:
+    """Bring a mapping, a list or a lone component to one form."""
+    if value is None:
+        return {}
+    if isinstance(value, Mapping) and "use" not in value:
+        return dict(value)
+    named: dict[str, Any] = {}
+    for item in value if isinstance(value, list | tuple) else [value]:
+        use = _split(item)[0]
+        if use is None:
+            raise ConfigError(f"A table in the list of {kind}s needs `use`.")
+        name = stem = _name_of(use)
+        # A function that happens to share a default's name must not displace it.
+        is_registered = isinstance(use, str) and use == name
+        taken = {*named, *(() if is_registered else defaults)}
+        for number in range(2, len(taken) + 2):
+            name = f"{stem}-{number}" if name in taken else name
+        named[name] = item
+    return named

@@ -1,0 +1,119 @@
+"""The one schema behind TOML files and the keywords of `fuzz()`."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from tensorfuzz_core.descriptions import Range
+from tensorfuzz_core.errors import ConfigError, suggest
+from tensorfuzz_core.presets import DEFAULT_SEARCH, PRESETS
+from tensorfuzz_core.user_code import UserFiles
+
+DEFAULT_SECONDS = 60.0
+EVERY_INPUT = "*"
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(gt=0)]
+_STRICT = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+
+
+class InputConfig(BaseModel):
+    """The limits on one column."""
+
+    model_config = _STRICT
+
+    range: Any = None
+    max_change: _Positive | None = None
+    levels: Annotated[int, Field(ge=2)] | None = None
+    project: Callable[..., Any] | str | None = None
+
+    @field_validator("range")
+    @classmethod
+    def _parse_range(cls, value: Any) -> Range | None:
+        if value is None:
+            return None
+        try:
+            low, high = np.broadcast_arrays(*(np.asarray(end, np.float64) for end in value))
+        except (TypeError, ValueError):
+            raise ValueError("write it as [low, high]: two numbers, or two arrays") from None
+        if not np.isfinite(high - low).all():
+            raise ValueError("both ends, and the distance between them, must be finite")
+        if (low > high).any() or (low == high).all():
+            raise ValueError("the low end must come first, and be below the high end")
+        return Range(low, high) if low.ndim else Range(float(low), float(high))
+
+
+class Config(BaseModel):
+    """A run's settings. Each component is checked against its plugin's own options later."""
+
+    model_config = _STRICT
+
+    model: Any
+    seeds: Any = None
+    reference: Any = None
+    inputs: dict[str, InputConfig] | None = None
+    objectives: Any = None
+    mutators: Any = None
+    reporters: Any = None
+    sampler: Any = None
+    coverage: Any = None
+    index: Any = None
+    search: str = DEFAULT_SEARCH
+    seconds: _Positive | None = None
+    executions: _Count | None = None
+    max_findings: _Count | None = None
+    batch_size: _Count | None = None
+    random_seed: Annotated[int, Field(ge=0)] = 0
+    run_dir: Path | None = None
+    allow_flaky: bool = False
+    workers: Literal[1] = 1
+
+    @field_validator("search")
+    @classmethod
+    def _check_search(cls, value: str) -> str:
+        if value not in PRESETS:
+            raise ValueError(f"there is no preset {value!r}. {suggest(value, PRESETS)}")
+        return value
+
+    @property
+    def time_limit(self) -> float | None:
+        # max_findings alone would never end a run on a sound model.
+        return DEFAULT_SECONDS if self.seconds is None and self.executions is None else self.seconds
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validate(
+    schema: type[_Model], values: Mapping[str, Any], files: UserFiles, where: str = ""
+) -> _Model:
+    """Build a pydantic model, or raise a ConfigError in the words of the config."""
+    try:
+        return schema.model_validate(dict(values), context=files)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the first message is the useful one.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        location = [str(part) for part in problem["loc"]]
+        key = ".".join(filter(None, [where, *location]))
+        if problem["type"] == "extra_forbidden":
+            owner = InputConfig if schema is Config and len(location) > 1 else schema
+            message = f"Unknown key {key!r}. {suggest(location[-1], owner.model_fields)}"
+        elif problem["type"] == "missing":
+            message = f"The key {key!r} is required."
+        else:
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            message = f"Bad value for {key!r}: {reason}" + ("" if reason.endswith("?") else ".")
+        raise ConfigError(message) from None

@@ -1,0 +1,28 @@
+"""The errors that users see, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TensorFuzzError(Exception):
+    """The run cannot go on. The message says what was seen and what to change."""
+
+
+class ConfigError(TensorFuzzError):
+    """The settings, seeds or model given to a run are not usable."""
+
+
+def suggest(name: object, known: Iterable[str]) -> str:
+    """Return a sentence with the nearest spelling of `name` or, failing that, the choices."""
+    choices = sorted(known)
+    if nearest := get_close_matches(str(name), choices, n=1):
+        return f"Did you mean {nearest[0]!r}?"
+    return f"The choices are: {', '.join(choices)}." if choices else "There are none to choose."
+
+
+def summarize(error: BaseException, limit: int = 400) -> str:
+    """Return an exception as one line. Frameworks put whole tracebacks in their messages."""
+    text = " ".join(str(error).split())
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,113 @@
+"""What passes between the engine and plugins during a step. `n` is the number of rows."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from numpy.typing import ArrayLike
+
+from tensorfuzz_core.arrays import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An objective's judgement of a batch."""
+
+    failed: ArrayLike
+    """`(n,)` booleans."""
+    closeness: ArrayLike | None = None
+    """`(n,)` or `(n, k)`: higher is nearer to failing, and each column is its own signal."""
+    severity: ArrayLike | None = None
+    """`(n,)`: the most severe row of a group becomes its finding."""
+    group: ArrayLike | None = None
+    """`(n,)` strings or integers: failing rows of one group are one finding. For a row that
+    passes, name the group that it would join, if known: the search then leaves its seed once
+    that group is found."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risk:
+    """How near each row took one operation to the edge of its domain or range."""
+
+    headroom: Array
+    """`(n,)`: the least distance from the edge among the elements short of it, or infinity.
+    Elements that sit harmlessly on the edge, like a distance matrix's diagonal, hide nothing."""
+    reached: Array
+    """`(n,)` booleans: some element was on or past the edge."""
+    measure: str
+    """What `headroom` measures, in words."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A model's outputs, with the risky operations that were met on the way."""
+
+    outputs: Arrays
+    risks: Mapping[str, Risk]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    """The rows kept so far, oldest first. The seeds come first, and stay.
+
+    A row's position holds for one step. Its id holds for the whole run.
+    """
+
+    inputs: Arrays
+    ids: Array
+    """`(n,)`, rising: the count of executions when each row was run."""
+    parent_ids: Array
+    """`(n,)`: the id of the row that each was made from. A seed is its own parent."""
+    seed_ids: Array
+    """`(n,)`: the position of the seed that each descends from."""
+    novel: Array
+    """`(n,)` booleans: a seed, or admitted by the index. The rest are kept for their closeness."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaders:
+    """The closest row to failing, for each seed and each closeness signal."""
+
+    rows: Array
+    """`(seeds, signals)` positions in the corpus."""
+    closeness: Array
+    """`(seeds, signals)`; minus infinity where no row has given a value."""
+    settled: Array
+    """`(seeds, signals)` booleans: the group that this leads to has been found."""
+
+
+@dataclass(frozen=True)
+class Parents:
+    """A sampler's choice, when it also says what each parent was chosen for."""
+
+    rows: ArrayLike
+    """`(n,)` positions in the corpus."""
+    _: KW_ONLY
+    signals: ArrayLike
+    """`(n,)`: the closeness signal that each child should raise, or -1 for none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What became of a step's rows. Rows dropped for breaking a limit are left out."""
+
+    inputs: Arrays
+    parent_ids: Array
+    """`(n,)`"""
+    seed_ids: Array
+    """`(n,)`"""
+    signals: Array
+    """`(n,)`: the signal that each row was made for, or -1."""
+    closeness: Array
+    """`(n, signals)`; minus infinity where the row failed."""
+    gain: Array
+    """`(n, signals)` from 0 to 1: how far the row beat its seed's leader, as a share of the
+    ground that the signal has covered in this run."""
+    novel: Array
+    """`(n,)` booleans: the index admitted the row."""
+    failed: Array
+    """`(n,)` booleans."""
+    repeated: Array
+    """`(n,)` booleans: the row failed, but only in groups that had been found before."""

@@ -1,0 +1,197 @@
+"""Turns failing rows into findings: one for each group, confirmed alone and without taps."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, one_row
+from tensorfuzz_core.errors import summarize
+from tensorfuzz_core.evaluation import Evaluation, Evaluator
+from tensorfuzz_core.judging import Judge, Ruling
+from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.results import Finding
+from tensorfuzz_core.shrinking import Shrinker
+
+_REPEATS = 10
+# Once a row has both failed and passed alone, the model is random and luck needs ruling out.
+_REPEATS_IF_RANDOM = 60
+# Rounding differs between batch sizes, so one row of a group may hold where another does not.
+_TRIES_PER_STEP = 8
+_TRIES_BEFORE_SLOWING = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Example:
+    run: Evaluation
+    """Of one row."""
+    severity: float | None
+    lineage: tuple[str, ...]
+
+    def is_worse_than(self, other: "_Example") -> bool:
+        if self.severity is None:
+            return False
+        return other.severity is None or self.severity > other.severity
+
+
+@dataclass(kw_only=True)
+class _Group:
+    judge: Judge
+    name: str
+    execution: int
+    example: _Example
+    hits: int = 0
+    tries: int = 0
+    random: bool = False
+    confirmed: bool = False
+    challenger: _Example | None = None
+    """A more severe row, confirmed only when the run ends, since severity can rise every step."""
+
+
+class Findings:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        judges: list[Judge],
+        limits: Limits,
+        max_findings: int | None,
+        announce: Callable[[Finding], None],
+    ) -> None:
+        self._evaluator, self._judges, self._limits = evaluator, judges, limits
+        self._max_findings, self._announce = max_findings, announce
+        self._groups: dict[tuple[int, str], _Group] = {}
+        self.count = 0
+        self.extra_executions = 0
+
+    @property
+    def flaky_count(self) -> int:
+        return len(self._groups) - self.count
+
+    def is_found(self, objective: int, group: str) -> bool:
+        return (objective, group) in self._groups and self._groups[objective, group].confirmed
+
+    def record(
+        self,
+        run: Evaluation,
+        rulings: list[Ruling],
+        ids: Array,
+        lineage_of: Callable[[int], tuple[str, ...]],
+    ) -> Array:
+        """Take in a batch's failures. Return a mask of the rows that hit a group not yet found."""
+        hits: dict[tuple[int, str], list[int]] = {}
+        for objective, ruling in enumerate(rulings):
+            for row in np.flatnonzero(ruling.failed).tolist():
+                hits.setdefault((objective, ruling.group(row)), []).append(row)
+        fresh = np.zeros(len(run), bool)
+        for (objective, name), rows in sorted(hits.items(), key=lambda hit: hit[1][0]):
+            found, ruling = self.is_found(objective, name), rulings[objective]
+            if not found and self.count == self._max_findings:
+                continue
+            execution = int(ids[rows[0]])
+            if ruling.severity is not None:
+                rows = [rows[i] for i in np.argsort(-ruling.severity[rows], kind="stable")]
+            examples = [
+                _Example(
+                    run=run.take(np.array([row])),
+                    severity=_severity(ruling, row),
+                    lineage=() if found and ruling.severity is None else lineage_of(row),
+                )
+                for row in rows[: 1 if found else _TRIES_PER_STEP]
+            ]
+            judge, best = self._judges[objective], examples[0]
+            group = self._groups.setdefault(
+                (objective, name), _Group(judge=judge, name=name, execution=execution, example=best)
+            )
+            group.hits += len(rows)
+            if not found:
+                fresh[rows] = True
+                self._try_to_confirm(group, examples)
+            elif group.example.lineage and best.is_worse_than(group.challenger or group.example):
+                group.challenger = best
+        return fresh
+
+    def refine(self) -> None:
+        """Give each finding its most severe example that holds, shrunk towards its seed."""
+        for group in self._groups.values():
+            if not group.confirmed or not group.example.lineage:
+                continue
+            if group.challenger and (held := self._confirm(group, group.challenger)):
+                group.example = held if held.is_worse_than(group.example) else group.example
+            self._shrink(group)
+
+    def listed(self, confirmed: bool) -> list[Finding]:
+        groups = [group for group in self._groups.values() if group.confirmed == confirmed]
+        return [self._finding(group) for group in groups]
+
+    def _try_to_confirm(self, group: _Group, examples: list[_Example]) -> None:
+        for example in examples[: 1 if group.tries > _TRIES_BEFORE_SLOWING else None]:
+            group.tries += 1
+            if held := self._confirm(group, example):
+                group.example, group.confirmed = held, True
+                self.count += 1
+                self._announce(self._finding(group))
+                return
+
+    def _confirm(self, group: _Group, example: _Example) -> _Example | None:
+        """Return the example with what it gives alone, if it fails every time."""
+        for repeat in range(_REPEATS_IF_RANDOM if group.random else _REPEATS):
+            run, ruling = self._rerun(group, example.run)
+            if not (ruling.failed[0] and ruling.group(0) == group.name):
+                group.random |= repeat > 0
+                return None
+        return replace(example, run=run, severity=_severity(ruling, 0))
+
+    def _shrink(self, group: _Group) -> None:
+        example = group.example
+
+        def holds(candidate: Evaluation) -> bool:
+            ruling = self._rerun(group, candidate)[1]
+            milder = example.is_worse_than(replace(example, severity=_severity(ruling, 0)))
+            return bool(ruling.failed[0] and ruling.group(0) == group.name and not milder)
+
+        shrunk = Shrinker(self._limits, example.run, holds).shrink()
+        if shrunk is not example.run:
+            group.example = self._confirm(group, replace(example, run=shrunk)) or example
+
+    def _rerun(self, group: _Group, row: Evaluation) -> tuple[Evaluation, Ruling]:
+        self.extra_executions += 1
+        run = self._evaluator.evaluate(row.inputs, row.seed_ids, tapped=False)
+        return run, group.judge.rule(run, steering=False)
+
+    def _finding(self, group: _Group) -> Finding:
+        run, model = group.example.run, self._evaluator.model
+        own = {n: c for n, c in run.model.outputs.items() if n not in model.layers and run.ran[0]}
+        cause = None
+        if run.errors[0] is not None:
+            cause = summarize(run.errors[0])
+        elif group.confirmed and any(
+            column.dtype.kind in "fc" and not np.isfinite(column).all() for column in own.values()
+        ):
+            cause = model.explain(run.inputs)
+        digest = sha256(f"{group.judge.name}\0{group.name}".encode()).hexdigest()[:8]
+        return Finding(
+            # It names a file, so it holds nothing that a path or a shell would act on.
+            id=f"{re.sub(r'[^A-Za-z0-9_]+', '-', group.judge.name)[:40].strip('-')}-{digest}",
+            objective=group.judge.name,
+            group=group.name,
+            execution=group.execution,
+            hits=group.hits,
+            severity=group.example.severity,
+            cause=cause,
+            is_seed=not group.example.lineage,
+            seed_id=int(run.seed_ids[0]),
+            lineage=group.example.lineage,
+            path=None,
+            inputs=one_row(run.inputs, 0),
+            seed=one_row(self._limits.seeds, int(run.seed_ids[0])),
+            outputs=one_row(own, 0),
+            reference=None if run.reference is None else one_row(run.reference, 0),
+        )
+
+
+def _severity(ruling: Ruling, row: int) -> float | None:
+    if ruling.severity is None or np.isnan(ruling.severity[row]):
+        return None
+    return float(ruling.severity[row])

@@ -1,0 +1,138 @@
+"""The gradient of a closeness signal by the inputs.
+
+Objectives are plain NumPy, so the slope of closeness by the outputs is found by nudging them,
+which costs no execution. The model then carries that slope back to its inputs.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, Arrays, flat, frozen, take
+from tensorfuzz_core.budget import Budget
+from tensorfuzz_core.evaluation import Evaluation, Evaluator
+from tensorfuzz_core.exchange import Trace
+from tensorfuzz_core.judging import Judge, signal_owners
+from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.runner import Runner
+
+COST = 3
+_NUDGE = 1e-6
+# Of a wide output, only this many of the largest and of the smallest elements are nudged.
+_PROBES_PER_END = 24
+
+
+class Gradients:
+    def __init__(
+        self, evaluator: Evaluator, judges: list[Judge], limits: Limits, budget: Budget
+    ) -> None:
+        self._evaluator, self._judges = evaluator, judges
+        self._limits, self._budget = limits, budget
+        self._differentiable: list[Runner] = []
+
+    def probe(self, row: Arrays) -> bool:
+        """Find out which of the models give gradients, on one row that they are known to run."""
+        if self._budget.affordable(COST) == COST:
+            runners = self._evaluator.runners
+            self._differentiable = [each for each in runners if each.gradient(row, {}, {})]
+            self._budget.executions += COST * bool(self._differentiable)
+        return bool(self._differentiable)
+
+    def __call__(self, rows: Arrays, seed_ids: Array, signals: Array, reserved: int) -> Arrays:
+        """Return each row's gradient, leaving `reserved` executions for the rest of the step."""
+        rows, valid = self._limits.enforce(rows, seed_ids)
+        floats = [name for name in self._limits.ranges if rows[name].dtype.kind == "f"]
+        slopes = {name: np.zeros(rows[name].shape) for name in floats}
+        affordable = (self._budget.affordable(reserved + COST * len(signals)) - reserved) // COST
+        chosen = np.flatnonzero(valid & (signals >= 0))[:affordable]
+        if not len(chosen):
+            return slopes
+        self._budget.executions += COST * len(chosen)
+        run = self._evaluator.evaluate(take(rows, chosen), seed_ids[chosen], tapped=True)
+        if not (usable := run.ran).any():
+            return slopes
+        run, chosen = run.take(usable), chosen[usable]
+        for gradient in self._backward(run, self._weights(run, signals[chosen])):
+            for name in slopes.keys() & gradient.keys():
+                slopes[name][chosen] += np.nan_to_num(gradient[name], posinf=1e38, neginf=-1e38)
+        return slopes
+
+    def _backward(self, run: Evaluation, weights: dict[str, dict[str, Array]]) -> list[Arrays]:
+        model, reference = self._evaluator.model, self._evaluator.reference
+        gradients = []
+        if model in self._differentiable:
+            gradients.append(model.gradient(run.inputs, weights["outputs"], weights["risks"]))
+        if reference is not None and reference in self._differentiable:
+            own = weights["reference"]
+            if model not in self._differentiable and not any(w.any() for w in own.values()):
+                # The signal reads only the model, so its reference stands in for it.
+                shared = {n: w for n, w in weights["outputs"].items() if n in own}
+                own = {n: w for n, w in shared.items() if w.shape == own[n].shape}
+            original = {new: old for old, new in self._evaluator.reference_names.items()}
+            own = {original.get(name, name): weight for name, weight in own.items()}
+            gradients.append(reference.gradient(run.inputs, own, {}))
+        return [gradient for gradient in gradients if gradient]
+
+    def _weights(self, run: Evaluation, signals: Array) -> dict[str, dict[str, Array]]:
+        """Return the slope of each row's signal by each output and headroom."""
+        values = {
+            "outputs": run.model.outputs,
+            "reference": run.reference or {},
+            "risks": {name: risk.headroom for name, risk in run.model.risks.items()},
+        }
+        probes = {
+            (part, name): _elements_to_nudge(flat(column))
+            for part, columns in values.items()
+            for name, column in columns.items()
+            if column.dtype.kind == "f"
+        }
+        # Each row is repeated: once as it is, then once for each element that is nudged.
+        count, copies = len(run), 1 + sum(each.shape[1] for each in probes.values())
+        rows, repeated = np.arange(count)[:, None], np.repeat(np.arange(count), copies)
+        nudged = {part: dict(take(columns, repeated)) for part, columns in values.items()}
+        places, start = {}, 1
+        for (part, name), elements in probes.items():
+            column = nudged[part][name] = nudged[part][name].astype(np.float64)
+            cells = column.reshape(count, copies, -1)
+            copy = np.arange(start, start + elements.shape[1])
+            size = _NUDGE * np.abs(np.nan_to_num(cells[rows, copy, elements]))
+            size = np.where(size > 0, size, _NUDGE)
+            cells[rows, copy, elements] += size
+            places[part, name], start = (copy, size), start + elements.shape[1]
+        closeness = self._signal(_with_values(run.take(repeated), nudged), signals[repeated])
+        closeness = closeness.reshape(count, copies)
+        weights: dict[str, dict[str, Array]] = {part: {} for part in values}
+        for (part, name), (copy, size) in places.items():
+            with np.errstate(all="ignore"):
+                slope = (closeness[:, copy] - closeness[:, :1]) / size
+            weight = weights[part][name] = np.zeros(values[part][name].shape)
+            slope = np.nan_to_num(slope, posinf=0, neginf=0).clip(-1e30, 1e30)
+            flat(weight)[rows, probes[part, name]] = slope
+        return weights
+
+    def _signal(self, run: Evaluation, signals: Array) -> Array:
+        """Return each row's own signal, or NaN where its objective fails it."""
+        owners, values = signal_owners(self._judges), np.full(len(run), np.nan)
+        for owner in np.unique(owners[signals]):
+            mine = owners[signals] == owner
+            ruling = self._judges[owner].rule(run.take(mine))
+            columns = signals[mine] - np.searchsorted(owners, owner)
+            own = ruling.closeness[np.arange(len(columns)), columns]
+            values[mine] = np.where(ruling.failed, np.nan, own)
+        return values
+
+
+def _elements_to_nudge(values: Array) -> Array:
+    order = np.argsort(values, axis=1)
+    if values.shape[1] <= 2 * _PROBES_PER_END:
+        return order
+    return np.hstack([order[:, :_PROBES_PER_END], order[:, -_PROBES_PER_END:]])
+
+
+def _with_values(run: Evaluation, values: dict[str, dict[str, Array]]) -> Evaluation:
+    risks = {n: replace(risk, headroom=values["risks"][n]) for n, risk in run.model.risks.items()}
+    return replace(
+        run,
+        model=Trace(frozen(values["outputs"]), risks),
+        reference=None if run.reference is None else frozen(values["reference"]),
+    )

@@ -1,0 +1,150 @@
+"""Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz_core import seeds as seed_rules
+from tensorfuzz_core.approaches import Approaches
+from tensorfuzz_core.arrays import Arrays, row_count, take
+from tensorfuzz_core.assembly import Assembler
+from tensorfuzz_core.budget import Budget, make_rng
+from tensorfuzz_core.component import Component
+from tensorfuzz_core.config import EVERY_INPUT, Config
+from tensorfuzz_core.corpus import CorpusStore
+from tensorfuzz_core.descriptions import Context
+from tensorfuzz_core.errors import suggest
+from tensorfuzz_core.evaluation import Evaluation, Evaluator
+from tensorfuzz_core.findings import Findings
+from tensorfuzz_core.gradients import Gradients
+from tensorfuzz_core.judging import Judge
+from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.mutation import Mutation, find_targets
+from tensorfuzz_core.novelty import Novelty
+from tensorfuzz_core.presets import PRESETS
+from tensorfuzz_core.reporting import Reporting
+from tensorfuzz_core.results import Finding
+from tensorfuzz_core.runner import Runner
+from tensorfuzz_core.search import Search, automatic_batch_size
+from tensorfuzz_core.user_code import UserFiles
+
+
+class Preparation:
+    def __init__(self, config: Config, files: UserFiles, cleanup: ExitStack) -> None:
+        self._config, self._files, self._cleanup = config, files, cleanup
+        self._assembler = Assembler(files)
+        self._pipeline = self._assembler.pipeline(config)
+        self.reporting = Reporting(self._pipeline.reporters)
+        self.components: list[Component] = []
+        self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
+
+    def search(self, announce: Callable[[Finding], None]) -> tuple[Search, Evaluation]:
+        """Return the search, and the seeds' own run for it to start from."""
+        config, pipeline, note = self._config, self._pipeline, self.reporting.note
+        evaluator, limits = self._load()
+        budget = Budget(config)
+        steering = pipeline.sampler.wants("sample", "leaders")
+        batch_size = config.batch_size or PRESETS[config.search].batch_size
+        corpus = CorpusStore(limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note))
+        if steering and not evaluator.model.component.has("trace"):
+            note("This back end cannot watch risky operations, so the search steers by outputs.")
+        chunk = batch_size or automatic_batch_size(20_000, corpus.row_bytes)
+        seed_run = evaluator.evaluate(corpus.view.inputs, corpus.view.seed_ids, steering, chunk)
+        budget.executions = len(seed_run)
+        ran = seed_run.take(seed_run.ran)
+
+        judges = [Judge(objective, limits.seeds, seed_run) for objective in pipeline.objectives]
+        gradients = Gradients(evaluator, judges, limits, budget)
+        wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
+        differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)))
+        self._context = replace(
+            self._context,
+            columns=dict(limits.columns),
+            seeds=limits.seeds,
+            seed_outputs=ran.model.outputs,
+            seed_reference=ran.reference,
+            layers=evaluator.model.layers,
+            model=evaluator.model.info,
+            reference=evaluator.reference.info if evaluator.reference else None,
+            differentiable=differentiable,
+        )
+        singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
+        for component in (*pipeline.objectives, *singles, *pipeline.mutators, *pipeline.reporters):
+            self._set_up(component)
+        targets = find_targets(pipeline.mutators, self._context_for, limits.mutated)
+        coverage, index = pipeline.coverage, pipeline.index
+        search = Search(
+            sampler=pipeline.sampler,
+            mutation=Mutation(
+                targets, limits, corpus, gradients if differentiable else None, budget
+            ),
+            limits=limits,
+            evaluator=evaluator,
+            judges=judges,
+            novelty=Novelty(coverage, index, note) if coverage and index else None,
+            corpus=corpus,
+            findings=Findings(evaluator, judges, limits, config.max_findings, announce),
+            approaches=Approaches(ran.model.risks),
+            budget=budget,
+            observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
+            steering=steering,
+            batch_size=batch_size,
+            random_seed=config.random_seed,
+        )
+        return search, seed_run
+
+    def _load(self) -> tuple[Evaluator, Limits]:
+        config, inputs = self._config, self._config.inputs or {}
+        source = self._set_up(self._assembler.seeds(config.seeds))
+        seeds, named = seed_rules.load_seeds(source, inputs)
+        # These columns will be mutated whatever the model takes.
+        sure = seed_rules.choose_mutated(seeds, inputs, seeds) if len(seeds) == 1 else inputs
+        for name in sure.keys() - {EVERY_INPUT}:
+            seed_rules.check_values(name, seeds[name], sure[name])
+
+        given = {"model": config.model, "reference": config.reference}
+        models = [
+            self._assembler.model(key, v)
+            for key, v in given.items()
+            if v is not None or key == "model"
+        ]
+        model, *others = runners = [Runner(self._set_up(component)) for component in models]
+        if not named:
+            seeds = seed_rules.name_after_model(seeds[seed_rules.UNNAMED], model.info)
+        for runner in runners:
+            runner.bind(seeds, inputs)
+        seeds = seed_rules.cast_for_model(seeds, model.info, model.binding)
+        taken = {column for runner in runners for column in runner.binding.values()}
+        limits = Limits(seeds, seed_rules.choose_mutated(seeds, inputs, taken), self._files)
+        model.layers = self._wanted_layers(model)
+        judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
+        return Evaluator(model, others[0] if others else None, judges_errors), limits
+
+    def _wanted_layers(self, model: Runner) -> tuple[str, ...]:
+        layers: dict[str, None] = {}
+        for watcher in filter(None, [self._pipeline.coverage, *self._pipeline.objectives]):
+            for layer in watcher.call("wanted_layers", model=model.info) or ():
+                if layer not in model.info.layers:
+                    hint = suggest(layer, model.info.layers)
+                    raise watcher.fault(f"wants the layer {layer!r}, which is not there. {hint}")
+                layers[layer] = None
+        return tuple(layers)
+
+    def _seeds_to_run(self, seeds: Arrays, budget: Budget) -> int:
+        total = row_count(seeds)
+        if (count := budget.affordable(total)) < total:
+            self.reporting.note(f"The budget covers only the first {count:,} of {total:,} seeds.")
+        return count
+
+    def _context_for(self, component: Component) -> Context:
+        rng = make_rng(self._config.random_seed, 0, f"setup.{component.kind}.{component.name}")
+        return replace(self._context, rng=rng)
+
+    def _set_up(self, component: Component) -> Component:
+        if component.has("setup"):
+            component.call("setup", context=self._context_for(component))
+        self._cleanup.callback(component.call, "close")
+        self.components.append(component)
+        return component

@@ -1,0 +1,38 @@
+"""Ready-made pipelines, written as config tables. They name plugins and import none."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+Table: TypeAlias = Mapping[str, Any]
+
+DEFAULT_SEARCH = "guided"
+DEFAULT_OBJECTIVES = ("nonfinite", "crash")
+DEFAULT_REPORTERS = ("console",)
+DEFAULT_COVERAGE = "outputs"
+DEFAULT_INDEX = "hnsw"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    sampler: str
+    mutators: Mapping[str, Table]
+    coverage: str | None = DEFAULT_COVERAGE
+    index: str | None = DEFAULT_INDEX
+    batch_size: int | None = 100
+    """None: it grows as the run goes on."""
+
+
+_GUIDED_MUTATORS = (
+    *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
+    *("gradient", "warp", "tone", "blur", "patch"),
+)
+
+PRESETS = {
+    "guided": Preset(
+        sampler="promising", mutators={name: {} for name in _GUIDED_MUTATORS}, batch_size=None
+    ),
+    "paper": Preset(sampler="recent", mutators={"noise": {}}),
+    "random": Preset(sampler="uniform", mutators={"noise": {}}, coverage=None, index=None),
+    "walk": Preset(sampler="recent", mutators={"noise": {}}, index="blind"),
+}
