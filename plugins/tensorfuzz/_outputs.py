@@ -1,0 +1,37 @@
+"""Helpers for the plugins that pick among a model's outputs."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+import numpy as np
+
+from tensorfuzz import Array, ConfigError, Context, ModelInfo
+
+
+def flat(column: Array) -> Array:
+    return column.reshape(len(column), int(np.prod(column.shape[1:])))
+
+
+def as_names(option: str | Sequence[str] | None) -> list[str]:
+    return [option] if isinstance(option, str) else list(option or ())
+
+
+def hidden_layers(option: str | Sequence[str] | None, model: ModelInfo) -> list[str]:
+    return [name for name in as_names(option) if name in model.layers]
+
+
+def choose_outputs(
+    option: str | Sequence[str] | None, context: Context, key: str, kinds: str = "biuf"
+) -> list[str]:
+    """Return the outputs that an option names or, without it, the model's own of these kinds."""
+    outputs = context.seed_outputs
+    for name in as_names(option):
+        if name not in outputs:
+            known = [*outputs, *context.model.layers]
+            near = get_close_matches(name, known, n=1)
+            hint = f"Did you mean {near[0]!r}?" if near else f"It has: {', '.join(known)}."
+            raise ConfigError(f"{key}: the model has no output or layer {name!r}. {hint}")
+        if outputs[name].dtype.kind not in kinds:
+            raise ConfigError(f"{key}: {name!r} holds {outputs[name].dtype}, which is no use here.")
+    own = [name for name in outputs if name not in context.layers and outputs[name].size]
+    return as_names(option) or [name for name in own if outputs[name].dtype.kind in kinds]

@@ -1,0 +1,79 @@
+"""Finds out whether a function's results have a batch axis, and supplies one if they do not."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, TensorFuzzError
+
+
+def row_count(columns: Arrays) -> int:
+    return len(next(iter(columns.values())))
+
+
+def single_rows(columns: Arrays, count: int) -> Iterator[Arrays]:
+    for row in range(count):
+        yield {name: column[row : row + 1] for name, column in columns.items()}
+
+
+def join(batches: list[Arrays]) -> dict[str, Array]:
+    try:
+        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+    except (KeyError, ValueError) as error:
+        raise TensorFuzzError(
+            "The model's outputs must have the same names and shapes for every row."
+        ) from error
+
+
+class Batcher:
+    """The first row always runs alone: in a batch of 10, a result of length 10 proves nothing."""
+
+    def __init__(self, call: Callable[[Arrays], Arrays], note: Callable[[str], None]) -> None:
+        self._call, self._note = call, note
+        self._row_shapes: dict[str, tuple[int, ...]] | None = None
+        self.one_at_a_time = False
+
+    def __call__(self, inputs: Arrays) -> Arrays:
+        count = row_count(inputs)
+        if self._row_shapes is None:
+            first = self._learn(next(single_rows(inputs, 1)))
+            rest = {name: column[1:] for name, column in inputs.items()}
+            return first if count == 1 else join([first, self(rest)])
+        if count > 1 and not self.one_at_a_time:
+            outputs = self._call(inputs)
+            if self._has_batch_axis(outputs, count):
+                return outputs
+        return join([self._as_batch(self._call(row)) for row in single_rows(inputs, count)])
+
+    def _learn(self, row: Arrays) -> Arrays:
+        outputs = self._call(row)
+        shapes = {n: o.shape[1:] if o.shape[:1] == (1,) else o.shape for n, o in outputs.items()}
+        if any(output.shape[:1] != (1,) for output in outputs.values()):
+            # Either a mean over the batch, or a squeeze() that took the axis of a lone row.
+            pair = self._call({name: np.repeat(column, 2, axis=0) for name, column in row.items()})
+            if self._has_batch_axis(pair, 2, alone=outputs):
+                shapes = {name: output.shape[1:] for name, output in pair.items()}
+        self._row_shapes = shapes
+        return self._as_batch(outputs)
+
+    def _has_batch_axis(self, outputs: Arrays, count: int, alone: Arrays | None = None) -> bool:
+        for name, output in outputs.items():
+            grew = alone is None or (name in alone and output.size == count * alone[name].size)
+            if output.shape[:1] != (count,) or not grew:
+                self.one_at_a_time = True
+                self._note(
+                    f"The output {name!r} has no batch axis, so the model runs a row at a time. "
+                    "One value for each row would be much faster."
+                )
+                return False
+        return True
+
+    def _as_batch(self, outputs: Arrays) -> Arrays:
+        shapes = self._row_shapes or {}
+        # A result that has changed its size is left for the engine to refuse.
+        return {
+            name: output.reshape(1, *shapes[name])
+            if name in shapes and output.size == np.prod(shapes[name])
+            else output[None]
+            for name, output in outputs.items()
+        }

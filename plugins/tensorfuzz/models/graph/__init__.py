@@ -1,0 +1,1 @@
+"""What the TensorFlow back ends share. Importing a module in here imports TensorFlow."""

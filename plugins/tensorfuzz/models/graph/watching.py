@@ -1,0 +1,48 @@
+"""Adds a model's gradients to its outputs, since many faults exist only in the backward pass."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from tensorfuzz import Array, Arrays, ConfigError
+from tensorfuzz.models.graph.program import Tensors
+
+_WEIGHTS = "gradient/weights"
+
+
+def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors], Tensors]:
+    """Add `gradient/INPUT` for each float input, and `gradient/weights`, which is 0 or NaN."""
+
+    def watched(inputs: Tensors) -> Tensors:
+        floats = {name: tensor for name, tensor in inputs.items() if tensor.dtype.is_floating}
+        with tf.GradientTape() as tape:
+            tape.watch(floats)
+            outputs = dict(function(inputs))
+        targets = [output for output in outputs.values() if output.dtype.is_floating]
+        by_input, by_weight = tape.gradient(targets, (floats, tape.watched_variables()))
+        added = {f"gradient/{name}": each for name, each in by_input.items() if each is not None}
+        if slopes := [getattr(each, "values", each) for each in by_weight if each is not None]:
+            finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in slopes])
+            count = tf.shape(next(iter(inputs.values())))[:1]
+            added[_WEIGHTS] = tf.fill(count, tf.where(finite, 0.0, np.nan))
+        if not added:
+            raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
+        return outputs | {name: tf.convert_to_tensor(each) for name, each in added.items()}
+
+    return watched
+
+
+def attribute_weight_gradients(
+    outputs: dict[str, Array], inputs: Arrays, predict: Callable[[Arrays], Arrays]
+) -> dict[str, Array]:
+    """The weights have one gradient for the batch. If it is not finite, find the rows to blame."""
+    verdicts = outputs.get(_WEIGHTS)
+    if verdicts is None or len(verdicts) == 1 or np.isfinite(verdicts).all():
+        return outputs
+    middle = len(verdicts) // 2
+    halves = [
+        predict({name: column[half] for name, column in inputs.items()})[_WEIGHTS]
+        for half in (slice(middle), slice(middle, None))
+    ]
+    return outputs | {_WEIGHTS: np.concatenate(halves)}

@@ -1,0 +1,153 @@
+"""The back end for any function, `tf.function` included."""
+
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from tensorfuzz import (
+    Arrays,
+    ConfigError,
+    InputSpec,
+    ModelInfo,
+    TensorFuzzError,
+    Trace,
+    hookimpl,
+)
+from tensorfuzz.models.batching import Batcher, join, row_count, single_rows
+from tensorfuzz.models.naming import name_outputs
+from tensorfuzz.models.tensorflow import TensorFlowBackEnd
+
+_LONE_INPUT = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)
+
+
+class PythonFunction(TensorFlowBackEnd):
+    """A function that is given each column whose name is one of its parameters."""
+
+    function: Callable[..., Any]
+
+    _parameters: dict[str, inspect.Parameter] | None = None
+    """None: it takes every column, as keywords."""
+    _is_graph: bool = False
+    _split_lists: bool | None = None
+    _batcher: Batcher = PrivateAttr()
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        inputs = None
+        if self._parameters is not None:
+            inputs = {
+                name: replace(self._input_spec(name), required=each.default is each.empty)
+                for name, each in self._parameters.items()
+            }
+        mode = self._mode("tf.function") if self._is_graph else ""
+        return ModelInfo(inputs=inputs, batch_size=self._fixed_batch_size(), mode=mode)
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...] = ()) -> Arrays:
+        if (size := self._fixed_batch_size() or 1) == 1:
+            return self._batcher(inputs)
+        outputs = self._run(inputs)
+        if all(output.shape[:1] == (size,) for output in outputs.values()):
+            return outputs
+        raise ConfigError(f"A function with a fixed batch of {size} must return a value a row.")
+
+    @hookimpl
+    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
+        if not self._is_graph:
+            self._context.note("Only a tf.function has risky operations that can be watched.")
+            return Trace(self.predict(inputs), {})
+        graph, outputs = self._graph(inputs, ()), self.predict(inputs)
+        if not self._batcher.one_at_a_time:
+            return graph.trace(inputs, lambda _: outputs)
+        count = row_count(inputs)
+        pairs = zip(single_rows(inputs, count), single_rows(outputs, count), strict=True)
+        rows = [graph.trace(row, lambda _, given=given: given).risks for row, given in pairs]  # type: ignore[misc]
+        headroom = join([{n: risk.headroom for n, risk in risks.items()} for risks in rows])
+        reached = join([{n: risk.reached for n, risk in risks.items()} for risks in rows])
+        risks = {
+            n: replace(r, headroom=headroom[n], reached=reached[n]) for n, r in rows[0].items()
+        }
+        return Trace(outputs, risks)
+
+    @hookimpl
+    def gradient(
+        self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
+    ) -> Arrays | None:
+        if not self._is_graph:
+            return None
+        graph, batch = self._graph(inputs, ()), (inputs, output_weights, risk_weights)
+        if not self._batcher.one_at_a_time:
+            return graph.gradient(*batch)
+        rows = zip(*(single_rows(each, row_count(inputs)) for each in batch), strict=True)
+        slopes = [slope for row in rows if (slope := graph.gradient(*row))]
+        return join(slopes) if slopes else None
+
+    def _load(self) -> None:
+        # A tf.function cannot exist unless TensorFlow has been imported.
+        tf = sys.modules.get("tensorflow")
+        self._is_graph = tf is not None and isinstance(
+            self.function, tf.types.experimental.Callable
+        )
+        if not self._is_graph and (self.watch_gradients or not self.optimize):
+            raise ConfigError("watch_gradients and optimize need a function under @tf.function.")
+        self._parameters = _parameters(getattr(self.function, "python_function", self.function))
+        if tf is not None and self._is_graph:
+            specs = getattr(self.function, "input_signature", None) or ()
+            declared = dict(zip(self._parameters or (), specs, strict=False))
+            self._declared = {n: s for n, s in declared.items() if isinstance(s, tf.TensorSpec)}
+        self._split_lists, self._batcher = None, Batcher(self._run, self._context.note)
+
+    def _input_spec(self, name: str) -> InputSpec:
+        if name not in self._declared:
+            return InputSpec()
+        from tensorfuzz.models.graph.program import input_spec
+
+        return input_spec(self._declared[name].shape, self._declared[name].dtype)
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        if self._is_graph:
+            graph = self._graph(inputs, ())
+            # Exactly as the user calls it, except where each new batch size would trace it again.
+            plain = self.optimize and not self.watch_gradients
+            direct = plain and (self._declared or row_count(inputs) == 1)
+            return graph.run_directly(inputs) if direct else graph.predict(inputs)
+        # Copies, because `x -= mean` is a normal thing for a function to do.
+        result = self._invoke({name: column.copy() for name, column in inputs.items()})
+        if self._split_lists is None:  # The first call has one row, so a longer list is not rows.
+            self._split_lists = isinstance(result, list) and len(result) > 1
+        try:
+            outputs = {n: np.asarray(v) for n, v in name_outputs(result, self._split_lists).items()}
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TensorFuzzError(f"The model's result is not an array: {error}") from error
+        if not outputs:
+            raise TensorFuzzError("The model returned nothing. Is a return statement missing?")
+        return outputs
+
+    def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        return name_outputs(self._invoke(tensors))
+
+    def _invoke(self, columns: Mapping[str, Any]) -> Any:
+        keywords = dict(columns)
+        positional = [
+            keywords.pop(name, parameter.default)
+            for name, parameter in (self._parameters or {}).items()
+            if parameter.kind is parameter.POSITIONAL_ONLY
+        ]
+        return self.function(*positional, **keywords)
+
+
+def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter] | None:
+    try:
+        every = list(inspect.signature(function).parameters.values())
+    except ValueError:  # Some built-in functions have no signature.
+        return {_LONE_INPUT.name: _LONE_INPUT}
+    named = {p.name: p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
+    kinds = {parameter.kind for parameter in every}
+    if not named and inspect.Parameter.VAR_POSITIONAL in kinds:
+        return {_LONE_INPUT.name: _LONE_INPUT}
+    return None if not named and inspect.Parameter.VAR_KEYWORD in kinds else named

@@ -1,0 +1,76 @@
+"""The options and hooks that the TensorFlow back ends have in common."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from pydantic import PrivateAttr
+
+from tensorfuzz import Arrays, Context, Plugin, Trace, hookimpl
+
+if TYPE_CHECKING:
+    from tensorfuzz.models.graph.model import GraphModel
+
+
+class TensorFlowBackEnd(Plugin):
+    """A subclass says how to load and call its model. TensorFlow is imported on first use."""
+
+    optimize: bool = True
+    """Run TensorFlow's graph optimiser, which hides some faults and causes others."""
+    risky_operations: bool = True
+    """Watch the operations that have a limited domain or range, and steer towards their edges."""
+    watch_gradients: bool = False
+    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+
+    _context: Context = PrivateAttr()
+    _declared: Mapping[str, Any] = PrivateAttr()
+    """The model's own TensorSpec for each input that has one."""
+    _built: "GraphModel | None" = None
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        self._context, self._declared, self._built = context, {}, None
+        self._load()
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        return self._graph(inputs, layers).predict(inputs)
+
+    @hookimpl
+    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
+        return self._graph(inputs, layers).trace(inputs)
+
+    @hookimpl
+    def gradient(
+        self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
+    ) -> Arrays | None:
+        return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
+
+    def _load(self) -> None:
+        raise NotImplementedError
+
+    def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def _mode(self, *details: str) -> str:
+        optimiser = f"graph optimiser {'on' if self.optimize else 'off'}"
+        watching = ["gradients watched"] if self.watch_gradients else []
+        return ", ".join([*details, optimiser, *watching])
+
+    def _fixed_batch_size(self) -> int | None:
+        sizes = [spec.shape[0] for spec in self._declared.values() if spec.shape.rank]
+        return next(filter(None, sizes), None)
+
+    def _graph(self, example: Arrays, layers: tuple[str, ...]) -> "GraphModel":
+        if self._built is None:
+            from tensorfuzz.models.graph.model import GraphModel, Settings
+
+            settings = Settings(
+                optimize=self.optimize,
+                risky_operations=self.risky_operations,
+                watch_gradients=self.watch_gradients,
+                note=self._context.note,
+            )
+            self._built = GraphModel(
+                lambda tensors: self._call(tensors, layers), self._declared, example, settings
+            )
+        return self._built

@@ -1,0 +1,30 @@
+"""Reads a classifier's output, whether it holds logits or probabilities."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from tensorfuzz import Array
+from tensorfuzz._outputs import flat
+
+Scores: TypeAlias = Literal["logits", "probabilities"]
+
+_TINY = 1e-45
+
+
+def detect_scores(seed_output: Array) -> Scores:
+    values = flat(seed_output).astype(float)
+    values = values[np.isfinite(values).all(axis=1)]
+    # The tolerance is for float16 and for quantised outputs.
+    sums_to_one = values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=0.05)
+    return "probabilities" if sums_to_one and ((values >= 0) & (values <= 1)).all() else "logits"
+
+
+def as_logits(output: Array, scores: Scores) -> Array:
+    """Return `(n, classes)` logits. A lone score stands for class 1 of two."""
+    values = flat(output).astype(float)
+    if values.shape[1] == 1:
+        values = np.hstack(
+            [1 - values if scores == "probabilities" else np.zeros_like(values), values]
+        )
+    return np.log(np.maximum(values, _TINY)) if scores == "probabilities" else values

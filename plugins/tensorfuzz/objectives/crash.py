@@ -1,0 +1,48 @@
+"""The objective for exceptions."""
+
+import re
+import sysconfig
+import traceback
+from collections.abc import Sequence
+from pathlib import Path
+
+from tensorfuzz import Plugin, Verdict, hookimpl
+
+_LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+_ENGINE_PACKAGES = ("tensorfuzz", "tensorfuzz_core", "pluggy")
+_GRAPH_NODE = re.compile(r"\{\{node (?:\S*/)?([^}\s]+)\}\}|Detected at node '?(?:\S*/)?([^'\s]+)")
+
+
+class Crash(Plugin):
+    """The model raises an exception."""
+
+    @hookimpl
+    def criterion(self) -> str:
+        return "the model raises an exception"
+
+    @hookimpl
+    def judge(self, errors: Sequence[Exception | None]) -> Verdict:
+        return Verdict(
+            failed=[error is not None for error in errors],
+            group=["" if error is None else _cause(error) for error in errors],
+        )
+
+
+def _cause(error: Exception) -> str:
+    """Name the type and the place. The message will not do, as it often quotes the input."""
+    kind = type(error).__name__
+    places = [
+        (frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in _ENGINE_PACKAGES
+    ]
+    # One check in a library can be failed from many places in the user's code.
+    own = [place for place in places if not place[0].startswith(_LIBRARY_FOLDERS)]
+    if hasattr(error, "node_def") and not own:
+        # TensorFlow raises from a different line for each way of calling the same graph.
+        node = _GRAPH_NODE.search(str(error))
+        return f"{kind} at {node[1] or node[2]}" if node else kind
+    if not places:
+        return kind
+    file, line = (own or places)[-1]
+    return f"{kind} at {Path(file).name}:{line}"

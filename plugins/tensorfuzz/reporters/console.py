@@ -1,0 +1,99 @@
+"""The reporter that talks to the terminal."""
+
+from collections.abc import Iterable
+
+from pydantic import Field, PrivateAttr
+from rich.console import Console as RichConsole
+from rich.live import Live
+from rich.text import Text
+
+from tensorfuzz import Finding, Plan, Plugin, Progress, Result, hookimpl
+from tensorfuzz.reporters import wording
+
+_MOST_DETAILED = 5
+_MOST_APPROACHES = 8
+
+
+class Console(Plugin):
+    """Shows the plan, progress and findings on stderr: live on a terminal, else as plain lines."""
+
+    interval: float = Field(5, gt=0)
+    """Seconds between progress lines when stderr is not a terminal."""
+
+    _console: RichConsole = PrivateAttr()
+    _live: Live | None = None
+    _printed_at: float = 0
+    _latest: Progress | None = None
+
+    @hookimpl
+    def on_start(self, plan: Plan) -> None:
+        self._console = console = RichConsole(stderr=True, soft_wrap=True)
+        self._printed_at, self._latest = 0, None
+        self._print_all(wording.plan_lines(plan))
+        if console.is_terminal and not console.is_dumb_terminal:
+            self._live = Live(
+                console=console, auto_refresh=False, transient=True, redirect_stdout=False
+            )
+            self._live.start()
+
+    @hookimpl
+    def on_note(self, text: str) -> None:
+        self._print("Note", text, "yellow")
+
+    @hookimpl
+    def on_progress(self, progress: Progress) -> None:
+        self._latest = progress
+        if self._live:
+            self._live.update(Text(wording.progress_line(progress), "cyan"), refresh=True)
+        elif progress.seconds - self._printed_at >= self.interval:
+            self._print_progress()
+
+    @hookimpl
+    def on_finding(self, finding: Finding) -> None:
+        self._print("Found", wording.headline(finding), "bold red")
+
+    @hookimpl
+    def on_finish(self, result: Result) -> None:
+        self.close()
+        self._print_progress()
+        for label, findings in (("Finding", result.findings), ("Flaky", result.flaky)):
+            for finding in findings[:_MOST_DETAILED]:
+                self._console.print()
+                hits = wording.plural(finding.hits, "hit")
+                self._print(label, f"{wording.headline(finding)} ({hits})", "bold red")
+                self._print_all(wording.finding_lines(finding))
+            if len(findings) > _MOST_DETAILED:
+                self._print(label, f"and {len(findings) - _MOST_DETAILED:,} more", "bold red")
+        self._console.print()
+        if result.flaky:
+            self._print(
+                "Note", "Flaky failures did not repeat every time when run alone.", "yellow"
+            )
+        if not result.findings:
+            nearest = result.approaches[:_MOST_APPROACHES]
+            self._print_all(("Nearest", wording.approach_line(each)) for each in nearest)
+        self._print(
+            "Result", wording.closing_line(result), "bold green" if result.clean else "bold red"
+        )
+        if result.clean:
+            self._print("", "That is evidence about the inputs tried, not a proof.")
+
+    @hookimpl
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+            self._live = None
+
+    def _print_progress(self) -> None:
+        if self._latest:
+            self._print("Progress", wording.progress_line(self._latest))
+            self._printed_at, self._latest = self._latest.seconds, None
+
+    def _print_all(self, lines: Iterable[tuple[str, str]]) -> None:
+        for label, text in lines:
+            self._print(label, text)
+
+    def _print(self, label: str, text: str, style: str = "bold") -> None:
+        # Names and outputs are the user's text: never markup, and never escape codes.
+        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+        self._console.print(Text.assemble((f"{label:<10}", style), shown))

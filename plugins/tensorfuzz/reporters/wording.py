@@ -1,0 +1,139 @@
+"""Says in words what a run plans to do and what it found."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensorfuzz import Approach, Array, Column, Finding, Plan, Progress, Result
+
+_STOPS = {
+    "executions": "The execution budget is spent",
+    "seconds": "The time is up",
+    "max_findings": "Reached max_findings",
+    "interrupted": "Interrupted",
+    "error": "Stopped by an error",
+}
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def plan_lines(plan: Plan) -> Iterator[tuple[str, str]]:
+    yield "Model", plan.model
+    if plan.reference:
+        yield "Reference", plan.reference
+    fixed = [name for name, column in plan.columns.items() if not column.mutated]
+    yield (
+        "Seeds",
+        f"{plan.seed_count:,}" + (f"; never changed: {', '.join(fixed)}" if fixed else ""),
+    )
+    for name, column in plan.columns.items():
+        if column.mutated:
+            yield "Mutates", f"{name} {_limits(column)}"
+    for name, criterion in plan.objectives.items():
+        yield "Failure", f"{name}: {criterion}"
+    budgets = [
+        f"{plan.seconds:g} s" if plan.seconds else "",
+        plural(plan.executions, "execution") if plan.executions else "",
+        plural(plan.max_findings, "finding") if plan.max_findings else "",
+    ]
+    until = " or ".join(filter(None, budgets))
+    yield "Search", f"{plan.search}, random seed {plan.random_seed}, until {until}"
+    if plan.run_dir:
+        yield "Saves to", str(plan.run_dir)
+
+
+def _limits(column: Column) -> str:
+    shape = "x".join(map(str, column.shape)) or "scalar"
+    parts = []
+    if column.range:
+        low, high = column.range
+        span = f"within [{np.min(low):g}, {np.max(high):g}]" + (
+            " by element" if np.ndim(low) else ""
+        )
+        parts.append(f"{span}, the seeds' own range" if column.range_from_seeds else span)
+    if column.max_change:
+        parts.append(f"at most {column.max_change:g} from its seed")
+    if column.levels:
+        parts.append(f"on {column.levels} levels")
+    if column.projected:
+        parts.append("projected")
+    return f"({shape} {column.dtype}) {', '.join(parts)}"
+
+
+def progress_line(progress: Progress) -> str:
+    rate = progress.executions / progress.seconds if progress.seconds else 0
+    left = [] if progress.seconds_left is None else [f"{progress.seconds_left:.0f} s"]
+    if progress.executions_left is not None:
+        left.append(f"{progress.executions_left:,}")
+    found = plural(progress.findings, "finding") + (
+        f", {progress.flaky} flaky" if progress.flaky else ""
+    )
+    return (
+        f"{plural(progress.executions, 'execution')} | {rate:,.0f}/s | "
+        f"corpus {progress.corpus_size:,} | {found} | {' or '.join(left)} left"
+    )
+
+
+def headline(finding: Finding) -> str:
+    what = f"{finding.objective}: {finding.group}" if finding.group else finding.objective
+    if finding.is_seed:
+        return f"{what}; seed {finding.seed_id} fails as it is"
+    return f"{what}, at execution {finding.execution:,}"
+
+
+def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.cause:
+        yield "Cause", finding.cause
+    if finding.severity is not None:
+        yield "Severity", f"{finding.severity:.4g}"
+    for name, row in finding.inputs.items():
+        seed = finding.seed[name]
+        if row.dtype.kind in "biuf" and (changed := int((row != seed).sum())):
+            furthest = np.abs(row.astype(float) - seed).max()
+            change = (
+                f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}"
+            )
+            yield "Input", f"{name}: from seed {finding.seed_id}, {change}"
+    for label, outputs in (("Output", finding.outputs), ("Reference", finding.reference or {})):
+        for name, row in outputs.items():
+            yield label, f"{name}: {_values(row)}"
+    if finding.path:
+        yield "Saved in", str(finding.path)
+
+
+def _values(row: Array) -> str:
+    if row.dtype.kind not in "biuf":
+        return str(row.tolist())[:200]
+    if row.size <= 4:
+        return ", ".join(f"{value:.4g}" for value in row.astype(float).flat)
+    finite = row[np.isfinite(row)].astype(float)
+    counts = {"NaN": np.isnan(row).sum(), "infinite": np.isinf(row).sum()}
+    parts = [f"{count:,} {kind}" for kind, count in counts.items() if count]
+    if finite.size:
+        parts.append(
+            f"{plural(finite.size, 'value')} from {finite.min():.4g} to {finite.max():.4g}"
+        )
+    return ", ".join(parts)
+
+
+def approach_line(approach: Approach) -> str:
+    if approach.reached:
+        return f"{approach.operation}: reached its edge"
+    start = f"{approach.seed_headroom:.3g} in the seeds"
+    return f"{approach.operation}: {approach.measure} fell to {approach.headroom:.3g}, from {start}"
+
+
+def closing_line(result: Result) -> str:
+    found = plural(len(result.findings), "finding") if result.findings else "no findings"
+    flaky = f", {len(result.flaky)} flaky" if result.flaky else ""
+    dropped = (
+        f" {plural(result.dropped, 'mutant')} broke a limit and did not run."
+        if result.dropped
+        else ""
+    )
+    return (
+        f"{_STOPS[result.stop_reason]}: {found}{flaky} in "
+        f"{plural(result.executions, 'execution')} and {result.seconds:.1f} s.{dropped}"
+    )

@@ -1,0 +1,96 @@
+"""The guided search's sampler."""
+
+import numpy as np
+from pydantic import Field, PrivateAttr
+
+from tensorfuzz import Array, Arrays, Corpus, Leaders, Outcome, Parents, Plugin, hookimpl
+
+_MEMORY = 400  # A signal's record fades over this many of its own rows.
+_EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge gain the least.
+_PATIENCE = 100  # A leader's turn halves after this many children that gain nothing.
+_REPEAT_PENALTY = 4  # A child that lands in a known group counts as this many of those.
+_NEWEST = 32
+
+
+class Promising(Plugin):
+    """Mutates the rows closest to failing, for the signals and seeds that are still improving."""
+
+    explore: float = Field(0.15, ge=0, le=1)
+    """The share of parents drawn from the seeds and the novel rows instead."""
+
+    _effort: Array = PrivateAttr()
+    _reward: Array = PrivateAttr()
+    _staleness: Array = PrivateAttr()
+    """`(seeds, signals)`: children since the leader last made a gain that mattered."""
+
+    @hookimpl
+    def setup(self) -> None:
+        self._effort = self._reward = np.zeros(0)
+        self._staleness = np.zeros((0, 0))
+
+    @hookimpl
+    def sample(
+        self, corpus: Corpus, count: int, rng: np.random.Generator, leaders: Leaders
+    ) -> Parents:
+        if self._staleness.shape != leaders.rows.shape:
+            self._staleness = np.zeros(leaders.rows.shape)
+            self._effort, self._reward = np.zeros((2, leaders.rows.shape[1]))
+        rows, signals = _explore(corpus, count, rng), np.full(count, -1)
+        is_open = ~leaders.settled.all(axis=0)
+        if is_open.any():
+            aimed = rng.random(count) >= self.explore
+            signals[aimed] = rng.choice(len(is_open), aimed.sum(), p=self._signal_odds(is_open))
+        for signal in np.unique(signals[signals >= 0]):
+            mine, odds = signals == signal, self._seed_odds(leaders, signal)
+            rows[mine] = leaders.rows[rng.choice(len(odds), mine.sum(), p=odds), signal]
+        return Parents(rows, signals=signals)
+
+    @hookimpl
+    def observe(self, outcome: Outcome) -> None:
+        aimed = np.flatnonzero(outcome.signals >= 0)
+        seeds, signals = outcome.seed_ids[aimed], outcome.signals[aimed]
+        count = len(self._effort)
+        effort = np.bincount(signals, minlength=count)
+        reward = np.sqrt(outcome.gain[aimed, signals])
+        fade = np.exp(-effort / _MEMORY)
+        self._effort = self._effort * fade + effort
+        self._reward = self._reward * fade + np.bincount(signals, reward, count)
+        np.add.at(self._staleness, (seeds, signals), 1 + _REPEAT_PENALTY * outcome.repeated[aimed])
+        # Any gain refreshes a leader, whichever signal the child was made for.
+        rows, gained = np.nonzero(outcome.gain)
+        relief = np.minimum(1, 3 * outcome.gain[rows, gained] ** 0.25)
+        np.multiply.at(self._staleness, (outcome.seed_ids[rows], gained), 1 - relief)
+
+    @hookimpl
+    def save_state(self) -> Arrays:
+        return {"effort": self._effort, "reward": self._reward, "staleness": self._staleness.copy()}
+
+    @hookimpl
+    def load_state(self, state: Arrays) -> None:
+        self._effort, self._reward = state["effort"], state["reward"]
+        self._staleness = state["staleness"].copy()
+
+    def _signal_odds(self, is_open: Array) -> Array:
+        payoff = is_open * (self._reward + 0.1) / (self._effort + 1)
+        odds = (1 - _EVEN_SHARE) * payoff / payoff.sum() + _EVEN_SHARE * is_open / is_open.sum()
+        return np.asarray(odds)
+
+    def _seed_odds(self, leaders: Leaders, signal: int) -> Array:
+        """Favour the closest seeds, each for as long as it keeps gaining."""
+        seeds = np.flatnonzero(~leaders.settled[:, signal])
+        seeds = seeds[np.argsort(-leaders.closeness[seeds, signal], kind="stable")]
+        odds = np.zeros(len(leaders.rows))
+        freshness = 1 / (1 + self._staleness[seeds, signal] / _PATIENCE) ** 2
+        # A stale seed gives up its place in the queue as well as its own turn.
+        place = 1 + np.cumsum(freshness) - freshness
+        odds[seeds] = freshness / place**2
+        return np.asarray(odds / odds.sum())
+
+
+def _explore(corpus: Corpus, count: int, rng: np.random.Generator) -> Array:
+    """Draw evenly from the seeds, the newest novel rows and all novel rows."""
+    novel = np.flatnonzero(corpus.novel)
+    seed_count = int(corpus.seed_ids.max()) + 1
+    pools = rng.integers(3, size=count)
+    start = np.where(pools == 1, max(0, len(novel) - _NEWEST), 0)
+    return novel[rng.integers(start, np.where(pools == 0, seed_count, len(novel)))]
