@@ -1,20 +1,10 @@
-"""Counts executions and seconds, and derives every random generator of a run."""
+"""Counts executions and seconds against a run's budgets."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from zlib import crc32
 
-import numpy as np
-
-from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import Config
-
-
-def make_rng(random_seed: int, step: int, owner: Component | str) -> np.random.Generator:
-    """Each component has its own stream each step, so there is no generator state to store."""
-    name = owner if isinstance(owner, str) else f"{owner.kind}.{owner.name}"
-    return np.random.default_rng([step, crc32(name.encode()), random_seed])
 
 
 class Budget:

@@ -118,9 +118,10 @@ def _run(target: str, flags: dict[str, Any]) -> "Result":
     settings = read_toml(path) if is_config else {"model": target}
     folder = path.parent if is_config else here
     flags = {key: value for key, value in flags.items() if value is not None}
-    if "run_dir" not in flags | settings:
-        flags["run_dir"] = _new_run_dir(Path(target.partition(".py:")[0]).stem)
-    for key in flags.keys() & {"seeds", "reference", "run_dir"} if folder != here else ():
+    run_dir = flags.pop("run_dir", None)
+    if run_dir is None and "run_dir" not in settings:
+        run_dir = _new_run_dir(Path(target.partition(".py:")[0]).stem)
+    for key in flags.keys() & {"seeds", "reference"} if folder != here else ():
         flags[key] = os.path.abspath(flags[key])  # A flag's path is not relative to the config.
     limits = {key: flags.pop(key) for key in ("range", "max_change") if key in flags}
     inputs = settings.get("inputs") or {"*": {}}
@@ -129,7 +130,7 @@ def _run(target: str, flags: dict[str, Any]) -> "Result":
             n: t | limits if isinstance(t, dict) else t for n, t in inputs.items()
         }
     with redirect_stdout(sys.stderr):  # A model that prints must not spoil --json.
-        return session.run(settings | flags, folder)
+        return session.run(settings | flags, folder, run_dir)
 
 
 def _new_run_dir(name: str) -> Path:

@@ -94,6 +94,7 @@ class Component:
         marked = {
             options.get("specname") or name: getattr(self.plugin, name)
             for name in dir(self.plugin)
+            if not name.startswith(("_", "model_"))
             if (options := manager.parse_hookimpl_opts(self.plugin, name)) is not None
         }
         if not marked and callable(self.plugin):

@@ -74,5 +74,7 @@ class Context:
     """The outputs that are hidden layers, added because a plugin asked for them."""
     model: ModelInfo = ModelInfo()
     reference: ModelInfo | None = None
+    steering: bool = False
+    """Whether the sampler follows closeness. If not, an objective need not compute any."""
     differentiable: bool = False
     """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, flat, frozen, take
+from tensorfuzz_core.arrays import Array, Arrays, concatenate, flat, frozen, take
 from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
 from tensorfuzz_core.exchange import Trace
@@ -20,6 +20,10 @@ COST = 3
 _NUDGE = 1e-6
 # Of a wide output, only this many of the largest and of the smallest elements are nudged.
 _PROBES_PER_END = 24
+_NUDGED_ELEMENTS = 2**16
+
+# Columns by name under "outputs", "reference" and "risks".
+_Parts = dict[str, dict[str, Array]]
 
 
 class Gradients:
@@ -52,12 +56,12 @@ class Gradients:
         if not (usable := run.ran).any():
             return slopes
         run, chosen = run.take(usable), chosen[usable]
-        for gradient in self._backward(run, self._weights(run, signals[chosen])):
+        for gradient in self._backward(run, self._weights_in_chunks(run, signals[chosen])):
             for name in slopes.keys() & gradient.keys():
                 slopes[name][chosen] += np.nan_to_num(gradient[name], posinf=1e38, neginf=-1e38)
         return slopes
 
-    def _backward(self, run: Evaluation, weights: dict[str, dict[str, Array]]) -> list[Arrays]:
+    def _backward(self, run: Evaluation, weights: _Parts) -> list[Arrays]:
         model, reference = self._evaluator.model, self._evaluator.reference
         gradients = []
         if model in self._differentiable:
@@ -73,7 +77,17 @@ class Gradients:
             gradients.append(reference.gradient(run.inputs, own, {}))
         return [gradient for gradient in gradients if gradient]
 
-    def _weights(self, run: Evaluation, signals: Array) -> dict[str, dict[str, Array]]:
+    def _weights_in_chunks(self, run: Evaluation, signals: Array) -> _Parts:
+        """Every row is copied for each nudge, so wide ones go a few at a time."""
+        if not any(judge.component.wants("judge", "inputs") for judge in self._judges):
+            run = replace(run, inputs={})
+        columns = (*run.inputs.values(), *run.model.outputs.values())
+        size = max(1, _NUDGED_ELEMENTS * len(run) // sum(column.size for column in columns))
+        chunks = np.array_split(np.arange(len(run)), -(-len(run) // size))
+        parts = [self._weights(run.take(rows), signals[rows]) for rows in chunks]
+        return {part: dict(concatenate([each[part] for each in parts])) for part in parts[0]}
+
+    def _weights(self, run: Evaluation, signals: Array) -> _Parts:
         """Return the slope of each row's signal by each output and headroom."""
         values = {
             "outputs": run.model.outputs,
@@ -101,7 +115,7 @@ class Gradients:
             places[part, name], start = (copy, size), start + elements.shape[1]
         closeness = self._signal(_with_values(run.take(repeated), nudged), signals[repeated])
         closeness = closeness.reshape(count, copies)
-        weights: dict[str, dict[str, Array]] = {part: {} for part in values}
+        weights: _Parts = {part: {} for part in values}
         for (part, name), (copy, size) in places.items():
             with np.errstate(all="ignore"):
                 slope = (closeness[:, copy] - closeness[:, :1]) / size
@@ -129,7 +143,7 @@ def _elements_to_nudge(values: Array) -> Array:
     return np.hstack([order[:, :_PROBES_PER_END], order[:, -_PROBES_PER_END:]])
 
 
-def _with_values(run: Evaluation, values: dict[str, dict[str, Array]]) -> Evaluation:
+def _with_values(run: Evaluation, values: _Parts) -> Evaluation:
     risks = {n: replace(risk, headroom=values["risks"][n]) for n, risk in run.model.risks.items()}
     return replace(
         run,

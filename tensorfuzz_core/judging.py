@@ -62,6 +62,8 @@ class Judge:
         closeness = np.zeros((count, (self.signal_count or 0) if steering else 0))
         if steering and count:
             closeness = self._closeness(verdict, count)
+        elif verdict.closeness is not None:  # Unused, but a wrong length points to a fault.
+            self._numbers(verdict.closeness, count, "closeness", 2)
         severity = groups = None
         if verdict.severity is not None:
             severity = spread(self._numbers(verdict.severity, count, "severity", 1), np.nan)

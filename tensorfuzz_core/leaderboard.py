@@ -9,6 +9,9 @@ from tensorfuzz_core.exchange import Leaders
 from tensorfuzz_core.judging import Ruling, joint_closeness
 
 
+TIES = True
+
+
 class Leaderboard:
     def __init__(self, seed_rulings: list[Ruling], owners: Array) -> None:
         self._closeness = joint_closeness(seed_rulings)
@@ -45,13 +48,19 @@ class Leaderboard:
             share = (closeness - standing) / (self._top - self._bottom)
         return np.where(beats, np.nan_to_num(share, nan=1).clip(np.finfo(float).tiny, 1), 0)
 
-    def winners(self, seed_ids: Array, closeness: Array, gains: Array) -> tuple[Array, Array]:
-        """Return the rows and the signals of the new leaders: the best for each seed and signal."""
-        rows, signals = np.nonzero(gains)
-        order = np.argsort(-closeness[rows, signals], kind="stable")
-        rows, signals = rows[order], signals[order]
-        _, first = np.unique(seed_ids[rows] * closeness.shape[1] + signals, return_index=True)
-        return rows[first], signals[first]
+    def winners(self, seed_ids: Array, signals: Array, closeness: Array) -> tuple[Array, Array]:
+        """Return the rows and the signals of the new leaders: the best for each seed and signal.
+
+        A row also wins by a tie on the signal that it was made for. Leaders then drift across
+        plateaus, such as the last few floats before an edge, where some points fail and most not.
+        """
+        standing = self._closeness[seed_ids]
+        aimed = signals[:, None] == np.arange(closeness.shape[1])
+        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing) & TIES))
+        order = np.argsort(-closeness[rows, won], kind="stable")
+        rows, won = rows[order], won[order]
+        _, first = np.unique(seed_ids[rows] * closeness.shape[1] + won, return_index=True)
+        return rows[first], won[first]
 
     def crown(self, seed_ids: Array, signals: Array, positions: Array, closeness: Array) -> None:
         self.rows[seed_ids, signals] = positions

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -19,9 +20,12 @@ from tensorfuzz_core.limits import Limits
 
 # The share of executions spread evenly. A mutator that makes exact zeros or ties earns nothing
 # until the moment that it finds the bug.
-_EVEN_SHARE = 0.35
+_EVEN_SHARE = 0.25
+PER=3
+POW=1
+REL = True
 _MEMORY = 4000  # Executions over which a mutator's record fades.
-_NOVELTY_REWARD = 0.02
+_NOVELTY_REWARD = 0.01
 _FAILURE_REWARD = 1.0
 
 
@@ -35,6 +39,10 @@ class Children:
     signals: Array
     makers: Array
     """Positions in the list of mutators."""
+    sampled_at: Array
+    """Positions in the sampler's answer."""
+    made_at: Array
+    """Positions in the mutator's answer."""
 
     def take(self, rows: Array) -> Self:
         facts = {f.name: getattr(self, f.name)[rows] for f in fields(self) if f.name != "inputs"}
@@ -57,20 +65,23 @@ class Mutation:
         self._rows = np.ones(len(mutators))
         self._executions = np.ones(len(mutators))
         self._reward = np.zeros(len(mutators))
+        self._usual_gain: Array = np.zeros(0)
 
     def mutate(
         self, parents: Array, signals: Array, rng_for: Callable[[Component | str], Any]
     ) -> Children:
-        makers = np.zeros(len(parents), int)
+        chosen = np.zeros(1, int)
         if len(self.mutators) > 1:
-            makers = rng_for("mutation").choice(len(self.mutators), len(parents), p=self._odds())
-            order = np.argsort(makers, kind="stable")
-            parents, signals, makers = parents[order], signals[order], makers[order]
+            chosen = self._choose(len(parents), rng_for("mutation"))
+        # Dealt out in turn, so that each gets a like mix of parents.
+        makers = chosen[np.arange(len(parents)) % len(chosen)]
+        order = np.argsort(makers, kind="stable")
+        parents, signals, makers = parents[order], signals[order], makers[order]
         batches = []
-        for maker in np.unique(makers):
+        for maker in sorted(set(makers.tolist())):
             mine, before = makers == maker, self._budget.executions
             mutator = self.mutators[maker]
-            rng = Lazy(lambda mutator=mutator: rng_for(mutator))  # type: ignore[misc]
+            rng = Lazy(partial(rng_for, mutator))
             batches.append(self._ask(mutator, parents[mine], signals[mine], rng, len(parents)))
             self._rows[maker] += mine.sum()
             self._executions[maker] += mine.sum() + self._budget.executions - before
@@ -80,22 +91,43 @@ class Mutation:
             seed_ids=self._corpus.view.seed_ids[parents],
             signals=signals,
             makers=makers,
+            sampled_at=order,
+            made_at=np.arange(len(makers)) - np.searchsorted(makers, makers),
         )
 
-    def observe(self, outcome: Outcome, makers: Array) -> None:
+    def observe(self, outcome: Outcome, children: Children) -> None:
+        makers = children.makers
         for maker, mutator in enumerate(self.mutators):
             if mutator.has("observe") and (mine := makers == maker).any():
-                mutator.call("observe", outcome=_select(outcome, mine))
+                mutator.call("observe", outcome=_select(replace(outcome, rows=children.made_at), mine))
         if len(self.mutators) == 1:
             return
         aimed = np.flatnonzero(outcome.signals >= 0)
         reward = _NOVELTY_REWARD * outcome.novel * (outcome.signals < 0)
-        reward[aimed] += np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
+        reward[aimed] += self._relative_gains(outcome, aimed) if REL else np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
         reward += _FAILURE_REWARD * (outcome.failed & ~outcome.repeated)
         self._reward += np.bincount(makers, reward, len(self.mutators))
         fade = np.exp(-len(makers) / _MEMORY)
         for record in (self._rows, self._executions, self._reward):
             record *= fade
+
+    def _choose(self, count: int, rng: np.random.Generator) -> Array:
+        """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""
+        turns = 1 + round(count**0.5 / PER)
+        # Evenly spaced draws, so that a mutator with a good share runs on every step.
+        order = rng.permutation(len(self.mutators))
+        ladder = np.cumsum(self._odds()[order])[:-1]
+        return order[np.searchsorted(ladder, (np.arange(turns) + rng.random()) / turns)]
+
+    def _relative_gains(self, outcome: Outcome, aimed: Array) -> Array:
+        """Measure each gain by its signal's recent best, so that the last stretch counts too."""
+        signals = outcome.signals[aimed]
+        gains = outcome.gain[aimed, signals]
+        best = np.zeros(outcome.gain.shape[1])
+        np.maximum.at(best, signals, gains)
+        usual = self._usual_gain if len(self._usual_gain) else best
+        self._usual_gain = np.where(best > 0, np.maximum(best, np.sqrt(usual * best)), usual)
+        return np.asarray((gains / np.maximum(self._usual_gain[signals], 1e-300)) ** POW)
 
     def _odds(self) -> Array:
         """Return the chance that a parent goes to each mutator."""
@@ -117,7 +149,7 @@ class Mutation:
             whole = self._merged(mutator, take(inputs, stand_in_for), rows)
             return self._gradients(whole, seed_ids[stand_in_for], signals[stand_in_for], reserved)
 
-        with np.errstate(over="ignore"):  # The limits bring infinities back.
+        with np.errstate(all="ignore"):  # The limits bring infinities back, and drop NaN.
             changed = mutator.call(
                 "mutate",
                 inputs=inputs,

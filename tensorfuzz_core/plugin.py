@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import get_args, get_origin
+from typing import TYPE_CHECKING, get_args, get_origin
 
 import pluggy
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
@@ -28,6 +28,15 @@ class Plugin(BaseModel):
         ser_json_inf_nan="strings",
         defer_build=True,
     )
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            # Hooks read their state on every step, and pydantic's own lookup is slow.
+            try:
+                return object.__getattribute__(self, "__pydantic_private__")[name]
+            except (AttributeError, KeyError, TypeError):
+                return super().__getattr__(name)
 
     @field_validator("*", mode="before")
     @classmethod

@@ -10,7 +10,7 @@ from tensorfuzz_core import seeds as seed_rules
 from tensorfuzz_core.approaches import Approaches
 from tensorfuzz_core.arrays import Arrays, row_count, take
 from tensorfuzz_core.assembly import Assembler
-from tensorfuzz_core.budget import Budget, make_rng
+from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import EVERY_INPUT, Config
 from tensorfuzz_core.corpus import CorpusStore
@@ -24,6 +24,7 @@ from tensorfuzz_core.limits import Limits
 from tensorfuzz_core.mutation import Mutation, find_targets
 from tensorfuzz_core.novelty import Novelty
 from tensorfuzz_core.presets import PRESETS
+from tensorfuzz_core.randomness import Randomness
 from tensorfuzz_core.reporting import Reporting
 from tensorfuzz_core.results import Finding
 from tensorfuzz_core.runner import Runner
@@ -37,6 +38,7 @@ class Preparation:
         self._assembler = Assembler(files)
         self._pipeline = self._assembler.pipeline(config)
         self.reporting = Reporting(self._pipeline.reporters)
+        self._randomness = Randomness(config.random_seed)
         self.components: list[Component] = []
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
 
@@ -50,7 +52,7 @@ class Preparation:
         corpus = CorpusStore(limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note))
         if steering and not evaluator.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
-        chunk = batch_size or automatic_batch_size(20_000, corpus.row_bytes)
+        chunk = batch_size or min(256, automatic_batch_size(10**9, corpus.row_bytes))
         seed_run = evaluator.evaluate(corpus.view.inputs, corpus.view.seed_ids, steering, chunk)
         budget.executions = len(seed_run)
         ran = seed_run.take(seed_run.ran)
@@ -68,6 +70,7 @@ class Preparation:
             layers=evaluator.model.layers,
             model=evaluator.model.info,
             reference=evaluator.reference.info if evaluator.reference else None,
+            steering=steering,
             differentiable=differentiable,
         )
         singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
@@ -91,7 +94,7 @@ class Preparation:
             observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
             steering=steering,
             batch_size=batch_size,
-            random_seed=config.random_seed,
+            randomness=self._randomness,
         )
         return search, seed_run
 
@@ -139,8 +142,7 @@ class Preparation:
         return count
 
     def _context_for(self, component: Component) -> Context:
-        rng = make_rng(self._config.random_seed, 0, f"setup.{component.kind}.{component.name}")
-        return replace(self._context, rng=rng)
+        return replace(self._context, rng=self._randomness.for_setup(component))
 
     def _set_up(self, component: Component) -> Component:
         if component.has("setup"):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tensorfuzz_core.approaches import Approaches
 from tensorfuzz_core.arrays import Array, read_only, take
-from tensorfuzz_core.budget import Budget, make_rng
+from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component, Lazy
 from tensorfuzz_core.corpus import CorpusStore
 from tensorfuzz_core.errors import TensorFuzzError
@@ -18,6 +18,7 @@ from tensorfuzz_core.leaderboard import Leaderboard
 from tensorfuzz_core.limits import Limits
 from tensorfuzz_core.mutation import Children, Mutation
 from tensorfuzz_core.novelty import Novelty
+from tensorfuzz_core.randomness import Randomness
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 1024
 _BATCH_BYTES = 2**25
@@ -48,7 +49,7 @@ class Search:
     steering: bool
     """Whether the sampler follows closeness."""
     batch_size: int | None
-    random_seed: int
+    randomness: Randomness
     steps: int = 0
     dropped: int = 0
     _dropped_in_a_row: int = 0
@@ -78,10 +79,11 @@ class Search:
         novel = self._admit(run, rulings, ids)
         closeness = joint_closeness(rulings)
         gain = self._board.gains(children.seed_ids, closeness)
-        self._keep(children, ids, novel, closeness, gain)
+        self._keep(children, ids, novel, closeness)
         failed = _any_failed(rulings)
         outcome = Outcome(
             inputs=children.inputs,
+            rows=read_only(children.sampled_at),
             parent_ids=read_only(children.parent_ids),
             seed_ids=read_only(children.seed_ids),
             signals=read_only(children.signals),
@@ -91,12 +93,12 @@ class Search:
             failed=read_only(failed),
             repeated=read_only(failed & ~fresh),
         )
-        self.mutation.observe(outcome, children.makers)
+        self.mutation.observe(outcome, children)
         for observer in self.observers:
             observer.call("observe", outcome=outcome)
 
     def _rng(self, owner: Component | str) -> np.random.Generator:
-        return make_rng(self.random_seed, self.steps, owner)
+        return self.randomness.for_step(self.steps, owner)
 
     def _sample(self) -> tuple[Array, Array]:
         size = self.batch_size or automatic_batch_size(
@@ -170,10 +172,12 @@ class Search:
         return self.novelty.admit(run, ids, eligible, Lazy(lambda: self._rng(index)))
 
     def _keep(
-        self, children: Children, ids: Array, novel: Array, closeness: Array, gain: Array
+        self, children: Children, ids: Array, novel: Array, closeness: Array
     ) -> None:
         """Add the novel rows and the new leaders to the corpus."""
-        winners, signals = self._board.winners(children.seed_ids, closeness, gain)
+        if not (novel.any() or closeness.size):
+            return
+        winners, signals = self._board.winners(children.seed_ids, children.signals, closeness)
         kept = np.union1d(np.flatnonzero(novel), winners)
         if not len(kept):
             return

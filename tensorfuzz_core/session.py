@@ -15,11 +15,15 @@ from tensorfuzz_core.user_code import UserFiles
 _PROGRESS_SECONDS = 0.1
 
 
-def run(settings: Mapping[str, Any], folder: Path) -> Result:
-    """Run with settings whose paths are relative to `folder`. Ctrl-C ends the search cleanly."""
+def run(settings: Mapping[str, Any], folder: Path, run_dir: Path | None = None) -> Result:
+    """Run with settings whose paths are relative to `folder`. Ctrl-C ends the search cleanly.
+
+    `run_dir` overrides the setting of that name, and is relative to the working directory.
+    """
     files = UserFiles(folder)
     config = validate(Config, settings, files)
-    run_dir = None if config.run_dir is None else files.resolve(config.run_dir)
+    if run_dir is None and config.run_dir is not None:
+        run_dir = files.resolve(config.run_dir)
     if run_dir is not None:
         check_unused(run_dir)
     with ExitStack() as cleanup:

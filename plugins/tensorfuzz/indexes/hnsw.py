@@ -1,18 +1,14 @@
 """The approximate nearest-neighbour index."""
 
-from typing import Any
-
-import hnswlib
 import numpy as np
 from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Plugin, hookimpl
+from tensorfuzz.indexes.neighbours import Neighbours
 
 _LARGEST = 1e15  # Squared distances must fit in float32.
 _CHUNK = 256
 _PROJECTED_WIDTH = 32
-# A missed neighbour fakes new coverage, so whatever looks new in a quick search gets a long one.
-_QUICK_SEARCH, _LONG_SEARCH = 10, 200
 _REMEMBERED_DISTANCES = 1024
 
 
@@ -23,7 +19,7 @@ class Hnsw(Plugin):
     """A Euclidean distance, not its square. Without it the radius calibrates itself, large values
     are compressed, and vectors wider than 32 are projected down."""
 
-    _graph: Any = None
+    _stored: Neighbours | None = None
     _ids: list[int] = PrivateAttr()
     _random_seed: int = 0
     _signs: Array | None = None
@@ -32,7 +28,7 @@ class Hnsw(Plugin):
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._graph, self._signs, self._ids = None, None, []
+        self._stored, self._signs, self._ids = None, None, []
         self._distances, self._seen = np.zeros(0, np.float32), 0
         self._random_seed = int(context.rng.integers(2**31))
 
@@ -60,9 +56,7 @@ class Hnsw(Plugin):
     def save_state(self) -> Arrays:
         return {
             "ids": np.array(self._ids, np.int64),
-            "points": np.asarray(
-                self._graph.get_items(self._ids) if self._ids else np.zeros((0, 1))
-            ),
+            "points": self._stored.points() if self._stored else np.zeros((0, 1), np.float32),
             "distances": self._distances,
             "seen": np.array(self._seen),
         }
@@ -70,7 +64,7 @@ class Hnsw(Plugin):
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         # Inserting again in order is exact; hnswlib's own files lose its random state.
-        self._graph, self._ids = None, []
+        self._stored, self._ids = None, []
         self._distances, self._seen = state["distances"], int(state["seen"])
         self._insert(state["points"], state["ids"])
 
@@ -92,11 +86,12 @@ class Hnsw(Plugin):
     def _choose(self, points: Array) -> list[int]:
         """Return the rows that are far from what is stored and from each other."""
         far, radius = np.arange(len(points)), self.radius or 0.0
-        if self._graph is not None:
-            distances = self._nearest(points, _QUICK_SEARCH)
+        if stored := self._stored:
+            distances = stored.distances(points)
             radius = self.radius or self._calibrate(distances)
             far = far[distances > radius]
-            far = far[self._nearest(points[far], _LONG_SEARCH) > radius] if len(far) else far
+            if len(far):
+                far = far[stored.distances(points[far], thorough=True) > radius]
         chosen = []
         while len(far):
             chosen.append(int(far[0]))
@@ -114,17 +109,8 @@ class Hnsw(Plugin):
         rank = max(0, len(self._distances) - 1 - int(np.ceil(share * len(self._distances))))
         return float(np.partition(self._distances, rank)[rank])
 
-    def _nearest(self, points: Array, effort: int) -> Array:
-        self._graph.set_ef(effort)
-        return np.asarray(np.sqrt(self._graph.knn_query(points, k=1, num_threads=1)[1][:, 0]))
-
     def _insert(self, points: Array, ids: Array) -> None:
-        if not len(points):
-            return
-        if self._graph is None:
-            self._graph = hnswlib.Index("l2", points.shape[1])
-            self._graph.init_index(_CHUNK, ef_construction=100, random_seed=self._random_seed)
-        if (needed := len(self._ids) + len(points)) > self._graph.get_max_elements():
-            self._graph.resize_index(2 * needed)
-        self._graph.add_items(points, ids, num_threads=1)  # More threads would not repeat.
-        self._ids += ids.tolist()
+        if len(points):
+            self._stored = self._stored or Neighbours(points.shape[1], self._random_seed)
+            self._stored.add(points)
+            self._ids += ids.tolist()

@@ -1,45 +1,103 @@
 """What the numeric mutators have in common."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Array, Column, Context, Plugin, hookimpl
+from tensorfuzz import Array, Arrays, Column, Context, Plugin, Range, hookimpl
+from tensorfuzz.mutators.draws import Draws, Pool
+
+_ROOMY_IN_FLOAT32 = 1e15  # Even the square of a value fits.
+
+
+class Layout:
+    """One column's facts, for rows that are flattened and in a float type fit for arithmetic."""
+
+    def __init__(self, column: Column, rng: np.random.Generator) -> None:
+        assert column.range is not None
+        self.shape, self.pool = column.shape, Pool(math.prod(column.shape), rng)
+        narrow = np.can_cast(column.dtype, np.float32)
+        roomy = np.abs(column.range).max() < _ROOMY_IN_FLOAT32
+        self.dtype: Any = np.float32 if narrow and roomy else np.float64
+        self.low, self.high = (self._per_element(end) for end in column.range)
+        self.width = self.high - self.low
+        self.reach = np.minimum(self.width, 2 * (column.max_change or np.inf))
+        """The width of the values that an element can take from one seed."""
+        spacing = self.width / (column.levels - 1) if column.levels else 0 * self.width
+        self.unit = np.maximum(spacing, 0 if column.dtype.kind == "f" else 1)
+        """The gap between allowed values."""
+        self.is_discrete = bool(self.unit.any())
+
+    def flatten(self, column: Array) -> Array:
+        return column.reshape(len(column), -1).astype(self.dtype, copy=False)
+
+    def _per_element(self, end: float | Array) -> Array:
+        values = np.broadcast_to(end, self.shape) if np.ndim(end) else np.asarray(end)
+        return values.reshape(1, -1).astype(self.dtype)
+
+
+@dataclass
+class Work:
+    """One column of one call."""
+
+    name: str
+    layout: Layout
+    parent: Array
+    """`(n, d)`, and perhaps read-only."""
+    rng: np.random.Generator
+
+    @cached_property
+    def draw(self) -> Draws:
+        layout = self.layout
+        return Draws((len(self.parent), *layout.shape), layout.dtype, layout.pool, self.rng)
+
+    def of(self, columns: Arrays) -> Array:
+        return self.layout.flatten(columns[self.name])
+
+    def bounds(self, bounds: Mapping[str, Range]) -> tuple[Array, Array]:
+        low, high = (self.layout.flatten(np.asarray(end)) for end in bounds[self.name])
+        return low, high
+
+    def dithered(self, values: Array) -> Array:
+        """Make the engine's rounding random, so that a step under one unit is not always lost."""
+        if self.layout.is_discrete:
+            values += self.layout.unit * (self.draw.uniform() - 0.5)
+        return values
 
 
 class NumericMutator(Plugin):
-    _columns: Mapping[str, Column] = PrivateAttr()
+    _layouts: dict[str, Layout] = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._columns = context.columns
+        columns = context.columns.items()
+        self._layouts = {n: Layout(c, context.rng) for n, c in columns if c.range and self._suits(c)}
 
     @hookimpl
-    def targets(self, context: Context) -> list[str]:
-        return [name for name, column in context.columns.items() if column.range is not None]
+    def targets(self) -> list[str]:
+        return list(self._layouts)
 
-    def _unit(self, name: str) -> float | Array:
-        """Return the gap between a column's allowed values, or 0 if it is continuous."""
-        column = self._columns[name]
-        whole = 0.0 if column.dtype.kind == "f" else 1.0
-        if column.levels and column.range:
-            spacing = (column.range.high - column.range.low) / (column.levels - 1)
-            return np.maximum(spacing, whole)
-        return whole
+    def _suits(self, column: Column) -> bool:
+        return True
 
-    def _dithered(self, name: str, values: Array, rng: np.random.Generator) -> Array:
-        """Make the engine's rounding random, so that a step under one unit is not always lost."""
-        unit = self._unit(name)
-        return values + unit * (rng.random(values.shape) - 0.5) if np.any(unit) else values
+    def _apply(
+        self,
+        change: Callable[[Work], Array],
+        inputs: Arrays,
+        rng: np.random.Generator,
+        together: float = 1 / 3,
+    ) -> Arrays:
+        """Change one column or, with the chance `together`, all: some faults need several."""
+        names = list(self._layouts)
+        if len(names) > 1 and rng.random() >= together:
+            names = [names[rng.integers(len(names))]]
+        return {n: change(self._work(n, inputs, rng)).reshape(inputs[n].shape) for n in names}
 
-
-def working_copy(column: Array) -> Array:
-    """Return a column in a float type that has room for arithmetic. It may still be read-only."""
-    return column if column.dtype == np.float32 else column.astype(np.float64, copy=False)
-
-
-def some_of(names: Iterable[str], rng: np.random.Generator) -> list[str]:
-    """Pick one column or, a third of the time, all: some faults need several to change at once."""
-    names = list(names)
-    return names if len(names) == 1 or rng.random() < 1 / 3 else [names[rng.integers(len(names))]]
+    def _work(self, name: str, inputs: Arrays, rng: np.random.Generator) -> Work:
+        layout = self._layouts[name]
+        return Work(name, layout, layout.flatten(inputs[name]), rng)

@@ -1,72 +1,108 @@
-"""Random shapes and sizes for mutators, a different one for each row of a batch."""
+"""Random sizes and masks for a batch of flattened rows, a different one for each row."""
 
 import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from tensorfuzz import Array, Context
+from tensorfuzz import Array
 
-_POOL_SIZE = 2**19
-_FRESH_BELOW = 2**13
-
-
-class NoisePool:
-    """Standard normal noise read from windows of one long draw, which is ten times as fast."""
-
-    def __init__(self, context: Context) -> None:
-        widest = max(math.prod(column.shape) for column in context.columns.values())
-        self._values = context.rng.standard_normal(_POOL_SIZE + widest, np.float32)
-
-    def draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        if math.prod(shape) < _FRESH_BELOW:
-            return rng.standard_normal(shape, np.float32)
-        windows = sliding_window_view(self._values, math.prod(shape[1:]))
-        return windows[rng.integers(len(windows), size=shape[0])].reshape(shape)
+_POOL_SIZE = 2**18
+_FRESH_BELOW = 2**12
 
 
-def per_row(values: Array, like: Array) -> Array:
-    """Shape `(n,)` values to broadcast against a column."""
-    return values.reshape(-1, *[1] * (like.ndim - 1))
+class Pool:
+    """Long draws whose windows serve as rows of noise, ten times as fast as fresh ones."""
+
+    def __init__(self, width: int, rng: np.random.Generator) -> None:
+        self._width, self._seeds = width, rng.integers(2**63, size=2)
+
+    @cached_property
+    def normal(self) -> Array:
+        rng = np.random.default_rng(self._seeds[0])
+        values = rng.standard_normal(_POOL_SIZE + self._width, np.float32)
+        return sliding_window_view(values, self._width)
+
+    @cached_property
+    def uniform(self) -> Array:
+        values = np.random.default_rng(self._seeds[1]).random(_POOL_SIZE + self._width, np.float32)
+        return sliding_window_view(values, self._width)
 
 
-def chance(probability: float, like: Array, rng: np.random.Generator) -> Array:
-    return per_row(rng.random(len(like)) < probability, like)
+class Draws:
+    """Results are `(n, 1)` with a value for each row, or `(n, d)` with one for each element."""
 
+    def __init__(
+        self, shape: tuple[int, ...], dtype: Any, pool: Pool, rng: np.random.Generator
+    ) -> None:
+        self.rng, self._pool, self._dtype = rng, pool, dtype
+        self._count, self._size = shape[0], math.prod(shape[1:])
+        self._sides = [side for side in shape[1:] if side > 1]
 
-def log_uniform(low: float, high: float, like: Array, rng: np.random.Generator) -> Array:
-    return per_row(np.exp(rng.uniform(math.log(low), math.log(high), len(like))), like)
+    def normal(self) -> Array:
+        if self._count * self._size < _FRESH_BELOW:
+            values = self.rng.standard_normal((self._count, self._size), np.float32)
+        else:
+            values = self._pool.normal[self.rng.integers(_POOL_SIZE, size=self._count)]
+        return values.astype(self._dtype, copy=False)
 
+    def uniform(self, count: int | None = None) -> Array:
+        count = self._count if count is None else count
+        if count * self._size < _FRESH_BELOW:
+            return self.rng.random((count, self._size), np.float32)
+        return self._pool.uniform[self.rng.integers(_POOL_SIZE, size=count)]
 
-def signs(like: Array, rng: np.random.Generator) -> Array:
-    return np.where(chance(0.5, like, rng), 1.0, -1.0)
+    def between(self, low: float, high: float) -> Array:
+        return self.rng.uniform(low, high, (self._count, 1)).astype(self._dtype)
 
+    def log_between(self, low: float, high: float) -> Array:
+        return np.asarray(np.exp(self.between(math.log(low), math.log(high))))
 
-def one_of(options: list[Array | float], like: Array, rng: np.random.Generator) -> Array:
-    """Pick an option for each row. Each must broadcast against the column."""
-    return np.asarray(np.choose(per_row(rng.integers(len(options), size=len(like)), like), options))
+    def chance(self, probability: float) -> Array:
+        return self.rng.random((self._count, 1)) < probability
 
+    def signs(self) -> Array:
+        return np.asarray(np.copysign(1, self.between(-1, 1)))
 
-def scattered(like: Array, rng: np.random.Generator, most: float = 1.0) -> Array:
-    """Return a mask of loose elements: from one of them up to the share `most`."""
-    count, size = len(like), like[0].size
-    share = log_uniform(0.3 / size, max(most, 0.3 / size), like, rng)
-    mask = rng.random(like.shape, np.float32) < share
-    mask.reshape(count, size)[np.arange(count), rng.integers(size, size=count)] = True
-    return mask
+    def one_of(self, options: Sequence[Array | float]) -> Array:
+        """Pick an option for each row."""
+        choice = self.rng.integers(len(options), size=(self._count, 1))
+        return np.choose(choice, options).astype(self._dtype, copy=False)
 
+    def region(self, loose: float = 0, most: float = 1, whole: float = 0) -> Array:
+        """Return a mask for each row.
 
-def blocks(like: Array, rng: np.random.Generator, whole: float = 0.0) -> Array:
-    """Return a mask of one slice for each row: on each axis all of it, one index or a stretch."""
-    count = len(like)
-    mask = np.ones((count, *[1] * (like.ndim - 1)), bool)
-    for axis, size in enumerate(like.shape[1:], start=1):
-        kind = rng.random(count)
-        length = np.where(
-            kind < 0.45, size, np.where(kind < 0.7, 1, rng.integers(1, size + 1, count))
-        )
+        The share `loose` of rows get scattered elements, from one up to the share `most`. The
+        rest get one slice, which is the entire row for the share `whole` of them.
+        """
+        scattered = self.rng.binomial(self._count, loose)
+        if scattered == self._count:
+            return self._scattered(scattered, most)
+        slices = self._slices(self._count - scattered, whole)
+        return np.concatenate([self._scattered(scattered, most), slices]) if scattered else slices
+
+    def _scattered(self, count: int, most: float) -> Array:
+        least = min(0.3 / self._size, most)
+        share = least * (most / least) ** self.rng.random((count, 1), np.float32)
+        mask = self.uniform(count) < share
+        mask[np.arange(count), self.rng.integers(self._size, size=count)] = True
+        return mask
+
+    def _slices(self, count: int, whole: float) -> Array:
+        """On each axis, take all of it, one index or a stretch."""
+        sides = np.array(self._sides, int)
+        kind, extent, place = self.rng.random((3, count, len(sides)))
+        kind *= self.rng.random((count, 1)) >= whole
+        length = np.where(kind < 0.45, sides, 1 + (extent * sides * (kind > 0.7)).astype(int))
         # Starts that overhang are pulled back, which favours the ends, where padding lives.
-        start = (rng.integers(size + length - 1) - length + 1).clip(0, size - length)
-        index = np.arange(size).reshape([-1 if a == axis else 1 for a in range(like.ndim)])
-        mask = mask & (index >= per_row(start, like)) & (index < per_row(start + length, like))
-    return mask | chance(whole, like, rng)
+        start = (place * (sides + length - 1)).astype(int) - length + 1
+        start = np.minimum(np.maximum(start, 0), sides - length)
+        end, mask = start + length, np.ones((count, 1), bool)
+        for axis in reversed(range(len(sides))):
+            index = np.arange(sides[axis])
+            inside = (index >= start[:, axis, None]) & (index < end[:, axis, None])
+            mask = (inside[:, :, None] & mask[:, None, :]).reshape(count, -1)
+        return mask

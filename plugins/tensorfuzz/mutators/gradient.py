@@ -3,27 +3,32 @@
 from collections.abc import Callable, Mapping
 
 import numpy as np
+from numpy.random import Generator
 from pydantic import Field, PositiveInt
 
-from tensorfuzz import Array, Arrays, Context, Plugin, Range, hookimpl
-from tensorfuzz.mutators.draws import chance, log_uniform
+from tensorfuzz import Array, Arrays, Column, Context, Range, hookimpl
+from tensorfuzz.mutators.base import NumericMutator, Work
 from tensorfuzz.mutators.steps import root_mean_square, step_sizes
+
+# A climb costs 3 executions a step, against 3 for all the children of one parent.
+_RESTARTED_ROWS = 0.15
 
 _Gradient = Callable[[Arrays, Array], Arrays]
 
 
-class Gradient(Plugin):
+class Gradient(NumericMutator):
     """Climbs a closeness signal by its gradient, through the model or its reference."""
 
-    restarts: float = Field(0.15, ge=0, le=1)
-    """The share of calls that climb from a random start. The rest take one step from the parent."""
+    restarts: float = Field(0.25, ge=0, le=1)
+    """The share of calls in which some rows climb from a random start, not from their parent."""
     steps: PositiveInt = 6
     """The signed steps in a climb from a random start."""
 
     @hookimpl
-    def targets(self, context: Context) -> list[str]:
-        columns = context.columns.items() if context.differentiable else ()
-        return [name for name, column in columns if column.range and column.dtype.kind == "f"]
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        if not context.differentiable:
+            self._layouts = {}
 
     @hookimpl
     def mutate(
@@ -34,43 +39,53 @@ class Gradient(Plugin):
         seed_ids: Array,
         signals: Array,
         gradient: _Gradient,
-        rng: np.random.Generator,
+        rng: Generator,
     ) -> Arrays:
-        if rng.random() < self.restarts:
-            return self._climb(inputs, bounds, gradient, rng)
         # Rows with one seed and signal have one parent, so they share a gradient.
-        _, first, shared = np.unique(
-            np.stack([seed_ids, signals]), axis=1, return_index=True, return_inverse=True
-        )
+        aims = seed_ids * (signals.max() + 2) + signals + 1
+        _, first, shared = np.unique(aims, return_index=True, return_inverse=True)
         slopes = gradient({name: inputs[name][first] for name in bounds}, first)
-        children = {}
-        for name, (low, high) in bounds.items():
-            parent, slope = inputs[name].astype(float), slopes[name][shared.ravel()]
+
+        def step(work: Work) -> Array:
+            draw, (low, high) = work.draw, work.bounds(bounds)
+            slope = slopes[work.name].reshape(len(first), -1)
+            peak = np.abs(slope).max(axis=1, keepdims=True)
+            slope = work.layout.flatten(slope / np.where(peak > 0, peak, 1))[shared]
             # What presses against a bound must not use up the step.
-            slope = slope * np.where(slope > 0, parent < high, parent > low)
-            slope = np.where(root_mean_square(slope) > 0, slope, rng.standard_normal(slope.shape))
-            plain = slope / root_mean_square(slope)
-            direction = np.where(chance(0.5, parent, rng), np.sign(slope), plain)
-            size = step_sizes(parent, previous[name], bounds[name], rng)
-            children[name] = parent + direction * size * (high.astype(float) - low)
+            slope *= np.where(slope > 0, work.parent < high, work.parent > low)
+            slope = np.where(root_mean_square(slope) > 0, slope, draw.normal())
+            direction = np.where(draw.chance(0.5), np.sign(slope), slope / root_mean_square(slope))
+            return work.dithered(work.parent + direction * step_sizes(work, work.of(previous)))
+
+        children = self._apply(step, inputs, rng, together=1)
+        restarts = np.flatnonzero(signals >= 0)
+        restarts = restarts[rng.random(len(restarts)) < _RESTARTED_ROWS]
+        if len(restarts) and rng.random() < self.restarts:
+            for name, rows in self._climb(inputs, bounds, restarts, gradient, rng).items():
+                children[name][restarts] = rows
         return children
+
+    def _suits(self, column: Column) -> bool:
+        return column.dtype.kind == "f"
 
     def _climb(
         self,
         inputs: Arrays,
         bounds: Mapping[str, Range],
+        chosen: Array,
         gradient: _Gradient,
-        rng: np.random.Generator,
+        rng: Generator,
     ) -> Arrays:
-        rows = {}
-        for name, (low, high) in bounds.items():
-            parent = inputs[name].astype(float)
-            anywhere = low + (high.astype(float) - low) * rng.random(parent.shape)
-            rows[name] = parent + log_uniform(0.05, 1, parent, rng) * (anywhere - parent)
-        everyone = np.arange(len(parent))
+        def start(work: Work) -> Array:
+            low, high = work.bounds(bounds)
+            leap = low + (high - low) * work.draw.uniform() - work.parent
+            return np.asarray(work.parent + work.draw.log_between(0.05, 1) * leap)
+
+        rows = {n: c[chosen] for n, c in self._apply(start, inputs, rng, together=1).items()}
         for size in np.geomspace(0.5, 0.1, self.steps):
-            slopes = gradient(rows, everyone)
-            for name, (low, high) in bounds.items():
-                step = size * (high.astype(float) - low) * np.sign(slopes[name])
+            slopes = gradient(rows, chosen)
+            for name, ends in bounds.items():
+                low, high = (np.asarray(end)[chosen].astype(float) for end in ends)
+                step = size * (high - low) * np.sign(slopes[name])
                 rows[name] = np.clip(rows[name] + step, low, high)
         return rows

@@ -1,13 +1,10 @@
 """The paper's mutator."""
 
-from collections.abc import Mapping
+from numpy.random import Generator
+from pydantic import Field
 
-import numpy as np
-from pydantic import Field, PrivateAttr
-
-from tensorfuzz import Arrays, Context, Range, hookimpl
-from tensorfuzz.mutators.base import NumericMutator, working_copy
-from tensorfuzz.mutators.draws import NoisePool
+from tensorfuzz import Array, Arrays, hookimpl
+from tensorfuzz.mutators.base import NumericMutator, Work
 
 
 class Noise(NumericMutator):
@@ -16,22 +13,12 @@ class Noise(NumericMutator):
     sigma: float = Field(0.1, gt=0, allow_inf_nan=False)
     """The standard deviation, as a share of the range."""
 
-    _pool: NoisePool = PrivateAttr()
-
     @hookimpl
-    def setup(self, context: Context) -> None:
-        super().setup(context)
-        self._pool = NoisePool(context)
+    def mutate(self, inputs: Arrays, rng: Generator) -> Arrays:
+        return self._apply(self._change, inputs, rng, together=1)
 
-    @hookimpl
-    def mutate(
-        self, inputs: Arrays, ranges: Mapping[str, Range], rng: np.random.Generator
-    ) -> Arrays:
-        children = {}
-        for name, (low, high) in ranges.items():
-            parent = working_copy(inputs[name])
-            child = self._pool.draw(parent.shape, rng).astype(parent.dtype, copy=False)
-            child *= self.sigma * (high - low)
-            child += parent
-            children[name] = self._dithered(name, child, rng)
-        return children
+    def _change(self, work: Work) -> Array:
+        child = work.draw.normal()
+        child *= self.sigma * work.layout.width
+        child += work.parent
+        return work.dithered(child)

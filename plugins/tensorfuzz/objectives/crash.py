@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tensorfuzz import Plugin, Verdict, hookimpl
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
@@ -22,6 +24,8 @@ class Crash(Plugin):
 
     @hookimpl
     def judge(self, errors: Sequence[Exception | None]) -> Verdict:
+        if errors.count(None) == len(errors):
+            return Verdict(failed=np.zeros(len(errors), bool))
         return Verdict(
             failed=[error is not None for error in errors],
             group=["" if error is None else _cause(error) for error in errors],

@@ -9,6 +9,9 @@ from tensorfuzz import Array, Arrays, Context, ModelInfo, Plugin, Risk, Verdict,
 from tensorfuzz._outputs import as_names, choose_outputs, flat, hidden_layers
 
 
+PER=0
+
+
 class NonFinite(Plugin):
     """Fails when an output holds NaN or infinity."""
 
@@ -19,6 +22,7 @@ class NonFinite(Plugin):
 
     _names: list[str] = PrivateAttr()
     _lenient: list[str] = PrivateAttr()
+    _steering: bool = True
 
     @hookimpl
     def wanted_layers(self, model: ModelInfo) -> list[str]:
@@ -28,6 +32,7 @@ class NonFinite(Plugin):
     def setup(self, context: Context) -> None:
         key, allowed = "objectives.nonfinite", self.allow_negative_infinity
         self._names = choose_outputs(self.outputs, context, f"{key}.outputs", "fc")
+        self._steering = context.steering
         if isinstance(allowed, bool):
             self._lenient = self._names if allowed else []
         else:
@@ -43,29 +48,32 @@ class NonFinite(Plugin):
 
     @hookimpl
     def judge(self, outputs: Arrays, risks: Mapping[str, Risk], seed_ids: Array) -> Verdict:
+        watched = [self._values(name, outputs[name]) for name in self._names]
+        closeness = None
+        if self._steering and watched:
+            signals = [-np.log(risk.headroom) for risk in risks.values()]
+            closeness = np.stack(signals + [s for each in watched for s in _extremes(each)], axis=1)
+        if all(np.isfinite(values).all() for values in watched):
+            return Verdict(failed=np.zeros(len(seed_ids), bool), closeness=closeness)
+        bad = np.stack([~np.isfinite(values).all(axis=1) for values in watched], axis=1)
+        failed = bad.any(axis=1)
         # The first bad output names the group. Later ones are most often the same fault.
-        culprit = np.full(len(seed_ids), len(self._names))
-        signals = [-np.log(risk.headroom) for risk in risks.values()]
-        for index, name in enumerate(self._names):
-            values = flat(outputs[name])
-            values = np.hstack([values.real, values.imag]) if values.dtype.kind == "c" else values
-            if name in self._lenient:
-                values = np.where(np.isneginf(values), 0, values)
-            culprit[~np.isfinite(values).all(axis=1) & (culprit > index)] = index
-            signals += _extremes(values)
-        return Verdict(
-            failed=culprit < len(self._names),
-            closeness=np.stack(signals, axis=1) if signals else None,
-            group=np.array([*self._names, ""], "T")[culprit],
-        )
+        group = np.where(failed, np.array(self._names)[bad.argmax(axis=1)], "")
+        return Verdict(failed=failed, closeness=closeness, group=group)
+
+    def _values(self, name: str, output: Array) -> Array:
+        values = flat(output)
+        if values.dtype.kind == "c":
+            return np.hstack([values.real, values.imag])
+        return np.where(np.isneginf(values), 0, values) if name in self._lenient else values
 
 
 def _extremes(values: Array) -> list[Array]:
     """Overflow shows as an output that grows, and a log or division at 0 as one that shrinks."""
     sizes = np.abs(values)
-    smallest = sizes.min(axis=1, where=sizes > 0, initial=np.inf)
+    smallest = np.where(sizes > 0, sizes, np.inf).min(axis=1)
     return [
         np.arcsinh(values.max(axis=1), dtype=float),
         np.arcsinh(-values.min(axis=1), dtype=float),
         -np.log(smallest, dtype=float),
-    ]
+    ] + ([*np.arcsinh(sizes.T, dtype=float)] if 1 < values.shape[1] <= PER else [])

@@ -10,6 +10,7 @@ _EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge g
 _PATIENCE = 100  # A leader's turn halves after this many children that gain nothing.
 _REPEAT_PENALTY = 4  # A child that lands in a known group counts as this many of those.
 _NEWEST = 32
+PL=3
 
 
 class Promising(Plugin):
@@ -83,7 +84,7 @@ class Promising(Plugin):
         freshness = 1 / (1 + self._staleness[seeds, signal] / _PATIENCE) ** 2
         # A stale seed gives up its place in the queue as well as its own turn.
         place = 1 + np.cumsum(freshness) - freshness
-        odds[seeds] = freshness / place**2
+        odds[seeds] = freshness / place**PL
         return np.asarray(odds / odds.sum())
 
 

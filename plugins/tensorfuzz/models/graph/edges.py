@@ -59,7 +59,7 @@ def _power(op: Any) -> list[Edge]:
 
 def _cast(op: Any) -> list[Edge]:
     source, target = op.inputs[0].dtype, op.outputs[0].dtype
-    narrows = target.is_floating and source.is_numeric and source.real_dtype.max > 2.0 * target.max
+    narrows = target.is_floating and source.is_numeric and float(source.real_dtype.max) > 2 * float(target.max)
     return [_overflow(op.inputs[0], target)] if narrows else []
 
 
@@ -113,9 +113,9 @@ NARROW = {
 def saturation(op: Any) -> list[Edge]:
     """Where a squashing function rounds to its limit. Its argument keeps moving long after its
     result has stopped, so this leads on where the log or division that follows gives no sign."""
-    argument = op.inputs[0]
-    if op.type not in ("Sigmoid", "Tanh", "Softmax") or not argument.dtype.is_floating:
+    if op.type not in ("Sigmoid", "Tanh", "Softmax") or not op.inputs[0].dtype.is_floating:
         return []
+    argument = op.inputs[0]
     # bfloat16, which NumPy lacks, has float32's range and 8 bits of precision.
     floats = np.finfo(np.float32 if argument.dtype == tf.bfloat16 else argument.dtype.name)
     to_one = -math.log(2**-8 if argument.dtype == tf.bfloat16 else floats.epsneg)

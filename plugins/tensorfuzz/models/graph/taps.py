@@ -38,7 +38,7 @@ def tap(replay: Replay, inputs: Tensors) -> dict[str, Tap]:
 
 
 def _edges(replay: Replay) -> Iterator[tuple[str, edges.Edge]]:
-    operations = [op for _, op in replay.operations]
+    operations = tf.compat.v1.get_default_graph().get_operations()
     masked = _downstream(operations, {op for op in operations if _is_infinite_constant(op)})
     feeds_limited: set[Any] = set()
     for op in reversed(operations):
