@@ -1,0 +1,89 @@
+"""Small helpers that many tests share."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tensorfuzz
+from tensorfuzz import Plugin, hookimpl
+
+ROOT = Path(__file__).parents[1]
+SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (4, 6)).astype(np.float32)
+UNIT = {"x": {"range": (0, 1)}}
+OFF = {"enabled": False}
+GUIDED_MUTATORS = (
+    *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
+    *("estimate", "gradient", "warp", "tone", "blur", "patch"),
+)
+
+
+def fuzz(model, seeds=SEEDS, **settings):
+    """`tensorfuzz.fuzz` with a small budget and no console."""
+    defaults = {"executions": 600, "reporters": {"console": OFF}}
+    if seeds is SEEDS:
+        defaults["inputs"] = UNIT
+    return tensorfuzz.fuzz(model, seeds, **defaults | settings)
+
+
+def only(mutator, **options):
+    """The `mutators` setting that leaves the guided search with just this one."""
+    return dict.fromkeys(GUIDED_MUTATORS, OFF) | {mutator: options}
+
+
+def sound(x):
+    return x * 2
+
+
+def breaks_above(limit):
+    return lambda x: np.where(x[:, 0] > limit, np.nan, x[:, 0])
+
+
+class Spy:
+    """A sound model that remembers every row that it is given."""
+
+    def __init__(self):
+        self.batches = []
+
+    def __call__(self, x):
+        self.batches.append(x)
+        return np.arcsinh(x.reshape(len(x), -1).astype(float))
+
+    @property
+    def rows(self):
+        return np.concatenate(self.batches)
+
+
+class Recorder(Plugin):
+    """A reporter that keeps what it hears."""
+
+    events: list
+
+    @hookimpl
+    def on_start(self, plan):
+        self.events.append(plan)
+
+    @hookimpl
+    def on_finding(self, finding):
+        self.events.append(finding)
+
+    @hookimpl
+    def on_finish(self, result):
+        self.events.append(result)
+
+
+def plan_of(model, seeds=SEEDS, **settings):
+    recorder = Recorder(events=[])
+    fuzz(model, seeds, reporters={"console": OFF, "recorder": recorder}, **settings)
+    return recorder.events[0]
+
+
+COMMAND = str(Path(sys.executable).with_name("tensorfuzz"))
+
+
+def command(*arguments, **environment):
+    return subprocess.run(
+        [COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
+    )
