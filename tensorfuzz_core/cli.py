@@ -8,7 +8,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
-from importlib.util import find_spec
+from importlib import resources
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -86,9 +86,7 @@ def plugins() -> None:
 def demo(run_dir: Path | None) -> None:
     """Find a real NaN in a small digit classifier that comes with TensorFuzz."""
     with _exit_on_errors():
-        package = find_spec("tensorfuzz")
-        assert package is not None and package.origin is not None
-        example = Path(package.origin).with_name("demo")
+        example = Path(str(resources.files("tensorfuzz") / "demo"))
         result = _run(str(example / "demo.toml"), {"run_dir": run_dir})
         if result.stop_reason == "interrupted":
             sys.exit(INTERRUPTED)
@@ -115,7 +113,7 @@ def _run(target: str, flags: dict[str, Any]) -> "Result":
 
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"
-    settings = read_toml(path) if is_config else {"model": target}
+    settings: dict[str, Any] = read_toml(path) if is_config else {"model": target}
     folder = path.parent if is_config else here
     flags = {key: value for key, value in flags.items() if value is not None}
     run_dir = flags.pop("run_dir", None)

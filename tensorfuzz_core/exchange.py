@@ -94,8 +94,6 @@ class Outcome:
     """What became of a step's rows. Rows dropped for breaking a limit are left out."""
 
     inputs: Arrays
-    rows: Array
-    """`(n,)`: each row's position in what this mutator returned or, for other kinds, the sampler."""
     parent_ids: Array
     """`(n,)`"""
     seed_ids: Array

@@ -1,7 +1,7 @@
 """Turns failing rows into findings: one for each group, confirmed alone and without taps."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -12,6 +12,7 @@ from tensorfuzz_core.errors import summarize
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
 from tensorfuzz_core.judging import Judge, Ruling
 from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.nudging import nudged
 from tensorfuzz_core.results import Finding
 from tensorfuzz_core.shrinking import Shrinker
 
@@ -126,13 +127,23 @@ class Findings:
         return [self._finding(group) for group in groups]
 
     def _try_to_confirm(self, group: _Group, examples: list[_Example]) -> None:
-        for example in examples[: 1 if group.tries > _TRIES_BEFORE_SLOWING else None]:
+        for example in self._candidates(group, examples):
             group.tries += 1
             if held := self._confirm(group, example):
                 group.example, group.confirmed = held, True
                 self.count += 1
                 self._announce(self._finding(group))
                 return
+
+    def _candidates(self, group: _Group, examples: list[_Example]) -> Iterator[_Example]:
+        if group.tries > _TRIES_BEFORE_SLOWING:
+            yield examples[0]
+            return
+        yield from examples
+        if (first := examples[0]).lineage:  # A seed is reported as it is, or not at all.
+            for run in nudged(first.run, self._limits):
+                if not group.random:  # More tries would only give luck more chances.
+                    yield replace(first, run=run)
 
     def _confirm(self, group: _Group, example: _Example) -> _Example | None:
         """Return the example with what it gives alone, if it fails every time."""

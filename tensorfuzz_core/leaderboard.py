@@ -9,9 +9,6 @@ from tensorfuzz_core.exchange import Leaders
 from tensorfuzz_core.judging import Ruling, joint_closeness
 
 
-TIES = True
-
-
 class Leaderboard:
     def __init__(self, seed_rulings: list[Ruling], owners: Array) -> None:
         self._closeness = joint_closeness(seed_rulings)
@@ -56,7 +53,7 @@ class Leaderboard:
         """
         standing = self._closeness[seed_ids]
         aimed = signals[:, None] == np.arange(closeness.shape[1])
-        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing) & TIES))
+        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing)))
         order = np.argsort(-closeness[rows, won], kind="stable")
         rows, won = rows[order], won[order]
         _, first = np.unique(seed_ids[rows] * closeness.shape[1] + won, return_index=True)

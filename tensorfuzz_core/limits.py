@@ -29,7 +29,7 @@ class _NumericLimits:
                 f"Every value in the seeds for {name!r} is {self.range.low:g}, so they suggest no "
                 f"range. Set inputs.{name}.range, or --range on the command line."
             )
-        if self._dtype.kind != "f" and np.abs(self.range).max() > _LARGEST_EXACT_INTEGER:
+        if self._dtype.kind != "f" and np.abs(np.array(self.range)).max() > _LARGEST_EXACT_INTEGER:
             raise ConfigError(f"inputs.{name}.range: integers are limited to 2**53 either way.")
         width = np.subtract(self.range.high, self.range.low)
         self._step = np.where(width > 0, width, 1) / ((config.levels or 2) - 1)

@@ -21,9 +21,6 @@ from tensorfuzz_core.limits import Limits
 # The share of executions spread evenly. A mutator that makes exact zeros or ties earns nothing
 # until the moment that it finds the bug.
 _EVEN_SHARE = 0.25
-PER=3
-POW=1
-REL = True
 _MEMORY = 4000  # Executions over which a mutator's record fades.
 _NOVELTY_REWARD = 0.01
 _FAILURE_REWARD = 1.0
@@ -39,10 +36,6 @@ class Children:
     signals: Array
     makers: Array
     """Positions in the list of mutators."""
-    sampled_at: Array
-    """Positions in the sampler's answer."""
-    made_at: Array
-    """Positions in the mutator's answer."""
 
     def take(self, rows: Array) -> Self:
         facts = {f.name: getattr(self, f.name)[rows] for f in fields(self) if f.name != "inputs"}
@@ -65,7 +58,6 @@ class Mutation:
         self._rows = np.ones(len(mutators))
         self._executions = np.ones(len(mutators))
         self._reward = np.zeros(len(mutators))
-        self._usual_gain: Array = np.zeros(0)
 
     def mutate(
         self, parents: Array, signals: Array, rng_for: Callable[[Component | str], Any]
@@ -91,20 +83,18 @@ class Mutation:
             seed_ids=self._corpus.view.seed_ids[parents],
             signals=signals,
             makers=makers,
-            sampled_at=order,
-            made_at=np.arange(len(makers)) - np.searchsorted(makers, makers),
         )
 
     def observe(self, outcome: Outcome, children: Children) -> None:
         makers = children.makers
         for maker, mutator in enumerate(self.mutators):
             if mutator.has("observe") and (mine := makers == maker).any():
-                mutator.call("observe", outcome=_select(replace(outcome, rows=children.made_at), mine))
+                mutator.call("observe", outcome=_select(outcome, mine))
         if len(self.mutators) == 1:
             return
         aimed = np.flatnonzero(outcome.signals >= 0)
         reward = _NOVELTY_REWARD * outcome.novel * (outcome.signals < 0)
-        reward[aimed] += self._relative_gains(outcome, aimed) if REL else np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
+        reward[aimed] += np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
         reward += _FAILURE_REWARD * (outcome.failed & ~outcome.repeated)
         self._reward += np.bincount(makers, reward, len(self.mutators))
         fade = np.exp(-len(makers) / _MEMORY)
@@ -113,21 +103,11 @@ class Mutation:
 
     def _choose(self, count: int, rng: np.random.Generator) -> Array:
         """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""
-        turns = 1 + round(count**0.5 / PER)
+        turns = 1 + round(count**0.5 / 3)
         # Evenly spaced draws, so that a mutator with a good share runs on every step.
         order = rng.permutation(len(self.mutators))
         ladder = np.cumsum(self._odds()[order])[:-1]
-        return order[np.searchsorted(ladder, (np.arange(turns) + rng.random()) / turns)]
-
-    def _relative_gains(self, outcome: Outcome, aimed: Array) -> Array:
-        """Measure each gain by its signal's recent best, so that the last stretch counts too."""
-        signals = outcome.signals[aimed]
-        gains = outcome.gain[aimed, signals]
-        best = np.zeros(outcome.gain.shape[1])
-        np.maximum.at(best, signals, gains)
-        usual = self._usual_gain if len(self._usual_gain) else best
-        self._usual_gain = np.where(best > 0, np.maximum(best, np.sqrt(usual * best)), usual)
-        return np.asarray((gains / np.maximum(self._usual_gain[signals], 1e-300)) ** POW)
+        return np.asarray(order[np.searchsorted(ladder, (np.arange(turns) + rng.random()) / turns)])
 
     def _odds(self) -> Array:
         """Return the chance that a parent goes to each mutator."""

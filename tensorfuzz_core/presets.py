@@ -25,7 +25,7 @@ class Preset:
 
 _GUIDED_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
-    *("estimate", "gradient", "warp", "tone", "blur", "patch"),
+    *("gradient", "warp", "tone", "blur", "patch"),
 )
 
 PRESETS = {

@@ -117,7 +117,7 @@ class Result:
             details = [finding.group, finding.cause, finding.path and f"saved in {finding.path}"]
             label = "flaky " if finding in self.flaky else ""
             hit = f"{label}{finding.id} at execution {finding.execution:,}"
-            lines.append("; ".join([hit, *filter(None, details)]))
+            lines.append("; ".join([hit, *(str(each) for each in details if each)]))
         raise AssertionError("\n  ".join(lines))
 
     def _failures(self) -> tuple[Finding, ...]:

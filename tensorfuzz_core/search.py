@@ -22,7 +22,7 @@ from tensorfuzz_core.randomness import Randomness
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 1024
 _BATCH_BYTES = 2**25
-_STEPS_BEFORE_DOUBLING = 100
+_STEPS_BEFORE_DOUBLING = 50
 _MOST_DROPPED_IN_A_ROW = 20_000
 
 
@@ -83,7 +83,6 @@ class Search:
         failed = _any_failed(rulings)
         outcome = Outcome(
             inputs=children.inputs,
-            rows=read_only(children.sampled_at),
             parent_ids=read_only(children.parent_ids),
             seed_ids=read_only(children.seed_ids),
             signals=read_only(children.signals),
@@ -171,9 +170,7 @@ class Search:
         eligible = run.ran & ~_any_failed(rulings)
         return self.novelty.admit(run, ids, eligible, Lazy(lambda: self._rng(index)))
 
-    def _keep(
-        self, children: Children, ids: Array, novel: Array, closeness: Array
-    ) -> None:
+    def _keep(self, children: Children, ids: Array, novel: Array, closeness: Array) -> None:
         """Add the novel rows and the new leaders to the corpus."""
         if not (novel.any() or closeness.size):
             return

@@ -141,7 +141,7 @@ def check_values(name: str, column: Array, config: InputConfig) -> None:
         return
     if (bad := flat(~np.isfinite(column)).any(axis=1)).any():
         raise ConfigError(
-            f"The seeds for {name!r} are non-finite: {bad.sum()} of {len(bad)} hold NaN or "
+            f"The seeds for {name!r} are non-finite: {bad.sum()} of {len(column)} hold NaN or "
             f"infinity, starting with seed {bad.argmax()}."
         )
     if config.range is None:

@@ -137,8 +137,8 @@ def _read_result(folder: Path, summary: dict[str, Any]) -> Result:
         Approach(**each | {key: float(each[key]) for key in ("headroom", "seed_headroom")})
         for each in summary["approaches"]
     )
-    changed = {"run_dir": folder, "approaches": approaches, "notes": tuple(summary["notes"])}
-    return Result(**summary | changed)
+    summary.update(run_dir=folder, approaches=approaches, notes=tuple(summary["notes"]))
+    return Result(**summary)
 
 
 def _read_finding(folder: Path, scalars: dict[str, Any]) -> Finding:
@@ -150,8 +150,7 @@ def _read_finding(folder: Path, scalars: dict[str, Any]) -> Finding:
             part, _, name = key.partition("/")
             parts[part][name] = archive[key]
     severity = None if scalars["severity"] is None else float(scalars["severity"])
-    changed = {"path": path, "severity": severity, "lineage": tuple(scalars["lineage"])}
-    arrays = {
-        part: frozen(rows) if rows or part != "reference" else None for part, rows in parts.items()
-    }
-    return Finding(**scalars | changed | arrays)
+    scalars.update(path=path, severity=severity, lineage=tuple(scalars["lineage"]))
+    scalars.update({part: frozen(rows) for part, rows in parts.items()})
+    scalars["reference"] = scalars["reference"] or None
+    return Finding(**scalars)

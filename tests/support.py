@@ -16,7 +16,7 @@ UNIT = {"x": {"range": (0, 1)}}
 OFF = {"enabled": False}
 GUIDED_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
-    *("estimate", "gradient", "warp", "tone", "blur", "patch"),
+    *("gradient", "warp", "tone", "blur", "patch"),
 )
 
 
@@ -85,5 +85,8 @@ COMMAND = str(Path(sys.executable).with_name("tensorfuzz"))
 
 def command(*arguments, **environment):
     return subprocess.run(
-        [COMMAND, *map(str, arguments)], capture_output=True, text=True, env=os.environ | environment
+        [COMMAND, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        env=os.environ | environment,
     )

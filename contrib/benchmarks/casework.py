@@ -46,7 +46,7 @@ def compile_pair(
 @cache
 def load_cases(folder: Path) -> dict[str, Case]:
     """Load every file in a folder: one case as module globals, or several in `CASES`."""
-    cases = {}
+    cases: dict[str, Case] = {}
     for path in sorted(folder.glob("*.py")):
         names = runpy.run_path(str(path))
         if "CASES" in names:

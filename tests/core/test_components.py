@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import OFF, SEEDS, UNIT, breaks_above, fuzz, plan_of, sound
 
+from support import OFF, SEEDS, UNIT, breaks_above, fuzz, plan_of, sound
 from tensorfuzz import ConfigError, ModelInfo, Plugin, TensorFuzzError, Verdict, hookimpl
 
 

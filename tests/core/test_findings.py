@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
 
+from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
 from tensorfuzz import Plugin, Verdict, hookimpl
 
 
@@ -69,6 +69,18 @@ def test_flaky_rows_do_not_hide_a_real_failure_in_their_group():
 
     result = fuzz(model, executions=3000)
     assert (len(result.findings), len(result.flaky)) == (1, 0)
+
+
+def test_a_row_that_fails_by_its_batchs_rounding_leads_to_one_that_fails_alone():
+    def model(x):
+        return np.where(x[:, 0] > 0.75 - 1e-6 * (len(x) > 1), np.nan, x[:, 0])
+
+    def to_the_edge(inputs):
+        return {"x": np.full_like(inputs["x"], 0.75)}
+
+    result = fuzz(model, search="random", mutators={"noise": OFF, "edge": to_the_edge})
+    assert (len(result.findings), len(result.flaky)) == (1, 0)
+    assert 0.75 < result.findings[0].inputs["x"][0] < 0.7501
 
 
 def test_a_group_keeps_its_most_severe_row_through_shrinking():

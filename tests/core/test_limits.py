@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import GUIDED_MUTATORS, OFF, Spy, fuzz, only, plan_of, sound
 
+from support import GUIDED_MUTATORS, OFF, Spy, fuzz, only, plan_of, sound
 from tensorfuzz import ConfigError, TensorFuzzError
 
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
@@ -124,7 +124,9 @@ def test_a_range_may_differ_by_element():
 
 
 def test_a_range_as_wide_as_the_dtype_drops_nothing():
-    result = fuzz(Spy(), np.float32([[1, 2]]), inputs={"x": {"range": (-3e38, 3e38)}}, executions=3000)
+    result = fuzz(
+        Spy(), np.float32([[1, 2]]), inputs={"x": {"range": (-3e38, 3e38)}}, executions=3000
+    )
     assert (result.dropped, result.findings) == (0, ())
 
 
@@ -170,7 +172,11 @@ def test_limits_that_leave_no_room_are_refused():
         (lambda label: label * 1.0, None, ["label"]),
         (lambda x, weight, label: x, None, ["x", "weight"]),
         (lambda x, weight, label: x, {"weight": {}}, ["weight"]),
-        (lambda x, weight, label: x, {"*": {"range": (0, 9)}, "label": {}}, ["x", "weight", "label"]),
+        (
+            lambda x, weight, label: x,
+            {"*": {"range": (0, 9)}, "label": {}},
+            ["x", "weight", "label"],
+        ),
         (lambda anything: anything, {"weight": {}}, ["weight"]),
     ],
 )

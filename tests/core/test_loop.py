@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
-from support import OFF, SEEDS, Spy, breaks_above, fuzz, plan_of, sound
 
+from support import OFF, SEEDS, Spy, breaks_above, fuzz, plan_of, sound
 from tensorfuzz import Plugin, TensorFuzzError, Verdict, hookimpl
 
 PRESETS = ["guided", "paper", "random", "walk"]
@@ -62,7 +62,9 @@ def test_noise_adds_up_in_a_walk_and_not_in_a_random_search():
     spread = {}
     for search in ("random", "walk"):
         spy, seeds = Spy(), np.zeros((1, 50))
-        result = fuzz(spy, seeds, search=search, inputs={"x": {"range": (-1, 1)}}, executions=10_001)
+        result = fuzz(
+            spy, seeds, search=search, inputs={"x": {"range": (-1, 1)}}, executions=10_001
+        )
         spread[search] = (spy.rows[-3000:].std(), result.corpus_size)
     assert spread["random"] == (pytest.approx(0.2, rel=0.05), 1)
     assert spread["walk"][0] > 0.4
@@ -106,7 +108,14 @@ def test_leaders_are_the_closest_rows_even_after_the_corpus_is_pruned():
 
     objectives = {"nonfinite": OFF, "height": height}
     mutators = {"noise": {"sigma": 1e-3}}
-    fuzz(sound, search="random", sampler=follow, objectives=objectives, mutators=mutators, executions=12_000)
+    fuzz(
+        sound,
+        search="random",
+        sampler=follow,
+        objectives=objectives,
+        mutators=mutators,
+        executions=12_000,
+    )
     assert min(np.diff(sizes)) < -100
 
 
@@ -144,7 +153,14 @@ def test_a_mutator_that_pays_off_is_picked_more():
 
     mutators = {"noise": OFF, "useful": step("useful", 1e-4), "useless": step("useless", -1e-4)}
     objectives = {"nonfinite": OFF, "height": height}
-    fuzz(sound, search="random", sampler="promising", mutators=mutators, objectives=objectives, executions=20_000)
+    fuzz(
+        sound,
+        search="random",
+        sampler="promising",
+        mutators=mutators,
+        objectives=objectives,
+        executions=20_000,
+    )
     assert rows["useful"] > 3 * rows["useless"] > 0
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
 
+from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
 from tensorfuzz import ConfigError, TensorFuzzError, Verdict, load_run
 
 

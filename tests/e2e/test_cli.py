@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+
 from support import COMMAND, SEEDS, command
 
 MODELS = """
@@ -143,14 +144,20 @@ def test_ctrl_c_exits_130_and_keeps_the_findings():
         next(line for line in process.stderr if line.startswith("Found"))
         process.send_signal(signal.SIGINT)
         result = json.loads(process.communicate()[0])
-    assert (process.returncode, result["stop_reason"], len(result["findings"])) == (130, "interrupted", 1)
+    assert (process.returncode, result["stop_reason"], len(result["findings"])) == (
+        130,
+        "interrupted",
+        1,
+    )
 
 
 @pytest.mark.parametrize(
     "arguments", [["-c", "import tensorfuzz"], [COMMAND, "--help"], [COMMAND, "plugins"]]
 )
 def test_starting_up_imports_no_framework_and_no_plugin(arguments):
-    done = subprocess.run([sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *arguments], capture_output=True, text=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "tensorfuzz_core" in imported) == (0, True)
     assert imported.isdisjoint({"tensorflow", "keras", "hnswlib", "tensorfuzz.models"})

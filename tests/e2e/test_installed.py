@@ -9,20 +9,25 @@ import sysconfig
 from pathlib import Path
 
 import numpy as np
+
 from support import ROOT
 
 
 def test_the_demo_and_its_advice_work_from_a_built_wheel(tmp_path):
     def run(*arguments):
         path = f"{tmp_path / 'venv/bin'}{os.pathsep}{os.environ['PATH']}"
-        done = subprocess.run(arguments, capture_output=True, text=True, env=os.environ | {"PATH": path})
+        done = subprocess.run(
+            arguments, capture_output=True, text=True, env=os.environ | {"PATH": path}
+        )
         assert done.returncode == 0, done.stderr
         return done
 
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", "dist", ROOT)
     run(sys.executable, "-m", "venv", "--without-pip", "venv")
     (wheel,) = Path("dist").glob("*.whl")
-    run(sys.executable, "-m", "pip", "--python", "venv", "install", "--no-deps", "--no-index", wheel)
+    run(
+        sys.executable, "-m", "pip", "--python", "venv", "install", "--no-deps", "--no-index", wheel
+    )
     # The dependencies are borrowed. The checkout's own .pth file is not read by this route.
     (site,) = Path("venv").glob("lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib"))

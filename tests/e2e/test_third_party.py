@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
-from support import command, fuzz, sound
 
+from support import command, fuzz, sound
 from tensorfuzz import ConfigError
 
 SOURCE = """
@@ -42,7 +42,8 @@ class Above(Plugin):
 class Log(Plugin):
     path: Path
     @hookimpl
-    def on_finding(self, finding): self.path.write_text(f"{finding.execution} {finding.inputs['x']}")
+    def on_finding(self, finding):
+        self.path.write_text(f"{finding.execution} {finding.inputs['x']}")
 """
 POINTS = """
 [tensorfuzz.seeds]
@@ -99,7 +100,10 @@ def test_a_pipeline_of_third_party_plugins_of_all_eight_kinds():
 
 
 def test_plugins_lists_even_what_cannot_be_imported():
-    rows = [line.split() for line in command("plugins", PYTHONPATH=install("extras", POINTS)).stdout.splitlines()]
+    rows = [
+        line.split()
+        for line in command("plugins", PYTHONPATH=install("extras", POINTS)).stdout.splitlines()
+    ]
     assert ["objective", "broken", "extras", "1.2"] in rows
     assert ["seeds", "numpy", ".npy", ".npz", "tensorfuzz"] in [row[:5] for row in rows]
 
@@ -114,6 +118,8 @@ def test_a_broken_plugin_matters_only_when_chosen(source, monkeypatch):
 
 
 def test_clashing_names_are_refused(monkeypatch):
-    monkeypatch.syspath_prepend(install("rival", "[tensorfuzz.objectives]\nnonfinite = rival:Above"))
+    monkeypatch.syspath_prepend(
+        install("rival", "[tensorfuzz.objectives]\nnonfinite = rival:Above")
+    )
     with pytest.raises(ConfigError, match="rival and tensorfuzz both provide"):
         fuzz(sound)

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import OFF, SEEDS, UNIT, fuzz, only, plan_of
 
+from support import OFF, SEEDS, UNIT, fuzz, only, plan_of
 from tensorfuzz import ConfigError, Verdict
 
 SIGNATURE = [tf.TensorSpec((None, 6), tf.float32)]
@@ -98,7 +98,9 @@ def test_a_loop_is_run_and_its_operations_are_said_to_be_out_of_reach():
 
 
 def test_a_function_that_needs_its_batch_size_is_still_searched():
-    result = fuzz(tf.function(lambda x: tf.math.log(x) + tf.zeros((int(x.shape[0]), 1))), executions=300)
+    result = fuzz(
+        tf.function(lambda x: tf.math.log(x) + tf.zeros((int(x.shape[0]), 1))), executions=300
+    )
     assert result.findings[0].objective == "nonfinite"
     assert any("cannot be traced for all batch sizes" in note for note in result.notes)
 
@@ -129,7 +131,11 @@ def test_gradients_of_weights_are_blamed_on_the_right_row():
     limits = {"ids": {"range": (0, 9)}}
     result = fuzz({"use": model, "watch_gradients": True}, np.array([1, 2]), inputs=limits)
     (finding,) = result.findings
-    assert (finding.group, finding.inputs["ids"], finding.hits < 300) == ("gradient/weights", 7, True)
+    assert (finding.group, finding.inputs["ids"], finding.hits < 300) == (
+        "gradient/weights",
+        7,
+        True,
+    )
 
 
 def test_watching_gradients_that_do_not_exist_is_an_error():

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import SEEDS, fuzz
 
+from support import SEEDS, fuzz
 from tensorfuzz import Context
 
 

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
-from support import SEEDS, UNIT, fuzz, plan_of
 
+from support import SEEDS, UNIT, fuzz, plan_of
 from tensorfuzz import ConfigError
 
 
@@ -134,7 +134,10 @@ def test_a_layer_with_python_control_flow():
         def compute_output_shape(self, shape):
             return shape
 
-    assert fuzz(keras.Sequential([keras.Input((6,)), Branching()])).findings[0].objective == "nonfinite"
+    assert (
+        fuzz(keras.Sequential([keras.Input((6,)), Branching()])).findings[0].objective
+        == "nonfinite"
+    )
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5"])

@@ -2,16 +2,21 @@
 
 import numpy as np
 import pytest
-from support import OFF, Spy, fuzz, only
 
-from tensorfuzz import Verdict
+from support import OFF, Spy, fuzz, only
 
 
 def children(mutator, seed, limits=(-1, 1), **options):
     """Return mutants that are all one step from the seed."""
     spy = Spy()
     settings = {"sampler": "uniform", "coverage": OFF, "executions": 1001}
-    fuzz(spy, seed[None], inputs={"x": {"range": limits}}, mutators=only(mutator, **options), **settings)
+    fuzz(
+        spy,
+        seed[None],
+        inputs={"x": {"range": limits}},
+        mutators=only(mutator, **options),
+        **settings,
+    )
     return spy.rows[1:]
 
 
@@ -71,28 +76,6 @@ def test_splice_mixes_and_interpolates():
     fuzz(spy, np.float32([[0] * 8, [1] * 8]), **settings)
     assert (np.ptp(spy.rows, axis=1) == 1).any()
     assert ((np.ptp(spy.rows, axis=1) == 0) & (spy.rows[:, 0] % 1 > 0)).any()
-
-
-def test_estimate_climbs_a_wide_ramp_far_faster_than_jitter():
-    slope, heights = np.random.default_rng(0).normal(size=300), {}
-
-    def height(outputs):
-        heights[mutator] = max(heights.get(mutator, 0), outputs["output"].max())
-        return Verdict(outputs["output"] > 1e9, closeness=outputs["output"])
-
-    settings = {"inputs": {"x": {"range": (-1, 1)}}, "executions": 3000, "batch_size": 200}
-    for mutator in ("estimate", "jitter"):
-        objectives = {"nonfinite": OFF, "height": height}
-        fuzz(lambda x: x @ slope, np.zeros((1, 300)), mutators=only(mutator), objectives=objectives, **settings)
-    assert heights["estimate"] > 1.4 * heights["jitter"]
-
-
-@pytest.mark.parametrize("mutator", ["warp", "tone", "blur", "patch"])
-def test_image_mutators_act_alike_in_either_channel_order(mutator):
-    image = np.random.default_rng(0).uniform(-0.5, 0.5, (14, 20, 3)).astype(np.float32)
-    last, first = children(mutator, image), children(mutator, image.transpose(2, 0, 1))
-    np.testing.assert_allclose(first.transpose(0, 2, 3, 1), last, atol=1e-6)
-    assert (last != image).any(axis=(1, 2, 3)).mean() > 0.8
 
 
 def test_what_the_image_mutators_do_to_a_dot():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support import OFF, SEEDS, UNIT, fuzz, plan_of
 
+from support import OFF, SEEDS, UNIT, fuzz, plan_of
 from tensorfuzz import ConfigError, TensorFuzzError
 
 
@@ -31,7 +31,7 @@ def test_allowing_minus_infinity_allows_nothing_else(bad):
 
 
 def test_a_misspelt_output_is_an_error_and_not_a_clean_run():
-    with pytest.raises(ConfigError, match="no output or layer 'los'. Did you mean 'loss'"):
+    with pytest.raises(ConfigError, match=r"no output or layer 'los'\. Did you mean 'loss'"):
         fuzz(masked, objectives={"nonfinite": {"outputs": ["los"]}})
 
 
@@ -45,11 +45,17 @@ def raises_twice(x):
 
 def test_a_crash_is_isolated_grouped_by_its_place_and_hides_nothing():
     result = fuzz(raises_twice, executions=2000)
-    high, low = sorted((f for f in result.findings if f.objective == "crash"), key=lambda f: f.group)
+    high, low = sorted(
+        (f for f in result.findings if f.objective == "crash"), key=lambda f: f.group
+    )
     assert high.inputs["x"][0] > 0.9
     assert high.cause.startswith("ValueError: too high")
     assert high.group.startswith("ValueError at test_objectives.py:")
-    assert (low.inputs["x"][1] < 0.1, low.cause, dict(low.outputs)) == (True, "ValueError: too low", {})
+    assert (low.inputs["x"][1] < 0.1, low.cause, dict(low.outputs)) == (
+        True,
+        "ValueError: too low",
+        {},
+    )
     assert (len(result.findings), result.executions) == (3, 2000)
 
 
@@ -92,7 +98,9 @@ def test_misclassification_finds_one_confident_flip_for_each_seed(model):
     result = fuzz(model, inputs=NEAR, objectives=objectives, executions=4000)
     assert sorted(each.group for each in result.findings) == [f"seed {n}" for n in range(4)]
     for finding in result.findings:
-        (after,), (before,) = (probabilities_of(x["x"][None]) for x in (finding.inputs, finding.seed))
+        (after,), (before,) = (
+            probabilities_of(x["x"][None]) for x in (finding.inputs, finding.seed)
+        )
         assert after.argmax() != before.argmax()
         assert finding.severity == pytest.approx(after.max(), rel=1e-4)
         assert finding.severity >= 0.9
@@ -108,7 +116,8 @@ def test_misclassification_against_a_label_column(encode):
 
 
 @pytest.mark.parametrize(
-    ("model", "scores"), [(lambda x: x[:, 0], "probabilities"), (lambda x: x[:, :1] - 0.5, "logits")]
+    ("model", "scores"),
+    [(lambda x: x[:, 0], "probabilities"), (lambda x: x[:, :1] - 0.5, "logits")],
 )
 def test_a_lone_score_is_a_binary_classifier(model, scores):
     settings = {"inputs": NEAR, "objectives": ["misclassification"]}

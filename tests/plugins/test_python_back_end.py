@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SEEDS, UNIT, fuzz
 
+from support import SEEDS, UNIT, fuzz
 from tensorfuzz import ConfigError, TensorFuzzError
 
 ROW_AT_A_TIME = "has no batch axis, so the model runs a row at a time"
@@ -102,10 +102,10 @@ def test_a_file_is_read_afresh_and_can_import_its_neighbours(tmp_path):
         Path("code/model.py").write_text(source, encoding="utf-8-sig")
         assert len(fuzz("code/model.py:f").findings) == findings
     assert not fuzz({"use": "python", "function": "code/model.py:f"}).findings
-    with pytest.raises(ConfigError, match="does not define 'ff'. Did you mean 'f'"):
+    with pytest.raises(ConfigError, match=r"does not define 'ff'\. Did you mean 'f'"):
         fuzz("code/model.py:ff")
 
 
 def test_graph_options_are_refused_for_a_plain_function():
-    with pytest.raises(ConfigError, match="tf.function"):
+    with pytest.raises(ConfigError, match=r"tf\.function"):
         fuzz({"use": np.log, "watch_gradients": True})

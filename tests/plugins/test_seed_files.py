@@ -2,8 +2,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import SEEDS, UNIT, Spy, fuzz, sound
 
+from support import SEEDS, UNIT, Spy, fuzz, sound
 from tensorfuzz import ConfigError
 
 
@@ -37,7 +37,7 @@ def test_columns_can_be_picked_and_renamed():
 @pytest.mark.parametrize("content", [b"", b"1,2,3\n", b"PK\x03\x04 cut short", b"\x93NUMPY\x01"])
 def test_a_damaged_file_is_named(content):
     Path("seeds.npz").write_bytes(content)
-    with pytest.raises(ConfigError, match="seeds.npz is damaged"):
+    with pytest.raises(ConfigError, match=r"seeds\.npz is damaged"):
         fuzz(sound, "seeds.npz")
 
 

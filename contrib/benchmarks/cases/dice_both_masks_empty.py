@@ -17,7 +17,9 @@ def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
     masks = tf.cast(x > 0.5, tf.float32)
     shared = 2 * tf.reduce_sum(masks[:, 0] * masks[:, 1], axis=(1, 2))
     total = tf.reduce_sum(masks, axis=(1, 2, 3))
-    return [tf.where(total > 0, shared / tf.maximum(total, 1.0), 1.0) if repaired else shared / total]
+    return [
+        tf.where(total > 0, shared / tf.maximum(total, 1.0), 1.0) if repaired else shared / total
+    ]
 
 
 buggy, fixed = compile_pair(_compute, _SHAPE)

@@ -77,7 +77,9 @@ def angle_between_parallel_vectors(x: tf.Tensor, repaired: bool) -> list[tf.Tens
 
 @_case((4,), -90, 90, 20)
 def haversine_at_the_antipode(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
-    lat1, lon1, lat2, lon2 = tf.unstack(x * np.float32([1, 2, 1, 2]) * (np.pi / 180), axis=1)
+    lat1, lon1, lat2, lon2 = tf.unstack(
+        x * np.array([1, 2, 1, 2], np.float32) * (np.pi / 180), axis=1
+    )
     across = tf.cos(lat1) * tf.cos(lat2) * tf.sin((lon2 - lon1) / 2) ** 2
     half = tf.sin((lat2 - lat1) / 2) ** 2 + across
     half = tf.clip_by_value(half, 0, 1) if repaired else half

@@ -77,9 +77,8 @@ class Hnsw(Plugin):
             return np.asarray(points)
         # Summing randomly signed elements into a few keeps distances, on average, in one pass.
         if self._signs is None:
-            self._signs = np.random.default_rng(self._random_seed).choice(
-                np.float32([-1, 1]), width
-            )
+            rng = np.random.default_rng(self._random_seed)
+            self._signs = rng.choice([-1, 1], width).astype(np.float32)
         signed = np.pad(points * self._signs, [(0, 0), (0, -width % _PROJECTED_WIDTH)])
         return np.asarray(signed.reshape(len(points), -1, _PROJECTED_WIDTH).sum(axis=1))
 

@@ -121,7 +121,9 @@ class PythonFunction(TensorFlowBackEnd):
         if self._split_lists is None:  # The first call has one row, so a longer list is not rows.
             self._split_lists = isinstance(result, list) and len(result) > 1
         try:
-            outputs = {n: np.asarray(v).copy() for n, v in name_outputs(result, self._split_lists).items()}
+            outputs = {
+                n: np.asarray(v).copy() for n, v in name_outputs(result, self._split_lists).items()
+            }
         except (TypeError, ValueError, RuntimeError) as error:
             raise TensorFuzzError(f"The model's result is not an array: {error}") from error
         if not outputs:

@@ -22,7 +22,7 @@ class Layout:
         assert column.range is not None
         self.shape, self.pool = column.shape, Pool(math.prod(column.shape), rng)
         narrow = np.can_cast(column.dtype, np.float32)
-        roomy = np.abs(column.range).max() < _ROOMY_IN_FLOAT32
+        roomy = np.abs(np.array(column.range)).max() < _ROOMY_IN_FLOAT32
         self.dtype: Any = np.float32 if narrow and roomy else np.float64
         self.low, self.high = (self._per_element(end) for end in column.range)
         self.width = self.high - self.low
@@ -76,7 +76,9 @@ class NumericMutator(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         columns = context.columns.items()
-        self._layouts = {n: Layout(c, context.rng) for n, c in columns if c.range and self._suits(c)}
+        self._layouts = {
+            n: Layout(c, context.rng) for n, c in columns if c.range and self._suits(c)
+        }
 
     @hookimpl
     def targets(self) -> list[str]:

@@ -67,10 +67,10 @@ class Draws:
     def signs(self) -> Array:
         return np.asarray(np.copysign(1, self.between(-1, 1)))
 
-    def one_of(self, options: Sequence[Array | float]) -> Array:
-        """Pick an option for each row."""
+    def one_of(self, options: Sequence[Any]) -> Array:
+        """Pick, for each row, one of several numbers or arrays."""
         choice = self.rng.integers(len(options), size=(self._count, 1))
-        return np.choose(choice, options).astype(self._dtype, copy=False)
+        return np.asarray(np.choose(choice, options), self._dtype)
 
     def region(self, loose: float = 0, most: float = 1, whole: float = 0) -> Array:
         """Return a mask for each row.

@@ -52,7 +52,7 @@ def _resample(images: Array, down: Array, across: Array) -> Array:
     down = (down + 0.5).clip(0, height - 1).astype(np.int32)
     across = (across + 0.5).clip(0, width - 1).astype(np.int32)
     first = np.arange(count, dtype=np.int32)[:, None, None] * (height * width)
-    return images.reshape(-1, channels).take(first + down * width + across, axis=0)
+    return np.asarray(images.reshape(-1, channels).take(first + down * width + across, axis=0))
 
 
 class Warp(ImageMutator):
@@ -127,6 +127,8 @@ class Patch(ImageMutator):
         # A quarter of the shades are black and a quarter white.
         shade = rng.uniform(-0.5, 1.5, (count, 1, 1, channels)).clip(0, 1)
         colour = (layout.low.min() + shade * layout.width.max()).astype(layout.dtype)
-        cover = np.where(work.draw.chance(0.5)[..., None, None], colour, _resample(images, *sources))
+        cover = np.where(
+            work.draw.chance(0.5)[..., None, None], colour, _resample(images, *sources)
+        )
         np.copyto(canvas, cover, where=inside[..., None])
         return child

@@ -6,7 +6,6 @@ from numpy.random import Generator
 from tensorfuzz import Array, Arrays, hookimpl
 from tensorfuzz.mutators.base import NumericMutator, Work
 
-NEAR=(0.4,6);PNEAR=0.5
 _FINEST = 1e-7  # About the precision of float32.
 
 
@@ -26,7 +25,7 @@ def step_sizes(work: Work, previous: Array) -> Array:
     own_size = np.minimum(root_mean_square(work.parent) / typical, 1)
     coarse = draw.log_between(1e-2, 1)
     anew = draw.one_of([coarse, draw.log_between(_FINEST, 1), coarse * own_size])
-    share = np.where(draw.chance(PNEAR), last * draw.log_between(*NEAR), anew)
+    share = np.where(draw.chance(0.5), last * draw.log_between(0.4, 6), anew)
     return np.asarray(np.where(share > 0, share, coarse) * reach)
 
 

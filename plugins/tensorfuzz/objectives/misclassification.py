@@ -82,5 +82,6 @@ def _check_labels(name: str, context: Context, classes: int) -> None:
     usable = labels.dtype.kind in "biuf" and labels.shape[1] in (1, classes)
     if not usable or not np.isin(_class_numbers(labels), np.arange(classes)).all():
         raise ConfigError(
-            f"{_KEY}.label: {name!r} must hold class numbers from 0 to {classes - 1}, or one-hot rows."
+            f"{_KEY}.label: {name!r} must hold class numbers from 0 to {classes - 1}, "
+            "or one-hot rows."
         )

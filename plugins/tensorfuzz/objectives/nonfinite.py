@@ -9,9 +9,6 @@ from tensorfuzz import Array, Arrays, Context, ModelInfo, Plugin, Risk, Verdict,
 from tensorfuzz._outputs import as_names, choose_outputs, flat, hidden_layers
 
 
-PER=0
-
-
 class NonFinite(Plugin):
     """Fails when an output holds NaN or infinity."""
 
@@ -76,4 +73,4 @@ def _extremes(values: Array) -> list[Array]:
         np.arcsinh(values.max(axis=1), dtype=float),
         np.arcsinh(-values.min(axis=1), dtype=float),
         -np.log(smallest, dtype=float),
-    ] + ([*np.arcsinh(sizes.T, dtype=float)] if 1 < values.shape[1] <= PER else [])
+    ]

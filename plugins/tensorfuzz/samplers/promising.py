@@ -10,7 +10,6 @@ _EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge g
 _PATIENCE = 100  # A leader's turn halves after this many children that gain nothing.
 _REPEAT_PENALTY = 4  # A child that lands in a known group counts as this many of those.
 _NEWEST = 32
-PL=3
 
 
 class Promising(Plugin):
@@ -37,7 +36,7 @@ class Promising(Plugin):
             self._staleness = np.zeros(leaders.rows.shape)
             self._effort, self._reward = np.zeros((2, leaders.rows.shape[1]))
         rows, signals = _explore(corpus, count, rng), np.full(count, -1)
-        is_open = ~leaders.settled.all(axis=0)
+        is_open = np.asarray(~leaders.settled.all(axis=0))
         if is_open.any():
             aimed = rng.random(count) >= self.explore
             signals[aimed] = rng.choice(len(is_open), aimed.sum(), p=self._signal_odds(is_open))
@@ -84,7 +83,7 @@ class Promising(Plugin):
         freshness = 1 / (1 + self._staleness[seeds, signal] / _PATIENCE) ** 2
         # A stale seed gives up its place in the queue as well as its own turn.
         place = 1 + np.cumsum(freshness) - freshness
-        odds[seeds] = freshness / place**PL
+        odds[seeds] = freshness / place**3
         return np.asarray(odds / odds.sum())
 
 

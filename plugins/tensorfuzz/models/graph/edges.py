@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ def _power(op: Any) -> list[Edge]:
     exponent = tf.get_static_value(op.inputs[1])
     overflow = _overflow(result, result.dtype.real_dtype)
     if exponent is None or np.any(exponent % 1):
-        return [_above(base, 0, "base"), Edge(**vars(overflow) | {"side": "result"})]
+        return [_above(base, 0, "base"), replace(overflow, side="result")]
     if np.any(exponent < 0):
         return [_nonzero(base, "base")]
     return [overflow] if result.dtype == tf.float16 or np.any(exponent > 2) else []
@@ -59,7 +59,11 @@ def _power(op: Any) -> list[Edge]:
 
 def _cast(op: Any) -> list[Edge]:
     source, target = op.inputs[0].dtype, op.outputs[0].dtype
-    narrows = target.is_floating and source.is_numeric and float(source.real_dtype.max) > 2 * float(target.max)
+    narrows = (
+        target.is_floating
+        and source.is_numeric
+        and float(source.real_dtype.max) > 2 * float(target.max)
+    )
     return [_overflow(op.inputs[0], target)] if narrows else []
 
 

@@ -185,7 +185,7 @@ def _differentiate(terms: list[Any], inputs: list[Any]) -> list[Any]:
     return list(slopes)
 
 
-@tf.custom_gradient  # type: ignore[untyped-decorator]
+@tf.custom_gradient
 def _finite_gradient(tensor: Any) -> tuple[Any, Callable[[Any], Any]]:
     def backward(slope: Any) -> Any:
         slope = tf.convert_to_tensor(slope)

@@ -30,7 +30,7 @@ def input_spec(shape: Any, dtype: Any) -> InputSpec:
     """Describe an input from its shape, batch axis included."""
     shape, dtype = tf.TensorShape(shape), tf.as_dtype(dtype)
     # NumPy has no bfloat16, so such a column is float32 until it is fed.
-    stand_in = {tf.string: np.dtype("T"), tf.bfloat16: np.dtype(np.float32)}
+    stand_in: dict[Any, Any] = {tf.string: np.dtype("T"), tf.bfloat16: np.dtype(np.float32)}
     return InputSpec(
         shape=tuple(shape.as_list()[1:]) if shape.rank else None,
         dtype=stand_in.get(dtype, np.dtype(dtype.as_numpy_dtype)),

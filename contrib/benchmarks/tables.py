@@ -1,0 +1,66 @@
+"""Turns trials into Markdown tables."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
+from statistics import mean, median_low
+
+from contenders import Trial
+
+# The trials of each case, for each search.
+Results = Mapping[str, Mapping[str, Sequence[Trial]]]
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _cost(trial: Trial, measure: str) -> float:
+    """A miss costs more than any find, so a median does not flatter a search that often misses."""
+    return float(getattr(trial, measure)) if trial.found else math.inf
+
+
+def median(trials: Sequence[Trial], measure: str = "executions") -> str:
+    middle = median_low(_cost(trial, measure) for trial in trials)
+    if middle == math.inf:
+        return "miss"
+    return f"{middle:,.0f}" if measure == "executions" else f"{middle:.2f}"
+
+
+def overall(results: Results) -> str:
+    rows = []
+    for search, cases in results.items():
+        trials = [trial for each in cases.values() for trial in each]
+        found = sum(trial.found for trial in trials)
+        reliable = sum(3 * sum(t.found for t in each) >= 2 * len(each) for each in cases.values())
+        counts = f"{found} of {len(trials)}", f"{reliable} of {len(cases)}"
+        rows.append([search, *counts, median(trials), median(trials, "seconds")])
+    header = ["search", "trials that found it", "cases found 2 times in 3"]
+    return markdown([*header, "median executions", "median seconds"], rows)
+
+
+def by_case(results: Results) -> str:
+    def cell(trials: Sequence[Trial]) -> str:
+        found = sum(trial.found for trial in trials)
+        return median(trials) + (f" ({found})" if 0 < found < len(trials) else "")
+
+    cases = next(iter(results.values()))
+    rows = [[case, *(cell(each[case]) for each in results.values())] for case in cases]
+    return markdown(["case", *results], rows)
+
+
+def win_rates(results: Results, measure: str) -> str:
+    """How often a trial of the row's search beats one of the column's, on the same case."""
+
+    def rate(first: str, second: str) -> str:
+        scores = [
+            0.5
+            + 0.5 * (_cost(a, measure) < _cost(b, measure))
+            - 0.5 * (_cost(a, measure) > _cost(b, measure))
+            for case, trials in results[first].items()
+            for a, b in product(trials, results[second][case])
+        ]
+        return "" if first == second else f"{mean(scores):.0%}"
+
+    return markdown(["", *results], [[a, *(rate(a, b) for b in results)] for a in results])

@@ -1,0 +1,30 @@
+"""Rows just beside one that failed only in its batch.
+
+Rounding differs between batch sizes, so such a row sits on the very edge of a failure. Some row
+beside it usually fails alone as well, and that one makes a finding that the user can repeat.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz_core.arrays import take
+from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.limits import Limits
+
+_SIZES = np.geomspace(1e-7, 1e-3, 16)
+
+
+def nudged(row: Evaluation, limits: Limits) -> Iterator[Evaluation]:
+    """Yield ever more distant rows within the limits. Only their inputs are up to date."""
+    floats = {n: c for n, c in row.inputs.items() if n in limits.ranges and c.dtype.kind == "f"}
+    seed, rng = take(limits.seeds, row.seed_ids), np.random.default_rng(0)
+    for size in _SIZES if floats else ():
+        # One to round differently, and one that goes a little further the way that it came.
+        shaken = {n: c * (1 + size * rng.standard_normal(c.shape)) for n, c in floats.items()}
+        further = {n: c + 10 * size * (c.astype(float) - seed[n]) for n, c in floats.items()}
+        for columns in (shaken, further):
+            inputs, valid = limits.enforce({**row.inputs, **columns}, row.seed_ids)
+            if valid[0] and any((inputs[n] != c).any() for n, c in floats.items()):
+                yield replace(row, inputs=inputs)
