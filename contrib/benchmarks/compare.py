@@ -51,7 +51,7 @@ def _run_all(jobs: list[_Job], processes: int) -> Iterator[Trial]:
 @click.option("--search", "searches", multiple=True, type=click.Choice(list(CONTENDERS)))
 @click.option("--trials", default=10, type=click.IntRange(1))
 @click.option("--executions", default=100_000, type=click.IntRange(1))
-@click.option("--seconds", default=20.0, type=click.FloatRange(0, min_open=True))
+@click.option("--seconds", default=10.0, type=click.FloatRange(0, min_open=True))
 @click.option("--fixed", is_flag=True, help="Search the repaired functions, which should hold.")
 @click.option("--processes", default=1, type=click.IntRange(1), help="More blur the seconds.")
 def main(
