@@ -44,6 +44,8 @@ class Assembler:
             index = self._single("index", config.index, preset.index or presets.DEFAULT_INDEX)
         mutators = self._several("mutator", config.mutators, preset.mutators)
         default_objectives: dict[str, Any] = {name: {} for name in presets.DEFAULT_OBJECTIVES}
+        if config.reference is not None:
+            default_objectives[presets.REFERENCE_OBJECTIVE] = {}
         objectives = self._several("objective", config.objectives, default_objectives)
         if sampler is None or not mutators or not objectives:
             raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
@@ -52,7 +54,7 @@ class Assembler:
         ):
             raise ConfigError(
                 "There is a reference, but no objective compares the model with it. "
-                "Add an objective that takes the argument 'reference'."
+                "Enable `disagreement`, or add an objective that takes the argument 'reference'."
             )
         default_reporters: dict[str, Any] = {name: {} for name in presets.DEFAULT_REPORTERS}
         return Pipeline(
@@ -63,6 +65,11 @@ class Assembler:
             objectives=objectives,
             reporters=self._several("reporter", config.reporters, default_reporters),
         )
+
+    def text_coverage(self, config: Config) -> Component | None:
+        """Return the coverage for generated text, unless the preset or the user has settled it."""
+        name = presets.PRESETS[config.search].text_coverage
+        return self._single("coverage", None, name) if name and config.coverage is None else None
 
     def seeds(self, value: Any) -> Component:
         if value is None:
@@ -107,6 +114,8 @@ class Assembler:
             raise ConfigError(f"There is no {key} file {path}.")
         if kind == "model" and (path / "saved_model.pb").is_file():
             return "savedmodel", options
+        if kind == "model" and any(path.glob("*.meta")):
+            return "tf1", options
         suffixes = self._registry.suffixes(kind)
         if path.suffix.lower() not in suffixes:
             raise ConfigError(

@@ -81,8 +81,8 @@ class Component:
             )
         return array
 
-    def mask(self, value: object, count: int, what: str) -> Array:
-        mask = self.rows(value, count, what, axes=1)
+    def mask(self, value: object, count: int, what: str, axes: int = 1) -> Array:
+        mask = self.rows(value, count, what, axes)
         if mask.dtype != np.bool_:
             raise self.fault(f"returned {what} of type {mask.dtype}. It must return booleans.")
         return mask

@@ -52,7 +52,11 @@ class Column:
     """Set for every numeric column that is mutated."""
     range_from_seeds: bool = False
     max_change: float | None = None
+    """From the original seed: the change of any one number, or the edits of a text."""
     levels: int | None = None
+    alphabet: str | None = None
+    max_length: int | None = None
+    """Set for every text column that is mutated."""
     projected: bool = False
 
 
@@ -76,5 +80,7 @@ class Context:
     reference: ModelInfo | None = None
     steering: bool = False
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
+    dictionary: tuple[str, ...] = ()
+    """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
     differentiable: bool = False
     """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""

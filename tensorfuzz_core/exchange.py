@@ -13,15 +13,19 @@ class Verdict:
     """An objective's judgement of a batch."""
 
     failed: ArrayLike
-    """`(n,)` booleans."""
+    """`(n,)` booleans; or `(n, k)`, where one row can fail in several ways at once."""
     closeness: ArrayLike | None = None
     """`(n,)` or `(n, k)`: higher is nearer to failing, and each column is its own signal."""
     severity: ArrayLike | None = None
-    """`(n,)`: the most severe row of a group becomes its finding."""
+    """`(n,)`: the most severe row of a group becomes its finding. Give it for every batch, and
+    the search also works on raising it."""
     group: ArrayLike | None = None
     """`(n,)` strings or integers: failing rows of one group are one finding. For a row that
     passes, name the group that it would join, if known: the search then leaves its seed once
-    that group is found."""
+    that group is found.
+
+    If `failed` is `(n, k)`, this is the `k` groups' names. If `closeness` is `(n, k)` too, each
+    signal leads to its own group, and the search leaves it once that is found."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +79,12 @@ class Leaders:
     closeness: Array
     """`(seeds, signals)`; minus infinity where no row has given a value."""
     settled: Array
-    """`(seeds, signals)` booleans: the group that this leads to has been found."""
+    """`(seeds, signals)` booleans: the group that this leads to has been found or, for a
+    severity, nothing has failed yet."""
+    objectives: Array
+    """`(signals,)`: a number for the objective that gives each signal."""
+    is_severity: Array
+    """`(signals,)` booleans: the signal is an objective's severity, and its leaders fail."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +110,7 @@ class Outcome:
     signals: Array
     """`(n,)`: the signal that each row was made for, or -1."""
     closeness: Array
-    """`(n, signals)`; minus infinity where the row failed."""
+    """`(n, signals)`; minus infinity where the row failed or, for a severity, passed."""
     gain: Array
     """`(n, signals)` from 0 to 1: how far the row beat its seed's leader, as a share of the
     ground that the signal has covered in this run."""

@@ -1,8 +1,9 @@
 """Turns failing rows into findings: one for each group, confirmed alone and without taps."""
 
 import re
+from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 
 import numpy as np
@@ -22,6 +23,7 @@ _REPEATS_IF_RANDOM = 60
 # Rounding differs between batch sizes, so one row of a group may hold where another does not.
 _TRIES_PER_STEP = 8
 _TRIES_BEFORE_SLOWING = 256
+_CHALLENGERS = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +49,8 @@ class _Group:
     tries: int = 0
     random: bool = False
     confirmed: bool = False
-    challenger: _Example | None = None
-    """A more severe row, confirmed only when the run ends, since severity can rise every step."""
+    challengers: deque[_Example] = field(default_factory=lambda: deque(maxlen=_CHALLENGERS))
+    """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
 
 
 class Findings:
@@ -63,15 +65,17 @@ class Findings:
         self._evaluator, self._judges, self._limits = evaluator, judges, limits
         self._max_findings, self._announce = max_findings, announce
         self._groups: dict[tuple[int, str], _Group] = {}
-        self.count = 0
+        self.found: list[tuple[int, str]] = []
+        """The objective and name of each confirmed group, in order."""
         self.extra_executions = 0
+
+    @property
+    def count(self) -> int:
+        return len(self.found)
 
     @property
     def flaky_count(self) -> int:
         return len(self._groups) - self.count
-
-    def is_found(self, objective: int, group: str) -> bool:
-        return (objective, group) in self._groups and self._groups[objective, group].confirmed
 
     def record(
         self,
@@ -84,10 +88,12 @@ class Findings:
         hits: dict[tuple[int, str], list[int]] = {}
         for objective, ruling in enumerate(rulings):
             for row in np.flatnonzero(ruling.failed).tolist():
-                hits.setdefault((objective, ruling.group(row)), []).append(row)
+                for name in ruling.groups_hit(row):
+                    hits.setdefault((objective, name), []).append(row)
         fresh = np.zeros(len(run), bool)
         for (objective, name), rows in sorted(hits.items(), key=lambda hit: hit[1][0]):
-            found, ruling = self.is_found(objective, name), rulings[objective]
+            known, ruling = self._groups.get((objective, name)), rulings[objective]
+            found = known is not None and known.confirmed
             if not found and self.count == self._max_findings:
                 continue
             execution = int(ids[rows[0]])
@@ -109,8 +115,10 @@ class Findings:
             if not found:
                 fresh[rows] = True
                 self._try_to_confirm(group, examples)
-            elif group.example.lineage and best.is_worse_than(group.challenger or group.example):
-                group.challenger = best
+            elif group.example.lineage and best.is_worse_than(
+                [group.example, *group.challengers][-1]
+            ):
+                group.challengers.append(best)
         return fresh
 
     def refine(self) -> None:
@@ -118,12 +126,20 @@ class Findings:
         for group in self._groups.values():
             if not group.confirmed or not group.example.lineage:
                 continue
-            if group.challenger and (held := self._confirm(group, group.challenger)):
-                group.example = held if held.is_worse_than(group.example) else group.example
+            for challenger in reversed(group.challengers):
+                held = challenger.is_worse_than(group.example) and self._confirm(group, challenger)
+                if held and held.is_worse_than(group.example):
+                    group.example = held
             self._shrink(group)
 
     def listed(self, confirmed: bool) -> list[Finding]:
-        groups = [group for group in self._groups.values() if group.confirmed == confirmed]
+        """Return the findings by objective: the most severe first, or else the earliest."""
+
+        def rank(group: _Group) -> tuple[int, float]:
+            severity = group.example.severity
+            return self._judges.index(group.judge), np.inf if severity is None else -severity
+
+        groups = sorted((g for g in self._groups.values() if g.confirmed == confirmed), key=rank)
         return [self._finding(group) for group in groups]
 
     def _try_to_confirm(self, group: _Group, examples: list[_Example]) -> None:
@@ -131,7 +147,7 @@ class Findings:
             group.tries += 1
             if held := self._confirm(group, example):
                 group.example, group.confirmed = held, True
-                self.count += 1
+                self.found.append((self._judges.index(group.judge), group.name))
                 self._announce(self._finding(group))
                 return
 
@@ -149,7 +165,7 @@ class Findings:
         """Return the example with what it gives alone, if it fails every time."""
         for repeat in range(_REPEATS_IF_RANDOM if group.random else _REPEATS):
             run, ruling = self._rerun(group, example.run)
-            if not (ruling.failed[0] and ruling.group(0) == group.name):
+            if group.name not in ruling.groups_hit(0):
                 group.random |= repeat > 0
                 return None
         return replace(example, run=run, severity=_severity(ruling, 0))
@@ -160,7 +176,7 @@ class Findings:
         def holds(candidate: Evaluation) -> bool:
             ruling = self._rerun(group, candidate)[1]
             milder = example.is_worse_than(replace(example, severity=_severity(ruling, 0)))
-            return bool(ruling.failed[0] and ruling.group(0) == group.name and not milder)
+            return group.name in ruling.groups_hit(0) and not milder
 
         shrunk = Shrinker(self._limits, example.run, holds).shrink()
         if shrunk is not example.run:
@@ -190,6 +206,7 @@ class Findings:
             execution=group.execution,
             hits=group.hits,
             severity=group.example.severity,
+            detail=group.judge.detail(run, group.name),
             cause=cause,
             is_seed=not group.example.lineage,
             seed_id=int(run.seed_ids[0]),

@@ -125,14 +125,13 @@ class Gradients:
         return weights
 
     def _signal(self, run: Evaluation, signals: Array) -> Array:
-        """Return each row's own signal, or NaN where its objective fails it."""
+        """Return each row's own signal, or minus infinity where it has no value."""
         owners, values = signal_owners(self._judges), np.full(len(run), np.nan)
         for owner in np.unique(owners[signals]):
             mine = owners[signals] == owner
             ruling = self._judges[owner].rule(run.take(mine))
             columns = signals[mine] - np.searchsorted(owners, owner)
-            own = ruling.closeness[np.arange(len(columns)), columns]
-            values[mine] = np.where(ruling.failed, np.nan, own)
+            values[mine] = ruling.closeness[np.arange(len(columns)), columns]
         return values
 
 

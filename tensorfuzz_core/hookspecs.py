@@ -204,6 +204,22 @@ class ObjectiveSpec(WatcherSpec):
     def criterion(self) -> str:
         """Optional. Say what counts as failure; by default, the first line of the docstring."""
 
+    @hookspec
+    def detail(
+        self,
+        inputs: Arrays,
+        outputs: Arrays,
+        reference: Arrays | None,
+        seeds: Arrays,
+        seed_outputs: Arrays,
+        group: str,
+    ) -> str | None:
+        """Optional. Say in a line what is wrong with a finding, given as a batch of one row."""
+
+    @hookspec
+    def dictionary(self) -> Sequence[str]:
+        """Optional. Suggest words for text mutators to put in the inputs. Called after `setup`."""
+
 
 class ReporterSpec(CommonSpec):
     """Tells someone what happens. One that raises is switched off with a warning."""

@@ -2,12 +2,13 @@
 
 import inspect
 from dataclasses import dataclass
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import NUMERIC_KINDS, Array, Arrays, flat, read_only, take
+from tensorfuzz_core.arrays import NUMERIC_KINDS, TEXT, Array, Arrays, flat, read_only, take
 from tensorfuzz_core.component import Component, Lazy
 from tensorfuzz_core.evaluation import Evaluation
 from tensorfuzz_core.exchange import Verdict
@@ -17,14 +18,20 @@ from tensorfuzz_core.exchange import Verdict
 class Ruling:
     """One objective's verdict, with an entry for every row of the batch."""
 
-    failed: Array
+    hits: Array
+    """`(n, ways)` booleans. There is one way to fail, unless the objective names several."""
     closeness: Array
-    """`(n, k)`; minus infinity where there is no value."""
+    """`(n, signals)`, severity last; minus infinity where a row must not lead a signal."""
     severity: Array | None
-    groups: Array | None
+    groups: Array
+    """`(n, ways)`"""
 
-    def group(self, row: int) -> str:
-        return "" if self.groups is None else str(self.groups[row])
+    @cached_property
+    def failed(self) -> Array:
+        return np.asarray(self.hits.any(axis=1))
+
+    def groups_hit(self, row: int) -> list[str]:
+        return [str(group) for group in self.groups[row, self.hits[row]]]
 
 
 class Judge:
@@ -33,7 +40,12 @@ class Judge:
     def __init__(self, component: Component, seeds: Arrays, seed_run: Evaluation) -> None:
         self.component, self.name = component, component.name
         self._seeds, self._seed_run = seeds, seed_run
-        self.signal_count: int | None = None
+        self._closeness_count: int | None = None
+        self.climbs_severity = False
+
+    @property
+    def signal_count(self) -> int:
+        return (self._closeness_count or 0) + self.climbs_severity
 
     @property
     def criterion(self) -> str:
@@ -58,52 +70,80 @@ class Judge:
             full[shown] = values
             return full
 
-        failed = self.component.mask(verdict.failed, count, "a mask of failures")
-        closeness = np.zeros((count, (self.signal_count or 0) if steering else 0))
+        hits, groups = self._hits_and_groups(verdict, count)
+        severity = None
+        if verdict.severity is not None:
+            severity = self._numbers(verdict.severity, count, "severity", 1)
+        closeness = np.zeros((count, self.signal_count if steering else 0))
         if steering and count:
-            closeness = self._closeness(verdict, count)
+            closeness = self._signals(verdict, hits, severity)
         elif verdict.closeness is not None:  # Unused, but a wrong length points to a fault.
             self._numbers(verdict.closeness, count, "closeness", 2)
-        severity = groups = None
-        if verdict.severity is not None:
-            severity = spread(self._numbers(verdict.severity, count, "severity", 1), np.nan)
-        if verdict.group is not None:
-            groups = self.component.rows(verdict.group, count, "groups", axes=1)
-            groups = spread(groups, "" if groups.dtype.kind == "T" else -1)
         return Ruling(
-            failed=spread(failed, False),
+            hits=spread(hits, False),
             closeness=spread(closeness, -np.inf),
-            severity=severity,
-            groups=groups,
+            severity=None if severity is None else spread(severity, np.nan),
+            groups=spread(groups, "" if groups.dtype.kind == "T" else -1),
         )
 
+    def detail(self, row: Evaluation, group: str) -> str | None:
+        text = self._call("detail", row, group=group) if row.ran[0] else None
+        return None if text is None else str(text)
+
     def _ask(self, run: Evaluation) -> Verdict:
+        answer = self._call(
+            "judge",
+            run,
+            seed_ids=read_only(run.seed_ids),
+            risks=MappingProxyType(run.model.risks),
+            errors=Lazy(lambda: tuple(run.errors)),
+        )
+        return answer if isinstance(answer, Verdict) else Verdict(answer)
+
+    def _call(self, hook: str, run: Evaluation, **others: object) -> Any:
         with np.errstate(all="ignore"):
-            answer = self.component.call(
-                "judge",
+            return self.component.call(
+                hook,
                 inputs=run.inputs,
                 outputs=run.model.outputs,
                 reference=run.reference,
                 seeds=Lazy(lambda: take(self._seeds, run.seed_ids)),
                 seed_outputs=Lazy(lambda: take(self._seed_run.model.outputs, run.seed_ids)),
-                seed_ids=read_only(run.seed_ids),
-                risks=MappingProxyType(run.model.risks),
-                errors=Lazy(lambda: tuple(run.errors)),
+                **others,
             )
-        return answer if isinstance(answer, Verdict) else Verdict(answer)
 
-    def _closeness(self, verdict: Verdict, count: int) -> Array:
-        closeness = np.zeros((count, 0))
+    def _hits_and_groups(self, verdict: Verdict, count: int) -> tuple[Array, Array]:
+        component, what = self.component, "a mask of failures"
+        if verdict.group is None:
+            return component.mask(verdict.failed, count, what)[:, None], np.zeros((count, 1), TEXT)
+        hits = component.mask(verdict.failed, count, what, axes=2)
+        if hits.ndim == 1:
+            return hits[:, None], component.rows(verdict.group, count, "groups", axes=1)[:, None]
+        names = np.asarray(verdict.group).astype(TEXT)
+        if names.shape != hits.shape[1:] or len(set(names.tolist())) < len(names):
+            raise component.fault(
+                f"returned {what} of shape {hits.shape}, so `group` must be {hits.shape[1]} "
+                "different names."
+            )
+        return hits, np.broadcast_to(names, hits.shape)
+
+    def _signals(self, verdict: Verdict, hits: Array, severity: Array | None) -> Array:
+        closeness = np.zeros((len(hits), 0))
         if verdict.closeness is not None:
-            closeness = flat(self._numbers(verdict.closeness, count, "closeness", 2))
-        if self.signal_count is None:
-            self.signal_count = closeness.shape[1]
-        if closeness.shape[1] != self.signal_count:
+            closeness = flat(self._numbers(verdict.closeness, len(hits), "closeness", 2))
+        if self._closeness_count is None:
+            self._closeness_count, self.climbs_severity = closeness.shape[1], severity is not None
+        if closeness.shape[1] != self._closeness_count:
             raise self.component.fault(
                 f"returned {closeness.shape[1]} closeness signals, and before that "
-                f"{self.signal_count}. It must give the same signals for every batch."
+                f"{self._closeness_count}. It must give the same signals for every batch."
             )
-        return np.where(np.isfinite(closeness), closeness, -np.inf)
+        failed = hits.any(axis=1, keepdims=True)
+        signals = np.where(hits if hits.shape == closeness.shape else failed, -np.inf, closeness)
+        if self.climbs_severity:
+            known = -np.inf if severity is None else severity[:, None]
+            signals = np.hstack([signals, np.where(failed, known, -np.inf)])
+        return np.where(np.isfinite(signals), signals, -np.inf)
 
     def _numbers(self, value: object, count: int, what: str, axes: int) -> Array:
         numbers = self.component.rows(value, count, what, axes)
@@ -114,9 +154,8 @@ class Judge:
 
 def signal_owners(judges: list[Judge]) -> Array:
     """Return, for each closeness signal of the run, the position of its objective."""
-    return np.repeat(np.arange(len(judges)), [judge.signal_count or 0 for judge in judges])
+    return np.repeat(np.arange(len(judges)), [judge.signal_count for judge in judges])
 
 
 def joint_closeness(rulings: list[Ruling]) -> Array:
-    """Return every signal side by side. A row that fails an objective leads none of its signals."""
-    return np.hstack([np.where(r.failed[:, None], -np.inf, r.closeness) for r in rulings])
+    return np.hstack([ruling.closeness for ruling in rulings])

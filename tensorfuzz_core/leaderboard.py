@@ -1,36 +1,35 @@
 """Keeps track of the closest row to failing, for each seed and signal."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, read_only
+from tensorfuzz_core.arrays import TEXT, Array, read_only
 from tensorfuzz_core.exchange import Leaders
-from tensorfuzz_core.judging import Ruling, joint_closeness
+from tensorfuzz_core.judging import Judge, Ruling, joint_closeness, signal_owners
 
 
 class Leaderboard:
-    def __init__(self, seed_rulings: list[Ruling], owners: Array) -> None:
+    def __init__(self, seed_rulings: list[Ruling], judges: list[Judge]) -> None:
         self._closeness = joint_closeness(seed_rulings)
         seed_count, signal_count = self._closeness.shape
         self.rows = np.repeat(np.arange(seed_count)[:, None], signal_count, axis=1)
         self._settled = np.zeros(self.rows.shape, bool)
-        self._owners = owners
+        self._seed_rulings, self._owners = seed_rulings, signal_owners(judges)
+        self._is_severity = np.zeros(signal_count, bool)
+        for objective, judge in enumerate(judges):
+            if judge.climbs_severity and signal_count:
+                self._is_severity[np.flatnonzero(self._owners == objective)[-1]] = True
         # The ends of the ground that each signal has covered, which give its gains a scale.
         self._top = self._closeness.max(axis=0)
         self._bottom = np.where(np.isfinite(self._closeness), self._closeness, np.inf).min(axis=0)
-        # The group that each seed would fall into, by objective. None where it is not known.
-        self._headings = [
-            np.array([None if r.failed[s] else r.group(s) for s in range(seed_count)], object)
-            for r in seed_rulings
-        ]
 
     @property
     def view(self) -> Leaders:
         return Leaders(
             rows=read_only(self.rows),
             closeness=read_only(self._closeness),
-            settled=read_only(self._settled),
+            settled=read_only(self._settled | (self._is_severity & (self._closeness == -np.inf))),
+            objectives=read_only(self._owners),
+            is_severity=read_only(self._is_severity),
         )
 
     def gains(self, seed_ids: Array, closeness: Array) -> Array:
@@ -53,7 +52,8 @@ class Leaderboard:
         """
         standing = self._closeness[seed_ids]
         aimed = signals[:, None] == np.arange(closeness.shape[1])
-        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing)))
+        valued = closeness > -np.inf
+        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing) & valued))
         order = np.argsort(-closeness[rows, won], kind="stable")
         rows, won = rows[order], won[order]
         _, first = np.unique(seed_ids[rows] * closeness.shape[1] + won, return_index=True)
@@ -63,8 +63,12 @@ class Leaderboard:
         self.rows[seed_ids, signals] = positions
         self._closeness[seed_ids, signals] = closeness
 
-    def settle(self, is_found: Callable[[int, str], bool]) -> None:
-        """Mark the seeds whose group has been found, given a test by objective and group."""
-        for objective, headings in enumerate(self._headings):
-            done = [group is not None and is_found(objective, group) for group in headings]
-            self._settled[np.ix_(np.array(done), self._owners == objective)] = True
+    def settle(self, objective: int, group: str) -> None:
+        """Mark the seeds and signals that lead to a group which has been found."""
+        ruling = self._seed_rulings[objective]
+        signals = np.flatnonzero((self._owners == objective) & ~self._is_severity)
+        leads_there = ruling.groups.astype(TEXT) == group
+        if leads_there.shape[1] == 1:  # A seed that fails says nothing of where others head.
+            self._settled[:, signals] |= leads_there & ~ruling.hits
+        elif leads_there.shape[1] == len(signals):
+            self._settled[:, signals] |= leads_there

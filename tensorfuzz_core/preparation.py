@@ -56,6 +56,9 @@ class Preparation:
         seed_run = evaluator.evaluate(corpus.view.inputs, corpus.view.seed_ids, steering, chunk)
         budget.executions = len(seed_run)
         ran = seed_run.take(seed_run.ran)
+        if any(output.dtype.kind == "T" for output in ran.model.outputs.values()):
+            coverage = self._assembler.text_coverage(config) or pipeline.coverage
+            pipeline = replace(pipeline, coverage=coverage)
 
         judges = [Judge(objective, limits.seeds, seed_run) for objective in pipeline.objectives]
         gradients = Gradients(evaluator, judges, limits, budget)
@@ -74,7 +77,11 @@ class Preparation:
             differentiable=differentiable,
         )
         singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
-        for component in (*pipeline.objectives, *singles, *pipeline.mutators, *pipeline.reporters):
+        words = [
+            word for c in pipeline.objectives for word in self._set_up(c).call("dictionary") or ()
+        ]
+        self._context = replace(self._context, dictionary=tuple(map(str, words)))
+        for component in (*singles, *pipeline.mutators, *pipeline.reporters):
             self._set_up(component)
         targets = find_targets(pipeline.mutators, self._context_for, limits.mutated)
         coverage, index = pipeline.coverage, pipeline.index

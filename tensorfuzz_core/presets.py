@@ -8,6 +8,7 @@ Table: TypeAlias = Mapping[str, Any]
 
 DEFAULT_SEARCH = "guided"
 DEFAULT_OBJECTIVES = ("nonfinite", "crash")
+REFERENCE_OBJECTIVE = "disagreement"
 DEFAULT_REPORTERS = ("console",)
 DEFAULT_COVERAGE = "outputs"
 DEFAULT_INDEX = "hnsw"
@@ -19,6 +20,8 @@ class Preset:
     mutators: Mapping[str, Table]
     coverage: str | None = DEFAULT_COVERAGE
     index: str | None = DEFAULT_INDEX
+    text_coverage: str | None = None
+    """Takes the place of `coverage` for a model that generates text."""
     batch_size: int | None = 100
     """None: it grows as the run goes on."""
 
@@ -26,13 +29,19 @@ class Preset:
 _GUIDED_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
     *("gradient", "warp", "tone", "blur", "patch"),
+    *("characters", "scramble", "words", "dictionary"),
 )
+# Each sits out where there is no column of its kind.
+_PAPER_MUTATORS: Mapping[str, Table] = {"noise": {}, "characters": {}}
 
 PRESETS = {
     "guided": Preset(
-        sampler="promising", mutators={name: {} for name in _GUIDED_MUTATORS}, batch_size=None
+        sampler="promising",
+        text_coverage="words",
+        mutators={name: {} for name in _GUIDED_MUTATORS},
+        batch_size=None,
     ),
-    "paper": Preset(sampler="recent", mutators={"noise": {}}),
-    "random": Preset(sampler="uniform", mutators={"noise": {}}, coverage=None, index=None),
-    "walk": Preset(sampler="recent", mutators={"noise": {}}, index="blind"),
+    "paper": Preset(sampler="recent", mutators=_PAPER_MUTATORS),
+    "random": Preset(sampler="uniform", mutators=_PAPER_MUTATORS, coverage=None, index=None),
+    "walk": Preset(sampler="recent", mutators=_PAPER_MUTATORS, index="blind"),
 }

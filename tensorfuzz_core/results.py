@@ -53,7 +53,10 @@ class Finding:
     """The count of executions when the group was first hit."""
     hits: int
     severity: float | None
+    detail: str | None
+    """What is wrong, in the objective's words."""
     cause: str | None
+    """Where in the model it went wrong."""
     is_seed: bool
     """The seed failed as it was."""
     seed_id: int
@@ -114,7 +117,7 @@ class Result:
             return
         lines = [f"{self.executions:,} executions, stopped by {self.stop_reason}:"]
         for finding in self._failures():
-            details = [finding.group, finding.cause, finding.path and f"saved in {finding.path}"]
+            details = [finding.group, finding.detail, finding.cause, finding.path]
             label = "flaky " if finding in self.flaky else ""
             hit = f"{label}{finding.id} at execution {finding.execution:,}"
             lines.append("; ".join([hit, *(str(each) for each in details if each)]))

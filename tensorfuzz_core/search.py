@@ -13,7 +13,7 @@ from tensorfuzz_core.errors import TensorFuzzError
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
 from tensorfuzz_core.exchange import Outcome, Parents
 from tensorfuzz_core.findings import Findings
-from tensorfuzz_core.judging import Judge, Ruling, joint_closeness, signal_owners
+from tensorfuzz_core.judging import Judge, Ruling, joint_closeness
 from tensorfuzz_core.leaderboard import Leaderboard
 from tensorfuzz_core.limits import Limits
 from tensorfuzz_core.mutation import Children, Mutation
@@ -60,7 +60,7 @@ class Search:
         """Judge the seeds, which are in the corpus already, and show them to the index."""
         ids = self.corpus.view.ids
         rulings = [judge.rule(seeds, self.steering) for judge in self.judges]
-        self._board = Leaderboard(rulings, signal_owners(self.judges))
+        self._board = Leaderboard(rulings, self.judges)
         self._admit(seeds, rulings, ids)
         self._record_failures(seeds, rulings, ids, None)
 
@@ -158,8 +158,8 @@ class Search:
         before = self.findings.count
         with self.budget.clock_paused():
             fresh = self.findings.record(run, rulings, ids, lineage_of)
-        if self.findings.count > before:
-            self._board.settle(self.findings.is_found)
+        for objective, group in self.findings.found[before:]:
+            self._board.settle(objective, group)
         return fresh
 
     def _admit(self, run: Evaluation, rulings: list[Ruling], ids: Array) -> Array:

@@ -12,6 +12,7 @@ from tensorfuzz_core.errors import ConfigError, suggest
 
 # A bare array goes by this name until the config or the model gives it one.
 UNNAMED = "input"
+_FOR_NUMBERS, _FOR_TEXT = ("range", "levels"), ("alphabet", "max_length")
 
 
 def load_seeds(source: Component, inputs: Mapping[str, InputConfig]) -> tuple[Arrays, bool]:
@@ -68,6 +69,12 @@ def bind(seeds: Arrays, model: ModelInfo, listed: Collection[str], title: str) -
             if len(candidates) == 1:
                 binding, missing = {lone: candidates[0]}, []
                 break
+    if len(missing) > 1:  # Names aside, the shapes may leave only one way.
+        spare = [name for name in seeds if name not in binding]
+        fits = [[c for c in spare if _fits(seeds[c], model.inputs[n])] for n in missing]
+        if all(len(each) == 1 for each in fits) and len({each[0] for each in fits}) == len(fits):
+            binding |= {name: each[0] for name, each in zip(missing, fits, strict=True)}
+            missing = []
     if missing or not binding:
         raise ConfigError(
             f"{title} takes {list(model.inputs)}, but the seeds have the columns {list(seeds)}. "
@@ -127,7 +134,12 @@ def choose_mutated(
     if EVERY_INPUT in inputs or not chosen:
         offered = [name for name in seeds if name in taken]
         usual = [name for name in offered if seeds[name].dtype.kind in "fcT"] or offered
-        chosen = dict.fromkeys(usual, inputs.get(EVERY_INPUT, InputConfig())) | chosen
+        shared = dict.fromkeys(usual, inputs.get(EVERY_INPUT, InputConfig()))
+        if len({seeds[name].dtype.kind == "T" for name in usual}) > 1:
+            for name, config in shared.items():  # Each takes the limits that suit its kind.
+                unsuited = _FOR_NUMBERS if seeds[name].dtype.kind == "T" else _FOR_TEXT
+                shared[name] = config.model_copy(update=dict.fromkeys(unsuited))
+        chosen = shared | chosen
     return chosen
 
 
@@ -135,9 +147,13 @@ def check_values(name: str, column: Array, config: InputConfig) -> None:
     """Refuse seeds that a search within the limits could not start from."""
     if column.dtype.kind == "c":
         raise ConfigError(f"{name!r} is complex. Give its real and imaginary parts as floats.")
-    if column.dtype.kind not in NUMERIC_KINDS:
-        if any(value is not None for _, value in config):
-            raise ConfigError(f"inputs.{name}: these limits are for numbers, and it holds text.")
+    is_text = column.dtype.kind == "T"
+    for key in _FOR_NUMBERS if is_text else _FOR_TEXT:
+        if getattr(config, key) is not None:
+            held = "text" if is_text else "numbers"
+            raise ConfigError(f"inputs.{name}.{key} does not apply to a column of {held}.")
+    if is_text:
+        _check_text(name, column, config)
         return
     if (bad := flat(~np.isfinite(column)).any(axis=1)).any():
         raise ConfigError(
@@ -164,3 +180,22 @@ def check_values(name: str, column: Array, config: InputConfig) -> None:
             f"range [{np.min(config.range.low):g}, {np.max(config.range.high):g}], starting with "
             f"seed {bad.argmax()}. Scale the seeds as the model expects them, or widen the range."
         )
+
+
+def _check_text(name: str, column: Array, config: InputConfig) -> None:
+    if column.ndim != 1:
+        raise ConfigError(
+            f"{name!r} has shape {column.shape}. Text needs one string for each seed."
+        )
+    if config.max_change is not None and config.max_change % 1:
+        raise ConfigError(f"inputs.{name}.max_change counts edits of text, so it must be whole.")
+    for number, text in enumerate(column.tolist()):
+        if config.max_length and len(text) > config.max_length:
+            raise ConfigError(
+                f"Seed {number} for {name!r} has {len(text)} characters, and max_length is "
+                f"{config.max_length}. Shorten it, or raise the limit."
+            )
+        if config.alphabet and (strangers := sorted(set(text) - set(config.alphabet))):
+            raise ConfigError(
+                f"Seed {number} for {name!r} holds {strangers[0]!r}, which is not in the alphabet."
+            )

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, take
+from tensorfuzz_core.arrays import TEXT, Array, Arrays, take
 from tensorfuzz_core.evaluation import Evaluation
 from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.text_limits import apply_edits, edits_between
 
 # Candidates are run alone, as a finding must hold alone, so each costs a whole call of the model.
 _MAX_TRIES = 120
@@ -27,6 +28,8 @@ class Shrinker:
         """Return the row with fewer and smaller changes. Only its inputs are up to date."""
         self._restore_elements()
         self._scale_down()
+        for name in self._limits.texts:
+            self._undo_edits(name)
         return self._best
 
     def _restore_elements(self) -> None:
@@ -51,6 +54,19 @@ class Shrinker:
                 fails = share
             else:
                 passes = share
+
+    def _undo_edits(self, name: str) -> None:
+        """Undo runs of the edits that lead from the seed, halving runs that matter."""
+        seed, text = str(self._seed[name][0]), str(self._best.inputs[name][0])
+        edits = edits_between(seed, text)
+        kept, runs = set(range(len(edits))), deque([np.arange(len(edits))] if edits else [])
+        while runs and self._tries < _MAX_TRIES:
+            rest = kept - set((run := runs.popleft()).tolist())
+            shorter = apply_edits(seed, text, [edits[i] for i in sorted(rest)])
+            if self._accept({name: np.array([shorter], TEXT)}):
+                kept = rest
+            elif len(run) > 1:
+                runs.extend(np.array_split(run, 2))
 
     def _accept(self, columns: Arrays) -> bool:
         self._tries += 1

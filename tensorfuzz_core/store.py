@@ -13,7 +13,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, frozen
+from tensorfuzz_core.arrays import Array, Arrays, as_column, frozen
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.results import Approach, Finding, Plan, Result
 
@@ -148,7 +148,7 @@ def _read_finding(folder: Path, scalars: dict[str, Any]) -> Finding:
     with path.open("rb") as file, np.load(file) as archive:
         for key in archive.files:
             part, _, name = key.partition("/")
-            parts[part][name] = archive[key]
+            parts[part][name] = as_column(archive[key])
     severity = None if scalars["severity"] is None else float(scalars["severity"])
     scalars.update(path=path, severity=severity, lineage=tuple(scalars["lineage"]))
     scalars.update({part: frozen(rows) for part, rows in parts.items()})

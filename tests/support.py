@@ -17,6 +17,7 @@ OFF = {"enabled": False}
 GUIDED_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
     *("gradient", "warp", "tone", "blur", "patch"),
+    *("characters", "scramble", "words", "dictionary"),
 )
 
 

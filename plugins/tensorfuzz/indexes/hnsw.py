@@ -40,7 +40,7 @@ class Hnsw(Plugin):
         for start in range(0, len(usable), _CHUNK):
             rows = usable[start : start + _CHUNK]
             points = self._prepare(vectors[rows])
-            chosen = self._choose(points)
+            chosen = self._choose(points, np.array_equal(vectors[rows], np.rint(vectors[rows])))
             self._insert(points[chosen], ids[rows[chosen]])
             new[rows[chosen]] = True
         return new
@@ -82,12 +82,12 @@ class Hnsw(Plugin):
         signed = np.pad(points * self._signs, [(0, 0), (0, -width % _PROJECTED_WIDTH)])
         return np.asarray(signed.reshape(len(points), -1, _PROJECTED_WIDTH).sum(axis=1))
 
-    def _choose(self, points: Array) -> list[int]:
+    def _choose(self, points: Array, is_whole: bool) -> list[int]:
         """Return the rows that are far from what is stored and from each other."""
         far, radius = np.arange(len(points)), self.radius or 0.0
         if stored := self._stored:
             distances = stored.distances(points)
-            radius = self.radius or self._calibrate(distances)
+            radius = self.radius or self._calibrate(distances, is_whole)
             far = far[distances > radius]
             if len(far):
                 far = far[stored.distances(points[far], thorough=True) > radius]
@@ -97,7 +97,7 @@ class Hnsw(Plugin):
             far = far[np.linalg.norm(points[far] - points[far[0]], axis=1) > radius]
         return chosen
 
-    def _calibrate(self, distances: Array) -> float:
+    def _calibrate(self, distances: Array, is_whole: bool) -> float:
         """Return the radius that lets in a slowly falling share of the recent rows.
 
         The corpus then grows with the square root of the executions, whatever the vectors' scale.
@@ -105,6 +105,8 @@ class Hnsw(Plugin):
         self._seen += len(distances)
         self._distances = np.concatenate([self._distances, distances])[-_REMEMBERED_DISTANCES:]
         share = min(0.1, 3 / np.sqrt(self._seen))
+        if is_whole and np.mean(self._distances == 0) > 0.75:
+            return 0  # The coverage is discrete, and what is new in it is rare as it is.
         rank = max(0, len(self._distances) - 1 - int(np.ceil(share * len(self._distances))))
         return float(np.partition(self._distances, rank)[rank])
 

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import PrivateAttr, model_validator
 
@@ -29,6 +29,8 @@ class KerasModel(TensorFlowBackEnd):
     """Hidden layers to add to the outputs, by name or by a pattern such as "dense*"."""
     allow_code: bool = False
     """Load Lambda layers, which run code from the file. Only for files that you trust."""
+    precision: Literal["float16", "bfloat16"] | None = None
+    """Run a copy whose weights and arithmetic have this type."""
     optimize: bool = False
     """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
 
@@ -54,7 +56,7 @@ class KerasModel(TensorFlowBackEnd):
             inputs=inputs or {"input": InputSpec()},
             layers=tuple(name for name in self._sublayers if name not in outputs),
             batch_size=self._fixed_batch_size(),
-            mode=self._mode("Keras", *(["training"] if self.training else [])),
+            mode=self._mode("Keras", self.precision, "training" if self.training else None),
         )
 
     @hookimpl
@@ -69,8 +71,12 @@ class KerasModel(TensorFlowBackEnd):
 
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
-        self._model = model = self._read_file() if self.model is None else self.model
-        self._sublayers = dict(_walk(model))
+        model = self._read_file() if self.model is None else self.model
+        if self.precision:
+            from tensorfuzz.models.precision import low_precision_copy
+
+            model = low_precision_copy(model, self.precision)
+        self._model, self._sublayers = model, dict(_walk(model))
         symbolic = getattr(model, "inputs", None) or []
         self._input_names = [tensor.name for tensor in symbolic]
         if isinstance(structure := getattr(model, "input", None), Mapping):

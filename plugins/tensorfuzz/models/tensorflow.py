@@ -51,10 +51,10 @@ class TensorFlowBackEnd(Plugin):
     def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
         raise NotImplementedError
 
-    def _mode(self, *details: str) -> str:
+    def _mode(self, *details: str | None) -> str:
         optimiser = f"graph optimiser {'on' if self.optimize else 'off'}"
-        watching = ["gradients watched"] if self.watch_gradients else []
-        return ", ".join([*details, optimiser, *watching])
+        watching = "gradients watched" if self.watch_gradients else None
+        return ", ".join(filter(None, [*details, optimiser, watching]))
 
     def _fixed_batch_size(self) -> int | None:
         sizes = [spec.shape[0] for spec in self._declared.values() if spec.shape.rank]

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import PrivateAttr
 
-from tensorfuzz import Array, Arrays, Corpus, Range, hookimpl
+from tensorfuzz import Array, Arrays, Context, Corpus, Range, hookimpl
 from tensorfuzz.mutators.base import NumericMutator, Work
+from tensorfuzz.mutators.text import splice_text
 
 
 def _sometimes_roughened(values: Array, work: Work, probability: float) -> Array:
@@ -114,6 +116,17 @@ class Rescale(NumericMutator):
 class Splice(NumericMutator):
     """Mixes in another row of the corpus: a part of it, or a point on the line through both."""
 
+    _texts: list[str] = PrivateAttr()
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        self._texts = [name for name, column in context.columns.items() if column.max_length]
+
+    @hookimpl
+    def targets(self) -> list[str]:
+        return [*self._layouts, *self._texts]
+
     @hookimpl
     def mutate(self, inputs: Arrays, corpus: Corpus, seed_ids: Array, rng: Generator) -> Arrays:
         # Half take a recent relative, which unlike a stranger lies within max_change.
@@ -130,4 +143,5 @@ class Splice(NumericMutator):
             spliced = np.where(draw.region(loose=0.5), partner, parent)
             return np.where(draw.chance(0.5), on_line, spliced)
 
-        return self._apply(change, inputs, rng)
+        texts = {n: splice_text(inputs[n], corpus.inputs[n][partners], rng) for n in self._texts}
+        return {**self._apply(change, inputs, rng), **texts}

@@ -20,11 +20,14 @@ def detect_scores(seed_output: Array) -> Scores:
     return "probabilities" if sums_to_one and ((values >= 0) & (values <= 1)).all() else "logits"
 
 
-def as_logits(output: Array, scores: Scores) -> Array:
-    """Return `(n, classes)` logits. A lone score stands for class 1 of two."""
+def as_classes(output: Array, scores: Scores) -> Array:
+    """Return `(n, classes)` scores. A lone score stands for class 1 of two."""
     values = flat(output).astype(float)
-    if values.shape[1] == 1:
-        values = np.hstack(
-            [1 - values if scores == "probabilities" else np.zeros_like(values), values]
-        )
+    if values.shape[1] > 1:
+        return values
+    return np.hstack([1 - values if scores == "probabilities" else np.zeros_like(values), values])
+
+
+def as_logits(output: Array, scores: Scores) -> Array:
+    values = as_classes(output, scores)
     return np.log(np.maximum(values, _TINY)) if scores == "probabilities" else values

@@ -53,13 +53,18 @@ def _limits(column: Column) -> str:
             " by element" if np.ndim(low) else ""
         )
         parts.append(f"{span}, the seeds' own range" if column.range_from_seeds else span)
+    if column.max_length:
+        alphabet = f"an alphabet of {len(set(column.alphabet))}" if column.alphabet else ""
+        parts.append(f"up to {column.max_length:,} characters from {alphabet or 'any alphabet'}")
     if column.max_change:
-        parts.append(f"at most {column.max_change:g} from its seed")
+        unit = " edits" if column.max_length else ""
+        parts.append(f"at most {column.max_change:g}{unit} from its seed")
     if column.levels:
         parts.append(f"on {column.levels} levels")
     if column.projected:
         parts.append("projected")
-    return f"({shape} {column.dtype}) {', '.join(parts)}"
+    kind = "text" if column.max_length else f"{shape} {column.dtype}"
+    return f"({kind}) {', '.join(parts)}"
 
 
 def progress_line(progress: Progress) -> str:
@@ -84,6 +89,8 @@ def headline(finding: Finding) -> str:
 
 
 def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
+    if finding.detail:
+        yield "Detail", finding.detail
     if finding.cause:
         yield "Cause", finding.cause
     if finding.severity is not None:
@@ -96,6 +103,8 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
                 f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}"
             )
             yield "Input", f"{name}: from seed {finding.seed_id}, {change}"
+        elif row.dtype.kind == "T" and (row != seed).any():
+            yield "Input", f"{name}: {_values(row)}, from seed {finding.seed_id}"
     for label, outputs in (("Output", finding.outputs), ("Reference", finding.reference or {})):
         for name, row in outputs.items():
             yield label, f"{name}: {_values(row)}"
@@ -105,7 +114,7 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
 
 def _values(row: Array) -> str:
     if row.dtype.kind not in "biuf":
-        return str(row.tolist())[:200]
+        return repr(row.tolist())[:200]
     if row.size <= 4:
         return ", ".join(f"{value:.4g}" for value in row.astype(float).flat)
     finite = row[np.isfinite(row)].astype(float)

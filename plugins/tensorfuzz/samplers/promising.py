@@ -1,30 +1,39 @@
 """The guided search's sampler."""
 
+from dataclasses import asdict
+
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from tensorfuzz import Array, Arrays, Corpus, Leaders, Outcome, Parents, Plugin, hookimpl
+from tensorfuzz import Array, Arrays, Context, Corpus, Leaders, Outcome, Parents, Plugin, hookimpl
+from tensorfuzz.samplers.fertility import Fertility
 
 _MEMORY = 400  # A signal's record fades over this many of its own rows.
 _EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge gain the least.
 _PATIENCE = 100  # A leader's turn halves after this many children that gain nothing.
 _REPEAT_PENALTY = 4  # A child that lands in a known group counts as this many of those.
 _NEWEST = 32
+_SEVERITY_SHARE = 0.2  # Of the aimed parents, once something has failed.
 
 
 class Promising(Plugin):
     """Mutates the rows closest to failing, for the signals and seeds that are still improving."""
 
-    explore: float = Field(0.15, ge=0, le=1)
-    """The share of parents drawn from the seeds and the novel rows instead."""
+    explore: float | None = Field(None, ge=0, le=1)
+    """The share of parents drawn from the seeds and the novel rows instead. Default: 0.15, or 0.7
+    for text, where closeness has little slope to climb."""
 
     _effort: Array = PrivateAttr()
     _reward: Array = PrivateAttr()
     _staleness: Array = PrivateAttr()
     """`(seeds, signals)`: children since the leader last made a gain that mattered."""
+    _is_severity: Array = PrivateAttr()
+    _fertility: Fertility | None = None
 
     @hookimpl
-    def setup(self) -> None:
+    def setup(self, context: Context) -> None:
+        is_text = any(column.max_length for column in context.columns.values())
+        self._fertility = Fertility() if is_text else None
         self._effort = self._reward = np.zeros(0)
         self._staleness = np.zeros((0, 0))
 
@@ -35,11 +44,20 @@ class Promising(Plugin):
         if self._staleness.shape != leaders.rows.shape:
             self._staleness = np.zeros(leaders.rows.shape)
             self._effort, self._reward = np.zeros((2, leaders.rows.shape[1]))
-        rows, signals = _explore(corpus, count, rng), np.full(count, -1)
-        is_open = np.asarray(~leaders.settled.all(axis=0))
-        if is_open.any():
-            aimed = rng.random(count) >= self.explore
-            signals[aimed] = rng.choice(len(is_open), aimed.sum(), p=self._signal_odds(is_open))
+        draw, usual = (self._fertility.draw, 0.7) if self._fertility else (_explore, 0.15)
+        rows, signals = draw(corpus, count, rng), np.full(count, -1)
+        explore = usual if self.explore is None else self.explore
+        is_open, self._is_severity = np.asarray(~leaders.settled.all(axis=0)), leaders.is_severity
+        turn = (rng.random(count) - explore) / max(1 - explore, 1e-9)
+        for kind, aimed in (
+            (~leaders.is_severity, turn >= 0),
+            (leaders.is_severity, turn >= 1 - _SEVERITY_SHARE),
+        ):
+            if (chosen := is_open & kind).any():
+                # Each objective gets an equal share, however many signals it has.
+                owners = np.unique(leaders.objectives[chosen])
+                odds = [self._signal_odds(chosen & (leaders.objectives == each)) for each in owners]
+                signals[aimed] = rng.choice(len(chosen), aimed.sum(), p=np.mean(odds, axis=0))
         for signal in np.unique(signals[signals >= 0]):
             mine, odds = signals == signal, self._seed_odds(leaders, signal)
             rows[mine] = leaders.rows[rng.choice(len(odds), mine.sum(), p=odds), signal]
@@ -47,6 +65,8 @@ class Promising(Plugin):
 
     @hookimpl
     def observe(self, outcome: Outcome) -> None:
+        if self._fertility:
+            self._fertility.observe(outcome)
         aimed = np.flatnonzero(outcome.signals >= 0)
         seeds, signals = outcome.seed_ids[aimed], outcome.signals[aimed]
         count = len(self._effort)
@@ -55,7 +75,8 @@ class Promising(Plugin):
         fade = np.exp(-effort / _MEMORY)
         self._effort = self._effort * fade + effort
         self._reward = self._reward * fade + np.bincount(signals, reward, count)
-        np.add.at(self._staleness, (seeds, signals), 1 + _REPEAT_PENALTY * outcome.repeated[aimed])
+        wasted = outcome.repeated[aimed] & ~self._is_severity[signals]
+        np.add.at(self._staleness, (seeds, signals), 1 + _REPEAT_PENALTY * wasted)
         # Any gain refreshes a leader, whichever signal the child was made for.
         rows, gained = np.nonzero(outcome.gain)
         relief = np.minimum(1, 3 * outcome.gain[rows, gained] ** 0.25)
@@ -63,12 +84,19 @@ class Promising(Plugin):
 
     @hookimpl
     def save_state(self) -> Arrays:
-        return {"effort": self._effort, "reward": self._reward, "staleness": self._staleness.copy()}
+        state = {
+            "effort": self._effort,
+            "reward": self._reward,
+            "staleness": self._staleness.copy(),
+        }
+        return state | (asdict(self._fertility) if self._fertility else {})
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._effort, self._reward = state["effort"], state["reward"]
         self._staleness = state["staleness"].copy()
+        if self._fertility:
+            self._fertility = Fertility(state["ids"], state["record"].copy())
 
     def _signal_odds(self, is_open: Array) -> Array:
         payoff = is_open * (self._reward + 0.1) / (self._effort + 1)
@@ -83,7 +111,7 @@ class Promising(Plugin):
         freshness = 1 / (1 + self._staleness[seeds, signal] / _PATIENCE) ** 2
         # A stale seed gives up its place in the queue as well as its own turn.
         place = 1 + np.cumsum(freshness) - freshness
-        odds[seeds] = freshness / place**3
+        odds[seeds] = freshness if leaders.is_severity[signal] else freshness / place**3
         return np.asarray(odds / odds.sum())
 
 

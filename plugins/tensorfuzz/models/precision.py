@@ -1,0 +1,54 @@
+"""Makes a true low-precision copy of a Keras model."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+import numpy as np
+
+from tensorfuzz import ConfigError
+
+
+def low_precision_copy(model: Any, precision: str) -> Any:
+    """Setting a policy on a built model, or globally, silently leaves it in float32."""
+    classes = {type(layer).__name__: type(layer) for layer in _every_layer(model)}
+    own = {n: kind for n, kind in classes.items() if not kind.__module__.startswith("keras.")}
+    before = keras.config.dtype_policy()
+    # For the layers that a subclassed model makes itself, which its config does not list.
+    keras.config.set_dtype_policy(precision)
+    try:
+        config = _with_policy(keras.saving.serialize_keras_object(model), precision)
+        # Any code in it has been loaded already.
+        copy = keras.saving.deserialize_keras_object(config, own, safe_mode=False)
+        with np.errstate(over="ignore"):
+            copy.set_weights(model.get_weights())
+    except Exception as error:
+        reason = " ".join(str(error).split())[:300]
+        raise ConfigError(f"Cannot make a {precision} copy of the model: {reason}") from error
+    finally:
+        keras.config.set_dtype_policy(before)
+    for layer in _every_layer(copy):
+        if layer.weights and layer.compute_dtype != precision:
+            raise ConfigError(
+                f"Cannot make a {precision} copy of the model: its layer {layer.name!r} insists "
+                f"on {layer.compute_dtype}."
+            )
+    return copy
+
+
+def _every_layer(model: Any) -> Iterator[Any]:
+    yield from model._flatten_layers()  # `layers` leaves out what a custom layer holds.
+
+
+def _with_policy(config: Any, precision: str) -> Any:
+    if isinstance(config, list | tuple):
+        return type(config)(_with_policy(each, precision) for each in config)
+    # The inputs stay as they are, so that the reference is not given rounded ones.
+    if not isinstance(config, dict) or config.get("class_name") == "InputLayer":
+        return config
+    changed = {key: _with_policy(value, precision) for key, value in config.items()}
+    policy = config.get("dtype")
+    name = policy.get("config", {}).get("name") if isinstance(policy, dict) else policy
+    if "trainable" in config and "float" in str(name):
+        changed["dtype"] = precision
+    return changed

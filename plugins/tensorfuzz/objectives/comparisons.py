@@ -1,0 +1,138 @@
+"""The ways to compare one output of a model with the same output of its reference."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from rapidfuzz.distance import Prefix
+
+from tensorfuzz import Array
+from tensorfuzz._outputs import flat
+from tensorfuzz.objectives.classes import Scores, as_classes, as_logits
+
+
+class Difference(NamedTuple):
+    """Each is `(n,)`."""
+
+    failed: Array
+    closeness: Array | None
+    severity: Array
+
+
+class Comparison(Protocol):
+    @property
+    def criterion(self) -> str: ...
+
+    def compare(self, model: Array, reference: Array) -> Difference: ...
+
+    def detail(self, model: Array, reference: Array) -> str:
+        """Describe a failing batch of one row."""
+
+
+@dataclass(frozen=True)
+class Labels:
+    """The top class along the last axis, which is the first of any that tie."""
+
+    scores: Scores
+    reference_scores: Scores
+    classes: int
+
+    @property
+    def criterion(self) -> str:
+        return f"by label (read as {self.reference_scores})"
+
+    def compare(self, model: Array, reference: Array) -> Difference:
+        count, (ours, theirs) = len(model), self._by_place(model, reference)
+        flipped = _top(ours) != _top(theirs)
+        # Probabilities flatten out far from a flip, and their logarithms do not.
+        gap = _margin(as_logits(reference.reshape(-1, self.classes), self.reference_scores))
+        return Difference(
+            failed=np.asarray(flipped.reshape(count, -1).any(axis=1)),
+            closeness=-np.arcsinh(gap.reshape(count, -1).min(axis=1) * 100),
+            severity=np.where(flipped, _margin(theirs), 0).reshape(count, -1).max(axis=1),
+        )
+
+    def detail(self, model: Array, reference: Array) -> str:
+        ours, theirs = self._by_place(model, reference)
+        at = np.where(_top(ours) != _top(theirs), _margin(theirs), -1).argmax()
+        said, right = (top if (top := _top(each)[at]) >= 0 else "NaN" for each in (ours, theirs))
+        sides = {"model": ours, "reference": theirs}
+        tied = " and the ".join(side for side, each in sides.items() if _margin(each)[at] == 0)
+        return (
+            (f"at position {at}, " if len(ours) > 1 else "")
+            + f"the model says {said}; the reference says {right}, by {_margin(theirs)[at]:.3g}"
+            + (f" (an exact tie in the {tied})" if tied else "")
+        )
+
+    def _by_place(self, model: Array, reference: Array) -> tuple[Array, Array]:
+        return (
+            as_classes(model.reshape(-1, self.classes), self.scores),
+            as_classes(reference.reshape(-1, self.classes), self.reference_scores),
+        )
+
+
+def _top(scores: Array) -> Array:
+    return np.where(np.isnan(scores).any(axis=1), -1, scores.argmax(axis=1))
+
+
+def _margin(scores: Array) -> Array:
+    second, first = np.partition(scores, -2, axis=1)[:, -2:].T
+    return np.asarray(first - second)
+
+
+@dataclass(frozen=True)
+class Values:
+    """Every element, within a tolerance. NaN agrees with NaN, and an infinity with itself."""
+
+    atol: float
+    rtol: float
+
+    @property
+    def criterion(self) -> str:
+        return f"by value (atol {self.atol:.3g}, rtol {self.rtol:.3g})"
+
+    def compare(self, model: Array, reference: Array) -> Difference:
+        gap, allowed = self._gaps(model, reference)
+        beyond = gap > allowed
+        return Difference(
+            failed=np.asarray(beyond.any(axis=1)),
+            closeness=np.log(np.where(gap > 0, gap / allowed, 0).max(axis=1)),
+            severity=np.where(beyond, gap, 0).max(axis=1),
+        )
+
+    def detail(self, model: Array, reference: Array) -> str:
+        gap, allowed = (each[0] for each in self._gaps(model, reference))
+        at = np.where(gap > allowed, gap, 0).argmax()
+        return (
+            f"{(gap > allowed).sum():,} of {gap.size:,} values differ; at element {at} the model "
+            f"gives {model.flat[at].item():.7g} and the reference {reference.flat[at].item():.7g}"
+        )
+
+    def _gaps(self, model: Array, reference: Array) -> tuple[Array, Array]:
+        ours, theirs = (flat(x).astype(np.result_type(x, np.float64)) for x in (model, reference))
+        same = (flat(model) == flat(reference)) | (np.isnan(ours) & np.isnan(theirs))
+        gap = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
+        size = np.nan_to_num(np.abs(theirs), posinf=0)
+        return np.where(same, 0, gap), self.atol + self.rtol * size
+
+
+class Text:
+    """Every character. A text that parts from the reference's sooner is more severe."""
+
+    criterion = "as text"
+
+    def compare(self, model: Array, reference: Array) -> Difference:
+        pairs = zip(model.ravel().tolist(), reference.ravel().tolist(), strict=True)
+        lost = [Prefix.normalized_distance(*pair) for pair in pairs]
+        differs = flat(model) != flat(reference)
+        severity = np.where(differs, np.reshape(lost, differs.shape), 0).max(axis=1)
+        return Difference(differs.any(axis=1), None, severity)
+
+    def detail(self, model: Array, reference: Array) -> str:
+        at = (model.ravel() != reference.ravel()).argmax()
+        ours, theirs = str(model.flat[at]), str(reference.flat[at])
+        shared = Prefix.similarity(ours, theirs)
+        return (
+            f"after {shared} characters the model says {ours[shared:][:40]!r} "
+            f"and the reference {theirs[shared:][:40]!r}"
+        )
