@@ -39,10 +39,12 @@ def fuzz(
         model: A file, "file.py:name", a table, a Keras model, a `tf.function` or any callable.
         seeds: Valid inputs, one row each: an array, a mapping of columns, a file or a table.
         reference: A second model, for objectives that compare the two.
-        inputs: The columns to mutate, each with its `range`, `max_change`, `levels` and `project`.
-            The name "*" stands for the columns that would be mutated anyway.
-        objectives: What counts as failure, besides `nonfinite` and `crash`. A list, or a mapping
-            by name. A component is a name, a table, an instance or a function.
+        inputs: The columns to mutate, each with its `range`, `max_change`, `levels` and `project`,
+            or for text `alphabet` and `max_length`. The name "*" stands for the columns that would
+            be mutated anyway.
+        objectives: What counts as failure, besides `nonfinite`, `crash` and, with a reference,
+            `disagreement`. A list, or a mapping by name. A component is a name, a table, an
+            instance or a function.
         mutators: Added to the preset's, or tuning them. `{"enabled": False}` removes one.
         reporters: Added to `console`, likewise.
         sampler: Replaces the preset's.

@@ -36,8 +36,8 @@ def main() -> None:
 
 @main.command()
 @click.argument("target", metavar="CONFIG|MODEL")
-@click.option("--seeds", metavar="PATH", help="Valid inputs to start from, as .npy or .npz.")
-@click.option("--reference", metavar="MODEL", help="A second model for objectives to compare.")
+@click.option("--seeds", metavar="PATH", help="Valid inputs: .npy, .npz, .txt or .jsonl.")
+@click.option("--reference", metavar="MODEL", help="A model that the first should agree with.")
 @click.option("--range", nargs=2, type=float, metavar="LOW HIGH", help="Valid input values.")
 @click.option("--max-change", type=float, help="How far any element may move from its seed.")
 @click.option("--search", metavar="PRESET", help="guided (the default), paper, random or walk.")
