@@ -36,13 +36,25 @@ class TextLimits:
 
     def allows(self, values: Array, seed_ids: Array) -> Array:
         pairs = zip(values.tolist(), seed_ids.tolist(), strict=True)
-        return np.array([self._repair(text, self._seeds[i]) == text for text, i in pairs], bool)
+        return np.array([self._is_valid(text, self._seeds[i]) for text, i in pairs], bool)
+
+    def _is_valid(self, text: str, seed: str) -> bool:
+        return (
+            len(text) <= self.max_length
+            and not text.endswith("\0")
+            and (self._alphabet is None or self._alphabet.issuperset(text))
+            and not self._is_too_far(text, seed)
+        )
+
+    def _is_too_far(self, text: str, seed: str) -> bool:
+        most = self._max_edits
+        return most is not None and Levenshtein.distance(seed, text, score_cutoff=most) > most
 
     def _repair(self, text: str, seed: str) -> str:
         if self._alphabet is not None and not self._alphabet.issuperset(text):
             text = "".join(filter(self._alphabet.__contains__, text))
         text = text[: self.max_length]
-        if (most := self._max_edits) and Levenshtein.distance(seed, text, score_cutoff=most) > most:
+        if (most := self._max_edits) and self._is_too_far(text, seed):
             # Undo a run of edits. Which one varies with the text, so that new ones can get in.
             edits = edits_between(seed, text)
             start = crc32(text.encode()) % (most + 1)

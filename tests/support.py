@@ -14,11 +14,11 @@ ROOT = Path(__file__).parents[1]
 SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (4, 6)).astype(np.float32)
 UNIT = {"x": {"range": (0, 1)}}
 OFF = {"enabled": False}
-GUIDED_MUTATORS = (
+NUMERIC_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
     *("gradient", "warp", "tone", "blur", "patch"),
-    *("characters", "scramble", "words", "dictionary"),
 )
+GUIDED_MUTATORS = (*NUMERIC_MUTATORS, "characters", "scramble", "words", "dictionary")
 
 
 def fuzz(model, seeds=SEEDS, **settings):

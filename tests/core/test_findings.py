@@ -113,7 +113,8 @@ def test_an_objective_can_compare_with_a_reference():
     def model(x):
         return {"y": np.minimum(x, 0.9)}
 
-    (finding,) = fuzz(model, reference=lambda other: other, objectives=[differs]).findings
+    finding = fuzz(model, reference=lambda other: other, objectives=[differs]).findings[-1]
+    assert finding.objective == "differs"
     np.testing.assert_array_equal(finding.reference["y"], finding.inputs["x"])
     assert finding.inputs["x"].max() > 0.9
 

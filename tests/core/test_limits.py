@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from support import GUIDED_MUTATORS, OFF, Spy, fuzz, only, plan_of, sound
+from support import GUIDED_MUTATORS, NUMERIC_MUTATORS, OFF, Spy, fuzz, only, plan_of, sound
 from tensorfuzz import ConfigError, TensorFuzzError
 
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
@@ -80,7 +80,7 @@ def check_mutator(mutators, column, random_seed, model=None):
         assert_valid(finding.inputs["x"], finding.seed["x"], limits)
 
 
-@pytest.mark.parametrize("mutator", ["noise", *(m for m in GUIDED_MUTATORS if m != "gradient")])
+@pytest.mark.parametrize("mutator", ["noise", *(m for m in NUMERIC_MUTATORS if m != "gradient")])
 @settings(max_examples=16)
 @given(data=st.data(), random_seed=st.integers(0, 99))
 def test_every_row_and_shrunk_finding_is_within_the_limits(mutator, data, random_seed):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 from support import fuzz, only
@@ -41,6 +41,7 @@ def judged(said, **objectives):
     room=st.integers(0, 5),
     edits=st.none() | st.integers(1, 4),
 )
+@example(seed="01", mutator="characters", room=0, edits=1)  # Cutting to length is an edit too.
 def test_every_row_and_finding_keeps_to_the_text_limits(seed, mutator, room, edits):
     alphabet, model = "".join({*seed, *"ab "}), Listener()
     limits = {"alphabet": alphabet, "max_length": len(seed) + room, "max_change": edits}
