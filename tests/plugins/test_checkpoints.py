@@ -3,8 +3,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tensorflow as tf
-from support import fuzz
 
+from support import fuzz
 from tensorfuzz import ConfigError
 
 v1 = tf.compat.v1

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from support import SEEDS, fuzz
 
+from support import SEEDS, fuzz
 from tensorfuzz import ConfigError
 
 

@@ -1,8 +1,8 @@
 import keras
 import numpy as np
 import pytest
-from support import SEEDS, fuzz
 
+from support import SEEDS, fuzz
 from tensorfuzz import ConfigError
 
 

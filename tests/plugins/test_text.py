@@ -6,9 +6,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
-from support import fuzz, only
 
 import tensorfuzz
+from support import fuzz, only
 from tensorfuzz import ConfigError
 
 PROMPTS = ["the quick brown fox", "naïve café 東京 🙂"]

@@ -56,8 +56,10 @@ class Promising(Plugin):
             if (chosen := is_open & kind).any():
                 # Each objective gets an equal share, however many signals it has.
                 owners = np.unique(leaders.objectives[chosen])
-                odds = [self._signal_odds(chosen & (leaders.objectives == each)) for each in owners]
-                signals[aimed] = rng.choice(len(chosen), aimed.sum(), p=np.mean(odds, axis=0))
+                shares = [
+                    self._signal_odds(chosen & (leaders.objectives == each)) for each in owners
+                ]
+                signals[aimed] = rng.choice(len(chosen), aimed.sum(), p=np.mean(shares, axis=0))
         for signal in np.unique(signals[signals >= 0]):
             mine, odds = signals == signal, self._seed_odds(leaders, signal)
             rows[mine] = leaders.rows[rng.choice(len(odds), mine.sum(), p=odds), signal]
