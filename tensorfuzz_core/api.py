@@ -36,12 +36,13 @@ def fuzz(
     """Search for inputs on which `model` fails. The keywords are the keys of a config file.
 
     Args:
-        model: A file, "file.py:name", a table, a Keras model, a `tf.function` or any callable.
-        seeds: Valid inputs, one row each: an array, a mapping of columns, a file or a table.
+        model: A file, "file.py:name", "hf://name", a table, a live model or any callable.
+        seeds: Valid inputs, one row each: an array, a mapping of columns, a path or a table.
+            Without them, some are drawn from the model's input description and the range.
         reference: A second model, for objectives that compare the two.
-        inputs: The columns to mutate, each with its `range`, `max_change`, `levels` and `project`,
-            or for text `alphabet` and `max_length`. The name "*" stands for the columns that would
-            be mutated anyway.
+        inputs: The columns to mutate, each with its `range`, `max_change`, `levels`, `fixed` and
+            `project`, or for text `alphabet` and `max_length`. The name "*" stands for the columns
+            that would be mutated anyway.
         objectives: What counts as failure, besides `nonfinite`, `crash` and, with a reference,
             `disagreement`. A list, or a mapping by name. A component is a name, a table, an
             instance or a function.

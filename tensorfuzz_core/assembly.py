@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from os import PathLike, fspath
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
 from tensorfuzz_core import presets
+from tensorfuzz_core.adapter import Adaptation
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import Config, validate
 from tensorfuzz_core.errors import ConfigError, summarize
 from tensorfuzz_core.plugin import Plugin
 from tensorfuzz_core.registry import Registry
+from tensorfuzz_core.routing import Routing, back_end_for
 from tensorfuzz_core.user_code import UserFiles, is_code_reference
 
 
@@ -33,6 +35,7 @@ class Assembler:
     def __init__(self, files: UserFiles) -> None:
         self._files = files
         self._registry = Registry()
+        self._routing = Routing(files, self._registry)
 
     def pipeline(self, config: Config) -> Pipeline:
         preset = presets.PRESETS[config.search]
@@ -72,57 +75,29 @@ class Assembler:
         return self._single("coverage", None, name) if name and config.coverage is None else None
 
     def seeds(self, value: Any) -> Component:
-        if value is None:
-            raise ConfigError("There are no seeds. Give `seeds`, or --seeds on the command line.")
+        value = "drawn" if value is None else value
         is_table = isinstance(value, Mapping) and (
             "use" in value or isinstance(value.get("path"), str | PathLike)
         )
         if is_table or isinstance(value, str | PathLike | Plugin) or callable(value):
-            use, options = self._file_or_plugin("seeds", "seeds", value)
+            use, options = self._routing.plugin_for("seeds", "seeds", *_split(value))
             return self._build("seeds", "seeds", _name_of(use), use, options)
         return self._build("seeds", "seeds", "arrays", "arrays", {"data": value})
 
-    def model(self, key: str, value: Any) -> Component:
+    def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
         """Build the model or the reference, named as the user knows it."""
-        use, options = self._file_or_plugin("model", key, value)
-        name = Path(options["path"]).name if "path" in options else _name_of(use)
+        use, options = self._routing.plugin_for("model", key, *_split(value))
+        ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
+        adaptation = validate(Adaptation, ours, self._files, key)
+        source = options.get("path") or options.get("name")
+        name = Path(source).name if isinstance(source, str | PathLike) else _name_of(use)
         if is_code_reference(use):
             name, use = Path(use).name, self._files.load(use)
         if isinstance(use, type) and not issubclass(use, Plugin):
             raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
-        if any(c.__name__ == "Model" and c.__module__[:6] == "keras." for c in type(use).__mro__):
-            use, options = "keras", {**options, "model": use}
-        elif callable(use) and not isinstance(use, type | Plugin):
-            use, options = "python", {**options, "function": use}
-        return self._build("model", key, name, use, options)
-
-    def _file_or_plugin(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
-        """Split a value into a plugin and its options, letting a file's suffix pick the plugin."""
-        use, options = _split(value)
-        if isinstance(use, PathLike):
-            use = fspath(use)
-        if isinstance(use, str) and not is_code_reference(use):
-            looks_like_path = Path(use).suffix or self._files.resolve(use).exists() or "/" in use
-            if use not in self._registry.names(kind) and looks_like_path:
-                use, options = None, {**options, "path": use}
-        if use is not None:
-            return use, options
-        if not isinstance(options.get("path"), str | PathLike):
-            raise ConfigError(f"The {key} table needs `use` (a plugin's name) or `path` (a file).")
-        path = self._files.resolve(options["path"])
-        if not path.exists():
-            raise ConfigError(f"There is no {key} file {path}.")
-        if kind == "model" and (path / "saved_model.pb").is_file():
-            return "savedmodel", options
-        if kind == "model" and any(path.glob("*.meta")):
-            return "tf1", options
-        suffixes = self._registry.suffixes(kind)
-        if path.suffix.lower() not in suffixes:
-            raise ConfigError(
-                f"No installed plugin reads {path} as {key}. "
-                f"The known kinds are {', '.join(sorted(suffixes))} and file.py:name."
-            )
-        return path.suffix.lower(), options
+        if live := back_end_for(use):
+            use, options = live[0], {**options, live[1]: use}
+        return self._build("model", key, name, use, options), adaptation
 
     def _single(self, kind: str, value: Any, default: str) -> Component | None:
         use, options = _split(value)

@@ -36,7 +36,11 @@ def main() -> None:
 
 @main.command()
 @click.argument("target", metavar="CONFIG|MODEL")
-@click.option("--seeds", metavar="PATH", help="Valid inputs: .npy, .npz, .txt or .jsonl.")
+@click.option(
+    "--seeds",
+    metavar="PATH",
+    help="Valid inputs: a file, a folder or glob of images, or an earlier run.",
+)
 @click.option("--reference", metavar="MODEL", help="A model that the first should agree with.")
 @click.option("--range", nargs=2, type=float, metavar="LOW HIGH", help="Valid input values.")
 @click.option("--max-change", type=float, help="How far any element may move from its seed.")
@@ -48,7 +52,7 @@ def main() -> None:
 @click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on stdout.")
 def run(target: str, as_json: bool, **flags: Any) -> None:
-    """Fuzz a model file, a file.py:function, or what a TOML config describes.
+    """Fuzz a model file, a file.py:name, hf://NAME, or what a TOML config describes.
 
     Flags override the config.
     """
@@ -120,7 +124,8 @@ def _run(target: str, flags: dict[str, Any]) -> "Result":
     if run_dir is None and "run_dir" not in settings:
         run_dir = _new_run_dir(Path(target.partition(".py:")[0]).stem)
     for key in flags.keys() & {"seeds", "reference"} if folder != here else ():
-        flags[key] = os.path.abspath(flags[key])  # A flag's path is not relative to the config.
+        if "://" not in flags[key]:  # A flag's path is not relative to the config.
+            flags[key] = os.path.abspath(flags[key])
     limits = {key: flags.pop(key) for key in ("range", "max_change") if key in flags}
     inputs = settings.get("inputs") or {"*": {}}
     if limits and isinstance(inputs, dict):

@@ -30,6 +30,7 @@ class InputConfig(BaseModel):
     range: Any = None
     max_change: _Positive | None = None
     levels: Annotated[int, Field(ge=2)] | None = None
+    fixed: tuple[Annotated[int, Field(ge=0)], ...] | None = None
     alphabet: Annotated[str, Field(min_length=1)] | None = None
     max_length: _Count | None = None
     project: Callable[..., Any] | str | None = None

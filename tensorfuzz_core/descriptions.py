@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -36,6 +36,10 @@ class ModelInfo:
     """Hidden layers that `predict` can add to its outputs."""
     batch_size: int | None = None
     """The only batch size that the model takes. The engine splits and pads to fit."""
+    max_batch_size: int | None = None
+    """The most rows that may run together. With `batch_size`, the rest are copies of them."""
+    channels: Literal["first", "last"] | None = None
+    """Where the model wants an image's channels, if its inputs' shapes do not say."""
     mode: str = ""
     """How the model is run, where that can change its results. It is shown and recorded."""
 
@@ -54,6 +58,8 @@ class Column:
     max_change: float | None = None
     """From the original seed: the change of any one number, or the edits of a text."""
     levels: int | None = None
+    fixed: tuple[int, ...] = ()
+    """Positions along a row's last axis that keep the seed's value."""
     alphabet: str | None = None
     max_length: int | None = None
     """Set for every text column that is mutated."""

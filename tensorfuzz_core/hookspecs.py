@@ -7,6 +7,7 @@ it derives from the run's seed, the step and the component's name.
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import pluggy
 from numpy.random import Generator
@@ -57,8 +58,18 @@ class SeedsSpec(CommonSpec):
     """Where the search starts."""
 
     @hookspec
-    def load_seeds(self) -> Mapping[str, ArrayLike] | ArrayLike:
-        """Return columns of equal length, or one array to be named after the model's input."""
+    def load_seeds(
+        self, model: ModelInfo, ranges: Mapping[str, Range]
+    ) -> Mapping[str, ArrayLike] | ArrayLike:
+        """Return columns of equal length. A bare array, or a column "*", takes the input's name.
+
+        - `model`: what to fit the seeds to. A source that takes it is called after models load.
+        - `ranges`: those that the user has set, by the keys of `inputs`, which may include "*".
+        """
+
+    @hookspec
+    def limits(self) -> Mapping[str, Mapping[str, Any]]:
+        """Optional. Return an `inputs` table for any column loaded. The user's own keys win."""
 
 
 class ModelSpec(CommonSpec):

@@ -83,6 +83,7 @@ class Limits:
                 range_from_seeds=numeric and config.range is None,
                 max_change=config.max_change,
                 levels=config.levels,
+                fixed=config.fixed or (),
                 alphabet=config.alphabet,
                 max_length=None if numeric else self.texts[name].max_length,
                 projected=project is not None,

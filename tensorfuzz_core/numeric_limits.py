@@ -31,6 +31,9 @@ class NumericLimits:
         self._step = np.where(width > 0, width, 1) / ((config.levels or 2) - 1)
         self._per_seed = config.max_change is not None
         low, high = (self._bound(seeds, config.max_change, side) for side in (-1, 1))
+        if (fixed := _fixed_elements(name, seeds, config, width)).any():
+            low, high = np.where(fixed, seeds, low), np.where(fixed, seeds, high)
+            self._per_seed = True
         if (low > high).any() or (low == high).all():
             raise ConfigError(
                 f"The limits on {name!r} leave a seed no {self._dtype} values to move between. "
@@ -92,6 +95,19 @@ class NumericLimits:
 
     def _level_value(self, level: Array) -> Array:
         return np.asarray(self.range.low + level * self._step)
+
+
+def _fixed_elements(name: str, seeds: Array, config: InputConfig, width: Array) -> Array:
+    # A range of one value may hold no number of this dtype but the seed's own.
+    fixed = np.broadcast_to(width == 0, seeds.shape[1:]).copy()
+    if config.fixed:
+        if seeds.ndim == 1 or max(config.fixed) >= seeds.shape[-1]:
+            raise ConfigError(
+                f"inputs.{name}.fixed lists the position {max(config.fixed)}, which rows of shape "
+                f"{seeds.shape[1:]} do not have."
+            )
+        fixed[..., list(config.fixed)] = True
+    return fixed
 
 
 def _integer_ends(dtype: np.dtype[Any]) -> tuple[float, float]:

@@ -6,15 +6,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core import seeds as seed_rules
 from tensorfuzz_core.approaches import Approaches
 from tensorfuzz_core.arrays import Arrays, row_count, take
 from tensorfuzz_core.assembly import Assembler
 from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component
-from tensorfuzz_core.config import EVERY_INPUT, Config
+from tensorfuzz_core.config import Config
 from tensorfuzz_core.corpus import CorpusStore
-from tensorfuzz_core.descriptions import Context
+from tensorfuzz_core.descriptions import Context, ModelInfo
 from tensorfuzz_core.errors import suggest
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
 from tensorfuzz_core.findings import Findings
@@ -29,6 +28,8 @@ from tensorfuzz_core.reporting import Reporting
 from tensorfuzz_core.results import Finding
 from tensorfuzz_core.runner import Runner
 from tensorfuzz_core.search import Search, automatic_batch_size
+from tensorfuzz_core.seeding import Seeding
+from tensorfuzz_core.seeds import cast_for_model
 from tensorfuzz_core.user_code import UserFiles
 
 
@@ -107,27 +108,23 @@ class Preparation:
 
     def _load(self) -> tuple[Evaluator, Limits]:
         config, inputs = self._config, self._config.inputs or {}
-        source = self._set_up(self._assembler.seeds(config.seeds))
-        seeds, named = seed_rules.load_seeds(source, inputs)
-        # These columns will be mutated whatever the model takes.
-        sure = seed_rules.choose_mutated(seeds, inputs, seeds) if len(seeds) == 1 else inputs
-        for name in sure.keys() - {EVERY_INPUT}:
-            seed_rules.check_values(name, seeds[name], sure[name])
-
+        seeding = Seeding(self._set_up(self._assembler.seeds(config.seeds)), inputs)
         given = {"model": config.model, "reference": config.reference}
         models = [
             self._assembler.model(key, v)
             for key, v in given.items()
             if v is not None or key == "model"
         ]
-        model, *others = runners = [Runner(self._set_up(component)) for component in models]
-        if not named:
-            seeds = seed_rules.name_after_model(seeds[seed_rules.UNNAMED], model.info)
+        model, *others = runners = [
+            Runner(self._set_up(component), adaptation, self.reporting.note)
+            for component, adaptation in models
+        ]
+        seeds = seeding.columns(_to_fit_seeds_to([each.adapter.for_seeds for each in runners]))
         for runner in runners:
             runner.bind(seeds, inputs)
-        seeds = seed_rules.cast_for_model(seeds, model.info, model.binding)
+        seeds = cast_for_model(seeds, model.info, model.binding)
         taken = {column for runner in runners for column in runner.binding.values()}
-        limits = Limits(seeds, seed_rules.choose_mutated(seeds, inputs, taken), self._files)
+        limits = Limits(seeds, seeding.mutated(seeds, taken, self._files), self._files)
         model.layers = self._wanted_layers(model)
         judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
         return Evaluator(model, others[0] if others else None, judges_errors), limits
@@ -157,3 +154,9 @@ class Preparation:
         self._cleanup.callback(component.call, "close")
         self.components.append(component)
         return component
+
+
+def _to_fit_seeds_to(models: list[ModelInfo]) -> ModelInfo:
+    """Return the model's description, or the reference's if only that has shapes."""
+    shaped = (m for m in models if any(s.shape is not None for s in (m.inputs or {}).values()))
+    return next(shaped, models[0])

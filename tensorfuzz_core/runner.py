@@ -1,23 +1,28 @@
 """Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import numpy as np
 
+from tensorfuzz_core.adapter import Adaptation, Adapter
 from tensorfuzz_core.arrays import Array, Arrays, concatenate, frozen, read_only, row_count, take
+from tensorfuzz_core.binding import bind
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.descriptions import ModelInfo
 from tensorfuzz_core.exchange import Risk, Trace
-from tensorfuzz_core.seeds import bind
 
 
 class Runner:
-    def __init__(self, component: Component) -> None:
+    def __init__(
+        self, component: Component, adaptation: Adaptation, note: Callable[[str], None]
+    ) -> None:
         self.component = component
-        self.info: ModelInfo = component.call("describe") or ModelInfo()
-        if not isinstance(self.info, ModelInfo):
+        own = component.call("describe") or ModelInfo()
+        if not isinstance(own, ModelInfo):
             raise component.fault("must return a ModelInfo from describe().")
+        self.adapter = Adapter(adaptation, own, component.title, note)
+        self.info = self.adapter.info
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
@@ -32,20 +37,23 @@ class Runner:
     def run(self, columns: Arrays, tapped: bool) -> Trace:
         """Run a batch. An exception other than a TensorFuzzError is the model's own."""
         inputs, count = self._inputs(columns), row_count(columns)
-        traces = [self._run_batch(take(inputs, rows), tapped) for rows in self._batches(count)]
-        if self.info.batch_size is None:
-            return traces[0]
-        return take_trace(join_traces(traces), slice(count))
+        batches = self._batches(count)
+        traces = [self._run_batch(take(inputs, rows), tapped) for rows, _ in batches]
+        if self.info.batch_size is not None:
+            traces = [take_trace(t, real) for t, (_, real) in zip(traces, batches, strict=True)]
+        return traces[0] if len(traces) == 1 else join_traces(traces)
 
     def gradient(self, columns: Arrays, outputs: Arrays, risks: Arrays) -> Arrays | None:
-        inputs, count, parts = self._inputs(columns), row_count(columns), []
-        for rows in self._batches(count):
-            batch = take(inputs, rows)
+        if not self.adapter.passes_gradients:
+            return None
+        inputs, parts = self._inputs(columns), []
+        for rows, real in self._batches(row_count(columns)):
+            batch = self.adapter.inputs(take(inputs, rows))
             part = self.component.call(
                 "gradient",
                 inputs=batch,
                 layers=self.layers,
-                output_weights=take(outputs, rows),
+                output_weights=self.adapter.weights(take(outputs, rows)),
                 risk_weights=take(risks, rows),
             )
             if part is None:
@@ -55,28 +63,37 @@ class Runner:
                 for name, slope in part.items()
             ):
                 raise self.component.fault("must return gradients shaped like its inputs.")
-            parts.append({self.binding[name]: np.asarray(slope) for name, slope in part.items()})
-        return take(concatenate(parts), slice(count))
+            by_input = {name: np.asarray(slope) for name, slope in part.items()}
+            if (slopes := self.adapter.slopes(take(inputs, rows), by_input)) is None:
+                return None
+            parts.append({self.binding[name]: slope[real] for name, slope in slopes.items()})
+        return concatenate(parts)
 
     def explain(self, columns: Arrays) -> str | None:
-        cause = self.component.call("explain", inputs=self._inputs(columns))
+        cause = self.component.call("explain", inputs=self.adapter.inputs(self._inputs(columns)))
         return None if cause is None else str(cause)
 
     def _inputs(self, columns: Arrays) -> Arrays:
         return frozen({name: columns[column] for name, column in self.binding.items()})
 
-    def _batches(self, count: int) -> list[Array | slice]:
-        if (size := self.info.batch_size) is None:
-            return [slice(None)]
+    def _batches(self, count: int) -> list[tuple[Array | slice, slice]]:
+        """Return the rows of each call, and which of its results are not padding."""
+        size = self.info.batch_size
+        step = min(filter(None, [size, self.info.max_batch_size]), default=None)
+        if step is None:
+            return [(slice(None), slice(None))]
+        spans = [(start, min(start + step, count)) for start in range(0, count, step)]
+        if size is None:
+            return [(slice(start, end), slice(None)) for start, end in spans]
         # A short batch is padded with copies of its last row.
-        starts = range(0, count, size)
-        return [np.arange(start, start + size).clip(max=count - 1) for start in starts]
+        return [(np.arange(a, a + size).clip(max=end - 1), slice(end - a)) for a, end in spans]
 
     def _run_batch(self, inputs: Arrays, tapped: bool) -> Trace:
-        count = row_count(inputs)
+        # After the split, so that a tokeniser pads a row that runs alone as it would alone.
+        count, inputs = row_count(inputs), self.adapter.inputs(inputs)
         if not (tapped and self.component.has("trace")):
             outputs = self.component.call_unguarded("predict", inputs=inputs, layers=self.layers)
-            return Trace(self._checked(outputs, count), {})
+            return Trace(self._checked(outputs, inputs, count), {})
         trace = self.component.call_unguarded("trace", inputs=inputs, layers=self.layers)
         if not isinstance(trace, Trace):
             raise self.component.fault("must return a Trace from trace().")
@@ -88,14 +105,15 @@ class Runner:
             )
             for name, risk in trace.risks.items()
         }
-        return Trace(self._checked(trace.outputs, count), risks)
+        return Trace(self._checked(trace.outputs, inputs, count), risks)
 
-    def _checked(self, result: Any, count: int) -> Arrays:
-        named = result if isinstance(result, Mapping) else {"output": result}
+    def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
+        named = self.adapter.postprocessed(result, inputs, self.layers)
         outputs = {
             str(name): self.component.rows(value, count, f"the output {name!r}")
             for name, value in named.items()
         }
+        outputs = dict(self.adapter.outputs(outputs))
         if not any(output.size for output in outputs.values()):
             raise self.component.fault("returned no values, so there is nothing to check.")
         shapes = {name: output.shape[1:] for name, output in outputs.items()}
@@ -103,7 +121,8 @@ class Runner:
         if shapes != self._row_shapes:
             raise self.component.fault(
                 f"returned rows shaped {shapes}, and before that {self._row_shapes}. "
-                "Its outputs must keep their names, and their shapes after the batch axis."
+                "Its outputs must keep their names, and their shapes after the batch axis. "
+                "The option `postprocess` can pool an axis whose length varies."
             )
         # Copies, since a runtime may write its next batch into the same buffers.
         return frozen({name: outputs[name].copy() for name in self._row_shapes})

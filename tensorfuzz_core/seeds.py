@@ -1,102 +1,15 @@
-"""Checks the seeds, and matches their columns to a model's inputs."""
+"""Checks the seeds' values, and chooses the columns to mutate."""
 
 from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from tensorfuzz_core.arrays import NUMERIC_KINDS, Array, Arrays, as_column, flat
-from tensorfuzz_core.component import Component
+from tensorfuzz_core.arrays import NUMERIC_KINDS, Array, Arrays, flat
 from tensorfuzz_core.config import EVERY_INPUT, InputConfig
-from tensorfuzz_core.descriptions import InputSpec, ModelInfo
-from tensorfuzz_core.errors import ConfigError, suggest
+from tensorfuzz_core.descriptions import ModelInfo
+from tensorfuzz_core.errors import ConfigError
 
-# A bare array goes by this name until the config or the model gives it one.
-UNNAMED = "input"
-_FOR_NUMBERS, _FOR_TEXT = ("range", "levels"), ("alphabet", "max_length")
-
-
-def load_seeds(source: Component, inputs: Mapping[str, InputConfig]) -> tuple[Arrays, bool]:
-    """Return the seeds, checked as far as is possible without a model, and if they are named."""
-    loaded = source.call("load_seeds")
-    if loaded is None:
-        raise source.fault("returned nothing. Is a return statement missing?")
-    listed = [name for name in inputs if name != EVERY_INPUT]
-    named = isinstance(loaded, Mapping) or len(listed) == 1
-    if not isinstance(loaded, Mapping):
-        loaded = {listed[0] if named else UNNAMED: loaded}
-    seeds = {str(name): _as_seed_column(name, value) for name, value in loaded.items()}
-    if not seeds:
-        raise ConfigError("The seeds are empty: they have no columns.")
-    if len({len(column) for column in seeds.values()}) > 1:
-        lengths = ", ".join(f"{name!r} has {len(column)}" for name, column in seeds.items())
-        raise ConfigError(f"The seeds' columns differ in length: {lengths}.")
-    for name in listed:
-        if name not in seeds:
-            raise ConfigError(
-                f"inputs.{name}: the seeds have no such column. {suggest(name, seeds)}"
-            )
-    return seeds, named
-
-
-def _as_seed_column(name: str, value: object) -> Array:
-    try:
-        column = as_column(value)
-    except (TypeError, ValueError) as error:
-        raise ConfigError(f"The seeds for {name!r} are not an array: {error}") from error
-    if column.ndim == 0:
-        raise ConfigError(f"The seeds for {name!r} are a single value. They need one row a seed.")
-    if column.size == 0:
-        raise ConfigError(f"The seeds for {name!r} are empty: their shape is {column.shape}.")
-    # A copy in the machine's own byte order, whatever the file had.
-    return column.astype(column.dtype.newbyteorder("=") if column.dtype.kind != "T" else "T")
-
-
-def name_after_model(column: Array, model: ModelInfo) -> Arrays:
-    required = [name for name, spec in (model.inputs or {}).items() if spec.required]
-    return {required[0] if len(required) == 1 else UNNAMED: column}
-
-
-def bind(seeds: Arrays, model: ModelInfo, listed: Collection[str], title: str) -> dict[str, str]:
-    """Return the column that feeds each of the model's inputs."""
-    if model.inputs is None:
-        return {name: name for name in seeds}
-    binding = {name: name for name in model.inputs if name in seeds}
-    missing = [n for n, spec in model.inputs.items() if spec.required and n not in binding]
-    if not binding and len(missing) <= 1 and model.inputs:
-        lone = (missing or list(model.inputs))[0]
-        fitting = [name for name in seeds if _fits(seeds[name], model.inputs[lone])]
-        for candidates in (list(seeds), [name for name in seeds if name in listed], fitting):
-            if len(candidates) == 1:
-                binding, missing = {lone: candidates[0]}, []
-                break
-    if len(missing) > 1:  # Names aside, the shapes may leave only one way.
-        spare = [name for name in seeds if name not in binding]
-        fits = [[c for c in spare if _fits(seeds[c], model.inputs[n])] for n in missing]
-        if all(len(each) == 1 for each in fits) and len({each[0] for each in fits}) == len(fits):
-            binding |= {name: each[0] for name, each in zip(missing, fits, strict=True)}
-            missing = []
-    if missing or not binding:
-        raise ConfigError(
-            f"{title} takes {list(model.inputs)}, but the seeds have the columns {list(seeds)}. "
-            "Name the columns after the inputs."
-        )
-    for name, column in binding.items():
-        if not _fits(seeds[column], model.inputs[name]):
-            wanted = ", ".join(str(size or "any") for size in model.inputs[name].shape or ())
-            raise ConfigError(
-                f"The seeds for {column!r} have shape {seeds[column].shape}, but the input "
-                f"{name!r} takes (n, {wanted}), where n is the number of seeds."
-            )
-    return binding
-
-
-def _fits(column: Array, spec: InputSpec) -> bool:
-    if spec.shape is None:
-        return True
-    row = column.shape[1:]
-    return len(row) == len(spec.shape) and all(
-        size in (None, actual) for size, actual in zip(spec.shape, row, strict=True)
-    )
+_FOR_NUMBERS, _FOR_TEXT = ("range", "levels", "fixed"), ("alphabet", "max_length")
 
 
 def cast_for_model(seeds: Arrays, model: ModelInfo, binding: Mapping[str, str]) -> Arrays:

@@ -42,15 +42,19 @@ def texts_of(outputs: Arrays, names: Sequence[str]) -> list[str]:
     return ["\n".join(text for part in row for text in part) for row in zip(*columns, strict=True)]
 
 
-def read_lines(path: Path) -> dict[int, str]:
-    """Return the lines that are not blank, by their number."""
+def read_text(path: Path) -> str:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        return path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
-    return {number: line for number, line in enumerate(text.split("\n"), 1) if line.strip()}
+
+
+def read_lines(path: Path) -> dict[int, str]:
+    """Return the lines that are not blank, by their number."""
+    lines = enumerate(read_text(path).split("\n"), 1)
+    return {number: line for number, line in lines if line.strip()}
 
 
 def read_words(words: Sequence[str] | Path) -> list[str]:

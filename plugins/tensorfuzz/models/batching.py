@@ -6,6 +6,8 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, TensorFuzzError
 
+WEIGHT_GRADIENTS = "gradient/weights"
+
 
 def row_count(columns: Arrays) -> int:
     return len(next(iter(columns.values())))
@@ -28,13 +30,20 @@ def join(batches: list[Arrays]) -> dict[str, Array]:
 class Batcher:
     """The first row always runs alone: in a batch of 10, a result of length 10 proves nothing."""
 
-    def __init__(self, call: Callable[[Arrays], Arrays], note: Callable[[str], None]) -> None:
-        self._call, self._note = call, note
+    def __init__(
+        self,
+        call: Callable[[Arrays], Arrays],
+        note: Callable[[str], None],
+        fixed_size: int | None = None,
+    ) -> None:
+        self._call, self._note, self._fixed_size = call, note, fixed_size
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
         self.one_at_a_time = False
 
     def __call__(self, inputs: Arrays) -> Arrays:
         count = row_count(inputs)
+        if self._fixed_size and self._fixed_size > 1:  # Then no row can run alone.
+            return self._call(inputs)
         if self._row_shapes is None:
             first = self._learn(next(single_rows(inputs, 1)))
             rest = {name: column[1:] for name, column in inputs.items()}
@@ -48,7 +57,7 @@ class Batcher:
     def _learn(self, row: Arrays) -> Arrays:
         outputs = self._call(row)
         shapes = {n: o.shape[1:] if o.shape[:1] == (1,) else o.shape for n, o in outputs.items()}
-        if any(output.shape[:1] != (1,) for output in outputs.values()):
+        if not self._fixed_size and any(output.shape[:1] != (1,) for output in outputs.values()):
             # Either a mean over the batch, or a squeeze() that took the axis of a lone row.
             pair = self._call({name: np.repeat(column, 2, axis=0) for name, column in row.items()})
             if self._has_batch_axis(pair, 2, alone=outputs):
@@ -77,3 +86,18 @@ class Batcher:
             else output[None]
             for name, output in outputs.items()
         }
+
+
+def attribute_weight_gradients(
+    outputs: dict[str, Array], inputs: Arrays, predict: Callable[[Arrays], Arrays]
+) -> dict[str, Array]:
+    """The weights have one gradient for the batch. If it is not finite, find the rows to blame."""
+    verdicts = outputs.get(WEIGHT_GRADIENTS)
+    if verdicts is None or len(verdicts) == 1 or np.isfinite(verdicts).all():
+        return outputs
+    middle = len(verdicts) // 2
+    halves = [
+        predict({name: column[half] for name, column in inputs.items()})[WEIGHT_GRADIENTS]
+        for half in (slice(middle), slice(middle, None))
+    ]
+    return outputs | {WEIGHT_GRADIENTS: np.concatenate(halves)}

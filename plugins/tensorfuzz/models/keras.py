@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -11,7 +10,7 @@ from typing import Any, Literal, Self
 from pydantic import PrivateAttr, model_validator
 
 from tensorfuzz import ConfigError, InputSpec, ModelInfo, hookimpl
-from tensorfuzz.models.naming import name_outputs
+from tensorfuzz.models.naming import choose_layers, name_outputs
 from tensorfuzz.models.tensorflow import TensorFlowBackEnd
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
@@ -37,6 +36,7 @@ class KerasModel(TensorFlowBackEnd):
     _model: Any = PrivateAttr()
     _input_names: list[str] = PrivateAttr()
     _sublayers: dict[str, Any] = PrivateAttr()
+    _chosen: list[str] = PrivateAttr()
     _saved: list[tuple[Any, Any]] = PrivateAttr(default_factory=list)
 
     @model_validator(mode="after")
@@ -51,7 +51,7 @@ class KerasModel(TensorFlowBackEnd):
 
         inputs = {name: input_spec(spec.shape, spec.dtype) for name, spec in self._declared.items()}
         # What is an output anyway is no hidden layer.
-        outputs = {*self._output_names(), *self._chosen_layers()}
+        outputs = {*self._output_names(), *self._chosen}
         return ModelInfo(
             inputs=inputs or {"input": InputSpec()},
             layers=tuple(name for name in self._sublayers if name not in outputs),
@@ -77,6 +77,7 @@ class KerasModel(TensorFlowBackEnd):
 
             model = low_precision_copy(model, self.precision)
         self._model, self._sublayers = model, dict(_walk(model))
+        self._chosen = choose_layers(self.layers, self._sublayers)
         symbolic = getattr(model, "inputs", None) or []
         self._input_names = [tensor.name for tensor in symbolic]
         if isinstance(structure := getattr(model, "input", None), Mapping):
@@ -115,20 +116,13 @@ class KerasModel(TensorFlowBackEnd):
         names = list(getattr(model, "output_names", None) or [model.layers[-1].name])
         return names if len(set(names)) == len(model.outputs) else []
 
-    def _chosen_layers(self) -> list[str]:
-        for pattern in self.layers:
-            if not any(fnmatchcase(name, pattern) for name in self._sublayers):
-                known = ", ".join(self._sublayers)
-                raise ConfigError(f"The model has no layer {pattern!r}. It has: {known}.")
-        return [n for n in self._sublayers if any(fnmatchcase(n, each) for each in self.layers)]
-
     def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
         import keras
 
         fed = [tensors[name] for name in self._input_names]
         structure = getattr(self._model, "input", None) if self._declared else None
         packed = fed[0] if structure is None else keras.tree.pack_sequence_as(structure, fed)
-        wanted = {name: self._sublayers[name] for name in (*self._chosen_layers(), *layers)}
+        wanted = {name: self._sublayers[name] for name in (*self._chosen, *layers)}
         with _recording(wanted) as hidden:
             result = self._model(packed, training=self.training)
         if missed := [name for name in layers if name not in hidden]:

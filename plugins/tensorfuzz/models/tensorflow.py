@@ -1,11 +1,12 @@
 """The options and hooks that the TensorFlow back ends have in common."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, Plugin, Trace, hookimpl
+from tensorfuzz import Arrays, ConfigError, Context, Plugin, Trace, hookimpl
 
 if TYPE_CHECKING:
     from tensorfuzz.models.graph.model import GraphModel
@@ -20,6 +21,8 @@ class TensorFlowBackEnd(Plugin):
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
     watch_gradients: bool = False
     """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    device: str | None = None
+    """A TensorFlow device, such as "GPU:0". Default: TensorFlow's own choice."""
 
     _context: Context = PrivateAttr()
     _declared: Mapping[str, Any] = PrivateAttr()
@@ -29,21 +32,35 @@ class TensorFlowBackEnd(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         self._context, self._declared, self._built = context, {}, None
-        self._load()
+        if self.device:
+            _check_device(self.device)
+        with self._on_device():
+            self._load()
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
-        return self._graph(inputs, layers).predict(inputs)
+        with self._on_device():
+            return self._graph(inputs, layers).predict(inputs)
 
     @hookimpl
     def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
-        return self._graph(inputs, layers).trace(inputs)
+        with self._on_device():
+            return self._graph(inputs, layers).trace(inputs)
 
     @hookimpl
     def gradient(
         self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
     ) -> Arrays | None:
-        return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
+        with self._on_device():
+            return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        import tensorflow as tf
+
+        scope: AbstractContextManager[Any] = (
+            tf.device(self.device) if self.device else nullcontext()
+        )
+        return scope
 
     def _load(self) -> None:
         raise NotImplementedError
@@ -54,7 +71,7 @@ class TensorFlowBackEnd(Plugin):
     def _mode(self, *details: str | None) -> str:
         optimiser = f"graph optimiser {'on' if self.optimize else 'off'}"
         watching = "gradients watched" if self.watch_gradients else None
-        return ", ".join(filter(None, [*details, optimiser, watching]))
+        return ", ".join(filter(None, [*details, optimiser, watching, self.device]))
 
     def _fixed_batch_size(self) -> int | None:
         sizes = [spec.shape[0] for spec in self._declared.values() if spec.shape.rank]
@@ -74,3 +91,13 @@ class TensorFlowBackEnd(Plugin):
                 lambda tensors: self._call(tensors, layers), self._declared, example, settings
             )
         return self._built
+
+
+def _check_device(device: str) -> None:
+    """TensorFlow would quietly run on another device if this one were not there."""
+    import tensorflow as tf
+
+    known = [each.name.removeprefix("/device:") for each in tf.config.list_logical_devices()]
+    wanted = device.removeprefix("/").removeprefix("device:").upper()
+    if not {wanted, f"{wanted}:0"}.intersection(known):
+        raise ConfigError(f"TensorFlow has no device {device!r} here. It has {known}.")

@@ -61,6 +61,8 @@ def _limits(column: Column) -> str:
         parts.append(f"at most {column.max_change:g}{unit} from its seed")
     if column.levels:
         parts.append(f"on {column.levels} levels")
+    if column.fixed:
+        parts.append(f"{len(column.fixed)} of {column.shape[-1]} fixed")
     if column.projected:
         parts.append("projected")
     kind = "text" if column.max_length else f"{shape} {column.dtype}"

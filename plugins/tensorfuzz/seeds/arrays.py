@@ -1,12 +1,22 @@
 """Seeds that are arrays already, in memory or in NumPy's files."""
 
 import zipfile
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, ConfigError, Plugin, hookimpl
+from tensorfuzz import ConfigError, Plugin, hookimpl
+from tensorfuzz.seeds.size import check_size
+
+
+def _checked(source: object, seeds: Any) -> Any:
+    columns = list(seeds.values()) if isinstance(seeds, Mapping) else [seeds]
+    sized = [c for c in columns if isinstance(c, Sequence) or len(getattr(c, "shape", ()))]
+    size = sum(getattr(column, "nbytes", 0) for column in sized)
+    check_size(source, max(map(len, sized), default=0), size)
+    return seeds
 
 
 class InMemory(Plugin):
@@ -16,7 +26,7 @@ class InMemory(Plugin):
 
     @hookimpl
     def load_seeds(self) -> Any:
-        return self.data
+        return _checked("seeds", self.data)
 
 
 class NumpyFile(Plugin):
@@ -27,16 +37,20 @@ class NumpyFile(Plugin):
     """The columns to make, each with the name of its array in the .npz file. Default: all."""
 
     @hookimpl
-    def load_seeds(self) -> Arrays | Array:
+    def load_seeds(self) -> Any:
         try:
             with self.path.open("rb") as file:
+                if not zipfile.is_zipfile(self.path):
+                    check_size(self.path, size=self.path.stat().st_size)
                 loaded: Any = np.load(file, allow_pickle=False)
                 if isinstance(loaded, np.ndarray):
-                    return loaded
+                    return _checked(self.path, loaded)
                 stored = self.columns or {name: name for name in loaded.files}
                 if missing := [key for key in stored.values() if key not in loaded.files]:
                     raise ConfigError(f"{self.path} has no {missing[0]!r}. It has {loaded.files}.")
-                columns = {name: loaded[key] for name, key in stored.items()}
+                sizes = {e.filename.removesuffix(".npy"): e.file_size for e in loaded.zip.filelist}
+                check_size(self.path, size=sum(sizes[key] for key in stored.values()))
+                columns = _checked(self.path, {name: loaded[key] for name, key in stored.items()})
         except OSError as error:
             raise ConfigError(f"Cannot read {self.path}: {error.strerror or error}.") from error
         except (ValueError, EOFError, zipfile.BadZipFile) as error:

@@ -6,6 +6,14 @@ from typing import Any
 
 from tensorfuzz import ConfigError, Plugin, hookimpl
 from tensorfuzz._text import read_lines
+from tensorfuzz.seeds.size import check_size, check_text_file
+
+
+def _seed_lines(path: Path) -> dict[int, str]:
+    check_text_file(path)
+    lines = read_lines(path)
+    check_size(path, len(lines))
+    return lines
 
 
 class TextFile(Plugin):
@@ -15,7 +23,7 @@ class TextFile(Plugin):
 
     @hookimpl
     def load_seeds(self) -> list[str]:
-        return list(read_lines(self.path).values())
+        return list(_seed_lines(self.path).values())
 
 
 class JsonLines(Plugin):
@@ -27,7 +35,9 @@ class JsonLines(Plugin):
 
     @hookimpl
     def load_seeds(self) -> Any:
-        rows = {number: self._parse(number, line) for number, line in read_lines(self.path).items()}
+        rows = {
+            number: self._parse(number, line) for number, line in _seed_lines(self.path).items()
+        }
         first = next(iter(rows.values()), None)
         if not isinstance(first, dict):
             return self._column(rows, "the seed")

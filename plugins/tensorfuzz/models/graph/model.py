@@ -9,11 +9,12 @@ import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Risk, Trace
+from tensorfuzz.models.batching import attribute_weight_gradients
 from tensorfuzz.models.graph import edges
 from tensorfuzz.models.graph.program import Program, Tensors, to_tensor
 from tensorfuzz.models.graph.replay import Replay
 from tensorfuzz.models.graph.taps import tap
-from tensorfuzz.models.graph.watching import attribute_weight_gradients, with_gradients
+from tensorfuzz.models.graph.watching import with_gradients
 
 # Keys that no model would give an output.
 _HEADROOM, _REACHED = "\0headroom", "\0reached"

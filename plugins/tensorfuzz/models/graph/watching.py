@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import tensorflow as tf
 
-from tensorfuzz import Array, Arrays, ConfigError
+from tensorfuzz import ConfigError
+from tensorfuzz.models.batching import WEIGHT_GRADIENTS
 from tensorfuzz.models.graph.program import Tensors
-
-_WEIGHTS = "gradient/weights"
 
 
 def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors], Tensors]:
@@ -25,24 +24,9 @@ def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors]
         if slopes := [getattr(each, "values", each) for each in by_weight if each is not None]:
             finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in slopes])
             count = tf.shape(next(iter(inputs.values())))[:1]
-            added[_WEIGHTS] = tf.fill(count, tf.where(finite, 0.0, np.nan))
+            added[WEIGHT_GRADIENTS] = tf.fill(count, tf.where(finite, 0.0, np.nan))
         if not added:
             raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
         return outputs | {name: tf.convert_to_tensor(each) for name, each in added.items()}
 
     return watched
-
-
-def attribute_weight_gradients(
-    outputs: dict[str, Array], inputs: Arrays, predict: Callable[[Arrays], Arrays]
-) -> dict[str, Array]:
-    """The weights have one gradient for the batch. If it is not finite, find the rows to blame."""
-    verdicts = outputs.get(_WEIGHTS)
-    if verdicts is None or len(verdicts) == 1 or np.isfinite(verdicts).all():
-        return outputs
-    middle = len(verdicts) // 2
-    halves = [
-        predict({name: column[half] for name, column in inputs.items()})[_WEIGHTS]
-        for half in (slice(middle), slice(middle, None))
-    ]
-    return outputs | {_WEIGHTS: np.concatenate(halves)}

@@ -1,0 +1,68 @@
+"""Options and hooks of a Hugging Face text model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal, Self
+
+from pydantic import PositiveInt, PrivateAttr, model_validator
+
+from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
+from tensorfuzz.models.extras import require
+from tensorfuzz.models.naming import choose_layers
+
+if TYPE_CHECKING:
+    from tensorfuzz.models.huggingface.tasks import TextModel
+
+# Attention and logits take memory by the square of the length and by the vocabulary.
+_ROWS_AT_ONCE = 64
+
+
+class HuggingFace(Plugin):
+    """A classifier, encoder or generator of text, by its name on the hub or from a folder."""
+
+    name: str | None = None
+    path: Path | None = None
+    task: Literal["classifier", "encoder", "causal", "seq2seq"] | None = None
+    """Default: what the model's config says it is."""
+    max_new_tokens: PositiveInt = 16
+    """How much a generator writes. It always takes the likeliest token."""
+    precision: Literal["float32", "float16", "bfloat16"] | None = None
+    """Default: the type that the weights are stored in."""
+    device: str = "cpu"
+    layers: tuple[str, ...] = ()
+    """Hidden states to add to the outputs: `hidden_0` and so on, or a pattern."""
+    allow_code: bool = False
+    """Run the code that comes with a model. Only for models that you trust."""
+
+    _model: "TextModel" = PrivateAttr()
+    _chosen: list[str] = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.name is None):
+            raise ValueError("give either `name` or `path`")
+        return self
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        require("huggingface", "transformers", "torch")
+        from tensorfuzz.models.huggingface.loading import load
+        from tensorfuzz.models.huggingface.tasks import TextModel
+
+        source = self.name or str(self.path)
+        loaded = load(source, self.task, self.precision, self.device, self.allow_code, context.note)
+        self._model = TextModel(*loaded, self.max_new_tokens)
+        self._chosen = choose_layers(self.layers, self._model.layers)
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        optional = InputSpec(required=False)
+        return ModelInfo(
+            inputs=dict.fromkeys(("text", "input_ids", "attention_mask"), optional),
+            layers=tuple(name for name in self._model.layers if name not in self._chosen),
+            max_batch_size=_ROWS_AT_ONCE,
+            mode=self._model.mode,
+        )
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        return self._model.predict(inputs, [*self._chosen, *layers])

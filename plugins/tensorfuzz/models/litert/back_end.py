@@ -1,0 +1,149 @@
+"""Options, quantised inputs and batch sizes of a .tflite model."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from tensorfuzz import (
+    Array,
+    Arrays,
+    ConfigError,
+    Context,
+    InputSpec,
+    ModelInfo,
+    Plugin,
+    TensorFuzzError,
+    hookimpl,
+)
+from tensorfuzz.models.batching import Batcher, join
+from tensorfuzz.models.extras import require
+from tensorfuzz.models.naming import choose_layers
+
+if TYPE_CHECKING:
+    from tensorfuzz.models.litert.runtime import Runtime
+
+
+class LiteRt(Plugin):
+    """A .tflite file, on an interpreter with its default settings."""
+
+    path: Path
+    signature: str | None = None
+    """Default: the only one, or else `serving_default`."""
+    layers: tuple[str, ...] = ()
+    """Inner tensors to add to the outputs, by name or pattern."""
+    device: str = "cpu"
+    """Or the path of a delegate's library."""
+
+    _note: Callable[[str], None] = PrivateAttr()
+    _runtime: "Runtime" = PrivateAttr()
+    _tapped: "Runtime | None" = None
+    _chosen: list[str] = PrivateAttr()
+    _wanted: list[str] = PrivateAttr()
+    _fixed_size: int | None = None
+    _batcher: Batcher = PrivateAttr()
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        require("litert", "ai_edge_litert")
+        self._note, self._runtime, self._tapped = context.note, self._open(), None
+        self._chosen = choose_layers(self.layers, self._runtime.hidden)
+        for name, tensor in self._runtime.inputs.items():
+            if not len(tensor["shape"]):
+                raise ConfigError(f"The input {name!r} of {self.path} has no batch axis.")
+            if span := _span(tensor):
+                context.note(
+                    f"{self.path.name} quantises {name!r} to {np.dtype(tensor['dtype'])}, "
+                    f"which covers [{span[0]:.3g}, {span[1]:.3g}]."
+                )
+        own_size = int(next(iter(self._runtime.inputs.values()))["shape"][0])
+        self._fixed_size = None if self._can_resize() else own_size
+        self._batcher = Batcher(self._run, context.note, self._fixed_size)
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        return ModelInfo(
+            inputs={name: _spec(tensor) for name, tensor in self._runtime.inputs.items()},
+            layers=tuple(name for name in self._runtime.hidden if name not in self._chosen),
+            batch_size=self._fixed_size,
+            mode="LiteRT" if self.device == "cpu" else f"LiteRT, {self.device}",
+        )
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        self._wanted = [*self._chosen, *layers]
+        return self._batcher(inputs)
+
+    def _open(self, keep_tensors: bool = False) -> "Runtime":
+        from tensorfuzz.models.litert.runtime import Runtime
+
+        return Runtime(self.path, self.signature, self.device, keep_tensors)
+
+    def _run(self, inputs: Arrays) -> Arrays:
+        fed = {name: self._quantised(name, column) for name, column in inputs.items()}
+        outputs = self._runtime.run(fed)
+        if self._wanted:
+            # Keeping inner tensors turns the default delegate off, which shifts int8 outputs.
+            self._tapped = self._tapped or self._open(keep_tensors=True)
+            self._tapped.run(fed)
+            outputs |= self._tapped.read_hidden(self._wanted)
+        return outputs
+
+    def _quantised(self, name: str, column: Array) -> Array:
+        tensor = self._runtime.inputs[name]
+        scale, zero = tensor["quantization"]
+        # A column of the tensor's own integer type is quantised already.
+        if not scale or column.dtype == tensor["dtype"]:
+            return np.ascontiguousarray(column, tensor["dtype"])
+        steps, limits = np.rint(column / np.float32(scale) + zero), np.iinfo(tensor["dtype"])
+        if steps.min() < limits.min - 1 or steps.max() > limits.max + 1:
+            self._note(f"Some values of {name!r} lie outside what it covers, and are clipped.")
+        return np.ascontiguousarray(steps.clip(limits.min, limits.max), tensor["dtype"])
+
+    def _can_resize(self) -> bool:
+        """Try it, since a file's word is no guide: a larger batch must give the same rows."""
+        rng, trial = np.random.default_rng(0), self._open()
+        batches = [
+            {name: _sample(tensor, scale, rng) for name, tensor in trial.inputs.items()}
+            for scale in (0.1, 1, 10)
+        ]
+        try:
+            apart = join([trial.run(batch) for batch in batches])
+        except TensorFuzzError:  # An output has no batch axis.
+            return False
+        except (RuntimeError, ValueError):  # Made-up inputs do not suit it, so take its word.
+            return all(tensor["shape_signature"][0] == -1 for tensor in trial.inputs.values())
+        try:
+            together = trial.run(join(list(batches)))
+            return all(_alike(together[name], output) for name, output in apart.items())
+        except (RuntimeError, ValueError):
+            return False
+
+
+def _alike(one: Array, other: Array) -> bool:
+    if one.shape != other.shape or one.dtype.kind != "f":
+        return bool(np.array_equal(one, other))
+    size = np.abs(other[np.isfinite(other)]).max(initial=0)
+    return bool(np.allclose(one, other, rtol=0, atol=1e-5 * size, equal_nan=True))
+
+
+def _sample(tensor: Mapping[str, Any], scale: float, rng: np.random.Generator) -> Array:
+    dtype, shape = np.dtype(tensor["dtype"]), tuple(tensor["shape"])
+    if dtype.kind == "f":
+        return np.asarray(rng.random(shape) * scale, dtype)
+    return np.asarray(rng.integers(0, 128 if _span(tensor) else 2, shape), dtype)
+
+
+def _span(tensor: Mapping[str, Any]) -> tuple[float, float] | None:
+    scale, zero = tensor["quantization"]
+    if not scale:
+        return None
+    limits = np.iinfo(tensor["dtype"])
+    return (limits.min - zero) * scale, (limits.max - zero) * scale
+
+
+def _spec(tensor: Mapping[str, Any]) -> InputSpec:
+    shape = tuple(None if size < 0 else int(size) for size in tensor["shape_signature"][1:])
+    return InputSpec(shape=shape, dtype=None if _span(tensor) else np.dtype(tensor["dtype"]))

@@ -1,0 +1,50 @@
+"""One ONNX Runtime session, on the device that was asked for and no other."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+from tensorfuzz import Array, Arrays, ConfigError
+
+
+class Session:
+    """Runs the file, or an `edited` copy of it."""
+
+    def __init__(self, path: Path, device: str, edited: bytes | None = None) -> None:
+        provider = _provider(device)
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4  # Errors still raise. A fuzzer would fill the log with them.
+        # Idle threads would spin while the other model, or the engine, needs the cores.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(path.resolve().parent)
+        )
+        try:
+            self._session = onnxruntime.InferenceSession(edited or path, options, [provider])
+        except Exception as error:  # Its errors share no narrower class.
+            raise ConfigError(f"ONNX Runtime cannot load {path}: {error}") from error
+        if provider not in self._session.get_providers():
+            raise ConfigError(f"ONNX Runtime could not start the device {device!r}.")
+        self._session.disable_fallback()
+        self._names = [output.name for output in self._session.get_outputs()]
+
+    def run(self, inputs: Arrays) -> dict[str, Array]:
+        results = self._session.run(self._names, dict(inputs))
+        return {name: _as_array(each) for name, each in zip(self._names, results, strict=True)}
+
+
+def _provider(device: str) -> str:
+    available = onnxruntime.get_available_providers()
+    short = {name.removesuffix("ExecutionProvider").lower(): name for name in available}
+    if provider := short.get(device.removesuffix("ExecutionProvider").lower()):
+        return str(provider)
+    raise ConfigError(f"ONNX Runtime has no device {device!r} here. It has {list(short)}.")
+
+
+def _as_array(result: Any) -> Array:
+    if isinstance(result, list) and result and isinstance(result[0], dict):
+        # Converted scikit-learn classifiers give a map of probabilities for each row.
+        return np.array([list(row.values()) for row in result], np.float32)
+    return np.asarray(result)

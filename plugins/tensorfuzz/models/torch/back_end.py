@@ -1,0 +1,83 @@
+"""Options and hooks of a PyTorch model."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import PrivateAttr, model_validator
+
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
+from tensorfuzz.models.extras import require
+
+if TYPE_CHECKING:
+    from tensorfuzz.models.torch.passes import Passes
+    from tensorfuzz.models.torch.subject import Subject
+
+
+class Torch(Plugin):
+    """A PyTorch module, an exported program, or a function of tensors."""
+
+    path: Path | None = None
+    module: Callable[..., Any] | None = None
+    """A live one or `file.py:name`, in place of `path`."""
+    training: bool = False
+    """Run a copy in training mode. Otherwise the module is in eval mode until the run ends."""
+    precision: Literal["float16", "bfloat16"] | None = None
+    """Run a copy whose weights and inputs have this type."""
+    device: str | None = None
+    """Run a copy on this device. Default: where the weights are."""
+    layers: tuple[str, ...] = ()
+    """Submodules whose results to add to the outputs, by name or pattern."""
+    risky_operations: bool = True
+    """Watch the operations that have a limited domain or range, and steer towards their edges."""
+    watch_gradients: bool = False
+    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    allow_code: bool = False
+    """Load pickles and TorchScript, which run code from the file. Only for files that you trust."""
+
+    _subject: "Subject | None" = None
+    _passes: "Passes" = PrivateAttr()
+    _info: ModelInfo = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.module is None):
+            raise ValueError("give either `path` or `module`")
+        return self
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        require("torch", "torch")
+        from tensorfuzz.models.torch.files import load
+        from tensorfuzz.models.torch.passes import Passes
+        from tensorfuzz.models.torch.subject import Subject
+
+        model = load(self.path, self.allow_code) if self.path else self.module
+        self._subject = Subject(model, self.training, self.precision, self.device, self.layers)
+        self._info = self._subject.describe()
+        self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
+        self._subject.enter()
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        return self._info
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        return self._passes.predict(inputs, layers)
+
+    @hookimpl
+    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
+        # Watching turns off fused kernels, so the outputs come from a pass of their own.
+        return Trace(self._passes.predict(inputs, layers), self._passes.risks(inputs))
+
+    @hookimpl
+    def gradient(
+        self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
+    ) -> Arrays | None:
+        return self._passes.gradient(inputs, layers, output_weights, risk_weights)
+
+    @hookimpl
+    def close(self) -> None:
+        if self._subject:
+            self._subject.leave()

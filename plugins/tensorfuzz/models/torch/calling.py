@@ -1,0 +1,77 @@
+"""What a module or an exported program takes, and how to call it with named tensors."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch.export.graph_signature import InputKind, TensorArgument
+
+from tensorfuzz import ConfigError, InputSpec, ModelInfo
+from tensorfuzz.models.torch.tensors import to_numpy
+
+Call = tuple[list[Any], dict[str, Any]]
+
+
+class BySignature:
+    def __init__(self, model: Any) -> None:
+        if isinstance(model, torch.jit.ScriptModule):
+            arguments = model.forward.schema.arguments[1:]
+            required = {each.name: not each.has_default_value() for each in arguments}
+        else:
+            # torch.compile and DataParallel take anything, and pass it to the module inside.
+            inner = model.module if isinstance(model, torch.nn.DataParallel) else model
+            inner = getattr(inner, "_orig_mod", inner)
+            every = inspect.signature(getattr(inner, "forward", inner)).parameters.values()
+            named = [p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            required = {p.name: p.default is p.empty for p in named}
+        self._by_name = bool(required)
+        specs = {name: InputSpec(required=needed) for name, needed in required.items()}
+        self.info = ModelInfo(inputs=specs or {"input": InputSpec()})
+
+    def arrange(self, tensors: Mapping[str, Any]) -> Call:
+        # Forward hooks see only positional arguments, so the first goes by position if it can.
+        first = next(iter(self.info.inputs or {}))
+        if list(tensors) == [first] or not self._by_name:
+            return list(tensors.values()), {}
+        return [], dict(tensors)
+
+
+class ByExport:
+    def __init__(self, program: Any) -> None:
+        specs = program.graph_signature.input_specs
+        self._arguments = [each.arg for each in specs if each.kind == InputKind.USER_INPUT]
+        self._structure = program.call_spec.in_spec
+        examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
+        taken = {a.name: examples[a.name] for a in self._arguments if isinstance(a, TensorArgument)}
+        if not taken or any(not example.dim() for example in taken.values()):
+            raise ConfigError("An exported program must take tensors that have a batch axis.")
+        batch = next(iter(taken.values())).shape[0]
+        fixed, most = (batch, None) if isinstance(batch, int) else _bounds(program, batch)
+        inputs = {name: _spec(example) for name, example in taken.items()}
+        self.info = ModelInfo(inputs=inputs, batch_size=fixed, max_batch_size=most)
+
+    def arrange(self, tensors: Mapping[str, Any]) -> Call:
+        leaves = [
+            tensors[each.name] if isinstance(each, TensorArgument) else each.value
+            for each in self._arguments
+        ]
+        positional, named = self._structure.unflatten(leaves)
+        return list(positional), named
+
+
+def _bounds(program: Any, batch: Any) -> tuple[int | None, int | None]:
+    allowed = program.range_constraints.get(batch.node.expr)
+    if allowed is None:
+        return None, None
+    # PyTorch records a least size of 2 for axes that take 1 as well.
+    fixed = int(allowed.lower) if allowed.lower > 2 else None
+    return fixed, int(allowed.upper) if allowed.upper < 2**31 else None
+
+
+def _spec(example: Any) -> InputSpec:
+    shape = tuple(size if isinstance(size, int) else None for size in example.shape[1:])
+    return InputSpec(
+        shape=shape, dtype=np.dtype(to_numpy(torch.empty(0, dtype=example.dtype)).dtype)
+    )

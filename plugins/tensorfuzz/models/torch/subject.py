@@ -1,0 +1,103 @@
+"""The module under test: in the right mode, type and place, and left as it was found."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from tensorfuzz import Arrays, ConfigError, ModelInfo
+from tensorfuzz.models.naming import choose_layers, name_outputs
+from tensorfuzz.models.torch.calling import ByExport, BySignature
+from tensorfuzz.models.torch.tensors import working_device
+
+
+class Subject:
+    def __init__(
+        self,
+        model: Any,
+        training: bool,
+        precision: str | None,
+        device: str | None,
+        layers: Sequence[str],
+    ) -> None:
+        self._is_exported = isinstance(model, torch.export.ExportedProgram)
+        if self._is_exported and training:
+            raise ConfigError("An exported program keeps the mode that it was exported in.")
+        self._calling = ByExport(model) if self._is_exported else BySignature(model)
+        model = model.module() if self._is_exported else model
+        self._training, self._modes = training, list[tuple[Any, bool]]()
+        self._dtype = getattr(torch, precision) if precision else None
+        self._device = working_device(device) if device else None
+        self._is_module = isinstance(model, torch.nn.Module)
+        if self._is_module and (training or precision or device):
+            # Training moves batch statistics, which a fuzzer's inputs would ruin.
+            model = copy.deepcopy(model).to(device=self._device, dtype=self._dtype)
+        self._model = model
+        self.weights = list(model.parameters()) if self._is_module else []
+        held = [*self.weights, *(model.buffers() if self._is_module else ())]
+        self._device = self._device or next((each.device for each in held), torch.device("cpu"))
+        self._dtype = self._dtype or next((w.dtype for w in held if w.is_floating_point()), None)
+        self._precision = precision
+        can_hook = self._is_module and not isinstance(model, torch.jit.ScriptModule)
+        submodules = model.named_modules() if can_hook and not self._is_exported else ()
+        self._submodules = {name: each for name, each in submodules if name}
+        self._chosen = choose_layers(layers, self._submodules)
+
+    def describe(self) -> ModelInfo:
+        kinds = {type(each).__name__ for each in self._submodules.values()}
+        mode = "exported" if self._is_exported else "training" if self._training else "eval"
+        return replace(
+            self._calling.info,
+            layers=tuple(name for name in self._submodules if name not in self._chosen),
+            channels="first" if "Conv2d" in kinds else None,
+            mode=", ".join(filter(None, ["PyTorch", mode, self._precision, str(self._device)])),
+        )
+
+    def enter(self) -> None:
+        if self._is_module and not self._is_exported:
+            self._modes = [(each, each.training) for each in self._model.modules()]
+            self._model.train(self._training)
+
+    def leave(self) -> None:
+        for module, training in self._modes:  # Parents come before their children.
+            module.train(training)
+
+    def tensors(self, inputs: Arrays) -> dict[str, Any]:
+        declared = self._calling.info.inputs or {}
+        made = {}
+        for name, column in inputs.items():
+            tensor = torch.from_numpy(column.astype(declared[name].dtype or column.dtype))
+            keeps_type = declared[name].dtype is not None and not self._precision
+            dtype = self._dtype if tensor.is_floating_point() and not keeps_type else None
+            made[name] = tensor.to(device=self._device, dtype=dtype)
+        return made
+
+    def __call__(self, tensors: Mapping[str, Any], layers: Sequence[str] = ()) -> dict[str, Any]:
+        # Copies, since a module may change its input in place.
+        positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
+        with self._recording([*self._chosen, *layers]) as hidden:
+            result = self._model(*positional, **named)
+        if missed := [name for name in layers if name not in hidden]:
+            raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
+        outputs = {n: o for n, o in name_outputs(result).items() if isinstance(o, torch.Tensor)}
+        return outputs | hidden
+
+    @contextmanager
+    def _recording(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
+        hidden: dict[str, Any] = {}
+
+        def record(name: str, module: Any, arguments: Any, result: Any) -> None:
+            tensors = [each for each in name_outputs(result).values() if torch.is_tensor(each)]
+            if tensors:  # A copy, or an in-place ReLU after it would change it.
+                hidden[name] = tensors[0].clone()
+
+        with ExitStack() as hooks:
+            for name in names:
+                hooks.enter_context(
+                    self._submodules[name].register_forward_hook(partial(record, name))
+                )
+            yield hidden

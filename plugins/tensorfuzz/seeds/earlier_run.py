@@ -1,0 +1,51 @@
+"""Seeds from what an earlier run found and kept."""
+
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from tensorfuzz import Array, ConfigError, Context, Plugin, hookimpl, load_run
+from tensorfuzz.seeds.size import MAX_SEEDS
+
+
+class EarlierRun(Plugin):
+    """The findings and the corpus of a run directory."""
+
+    path: Path
+    rows: Literal["all", "findings", "corpus"] = "all"
+
+    _note: Callable[[str], None] = PrivateAttr()
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        self._note = context.note
+
+    @hookimpl
+    def load_seeds(self) -> dict[str, Array]:
+        findings = load_run(self.path).findings
+        parts = [
+            {name: np.asarray(row)[None] for name, row in finding.inputs.items()}
+            for finding in (findings if self.rows != "corpus" else ())
+        ]
+        if self.rows != "findings":
+            parts.append(self._corpus())
+        if not parts:
+            raise ConfigError(f"The seeds are empty: the run {self.path} has no findings.")
+        seeds = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        self._note(
+            f"The seeds are rows of an earlier run, at most {MAX_SEEDS:,}. "
+            "Its limits do not carry over, and max_change counts from these rows."
+        )
+        return {name: column[:MAX_SEEDS] for name, column in seeds.items()}
+
+    def _corpus(self) -> dict[str, Array]:
+        try:
+            with np.load(self.path / "corpus.npz", allow_pickle=False) as stored:
+                keys = [key for key in stored.files if key.startswith("inputs/")]
+                return {key.removeprefix("inputs/"): stored[key] for key in keys}
+        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            raise ConfigError(f"Cannot read the corpus of {self.path}: {error}") from error
