@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorfuzz
-from tensorfuzz import Plugin, hookimpl
+from tensorfuzz import InputSpec, ModelInfo, Plugin, hookimpl
 
 ROOT = Path(__file__).parents[1]
 SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (4, 6)).astype(np.float32)
@@ -55,6 +55,39 @@ class Spy:
     @property
     def rows(self):
         return np.concatenate(self.batches)
+
+
+def seeds_of(seeds, model=None, **settings):
+    """The context that plugins get, which holds the seeds as the run took them, and the notes."""
+    contexts = []
+
+    class Watcher(Plugin):
+        @hookimpl
+        def setup(self, context):
+            contexts.append(context)
+
+        @hookimpl
+        def judge(self, outputs):
+            return np.zeros(len(next(iter(outputs.values()))), bool)
+
+    settings = {"executions": 40, "objectives": [Watcher()]} | settings
+    notes = fuzz(model or sound, seeds, **settings).notes
+    return contexts[0], " ".join(notes)
+
+
+def taking(shape, dtype="float32"):
+    """A model that declares its one input, `x`."""
+
+    class Declared(Plugin):
+        @hookimpl
+        def describe(self):
+            return ModelInfo(inputs={"x": InputSpec(shape=shape, dtype=np.dtype(dtype))})
+
+        @hookimpl
+        def predict(self, inputs):
+            return inputs["x"] * 2.0
+
+    return Declared()
 
 
 class Recorder(Plugin):

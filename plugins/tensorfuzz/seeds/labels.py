@@ -18,9 +18,9 @@ def class_numbers(names: Sequence[str], source: str, note: Callable[[str], None]
     """Names that are numbers stand for themselves. Others count from 0 in sorted order."""
     classes = sorted(set(names))
     if all(name.isdecimal() and len(name) < 8 for name in classes):
-        numbers = {name: int(name) for name in classes}
-    else:
-        numbers = {name: number for number, name in enumerate(classes)}
+        note(f"The column {LABEL!r} holds the numbers that name {source}.")
+        return np.array([int(name) for name in names])
+    numbers = {name: number for number, name in enumerate(classes)}
     pairs = listing([f"{name!r} is {number}" for name, number in numbers.items()], 4)
     note(f"The column {LABEL!r} comes from {source}: {pairs}.")
     return np.array([numbers[name] for name in names])

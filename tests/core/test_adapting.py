@@ -1,0 +1,80 @@
+"""The keys of a model's table that work on every back end."""
+
+import numpy as np
+import pytest
+
+from support import fuzz, only, taking
+from tensorfuzz import ConfigError
+
+IMAGES = np.random.default_rng(0).random((3, 5, 6, 3), np.float32)
+
+
+def red(x):
+    return x[..., 0].mean(axis=(1, 2))
+
+
+def red_first(x):
+    return x[:, 0].mean(axis=(1, 2))
+
+
+def test_channels_are_moved_when_asked():
+    assert fuzz(red, IMAGES, reference={"use": red_first, "channels": "first"}).clean
+    assert not fuzz(red, IMAGES, reference=red_first).clean
+
+
+def test_channels_are_moved_when_only_that_fits_and_image_outputs_come_back():
+    result = fuzz(taking((5, 6, 3)), IMAGES, reference=taking((3, 5, 6)))
+    assert result.clean
+    assert "with channels first, so they are moved" in " ".join(result.notes)
+
+
+def test_each_model_has_its_own_preprocess():
+    def to_bytes(x):
+        x *= 255
+        return x
+
+    model = {"use": lambda pixels: red(pixels) / 255, "preprocess": to_bytes}
+    reference = {"use": lambda x: (red(x) + 1) / 2, "preprocess": lambda image: image * 2 - 1}
+    assert fuzz(model, IMAGES, reference=reference).clean
+
+
+def test_gradients_pass_through_preprocess_and_moved_channels():
+    import torch
+
+    class Edge(torch.nn.Module):
+        def forward(self, x):
+            return torch.sqrt(x[:, 0].mean(dim=(1, 2)) + 0.98)
+
+    model = {"use": Edge(), "channels": "first", "preprocess": lambda x: 1 - 2 * x}
+    settings = {"inputs": {"x": {"range": (0, 1)}}, "mutators": only("gradient")}
+    (finding,) = fuzz(model, IMAGES, executions=3000, **settings).findings
+    assert finding.inputs["x"][..., 0].mean() > 0.98
+
+
+def test_text_can_be_tokenised_and_a_varying_length_pooled():
+    def tokenise(text):
+        width = max(map(len, text)) + 1
+        ids = np.array([[*map(ord, each.ljust(width, "\0"))] for each in text])
+        return {"ids": ids, "mask": ids > 0}
+
+    def pool(outputs, inputs):
+        return (outputs["output"] * inputs["mask"]).sum(axis=1)
+
+    model = {"use": lambda ids, mask: ids + 1.0, "preprocess": tokenise}
+
+    def total(text):
+        return np.array([sum(ord(c) + 1.0 for c in each) for each in text])
+
+    assert fuzz(model | {"postprocess": pool}, ["one", "three"], reference=total).clean
+    with pytest.raises(ConfigError, match="postprocess"):
+        fuzz(model, ["one", "three"])
+
+
+def test_outputs_are_renamed_to_match():
+    def model(x):
+        return {"a": x, "b": x * 2}
+
+    reference = {"use": lambda x: (x * 2, x), "outputs": {"a": "output_1", "b": "output_0"}}
+    assert fuzz(model, reference=reference).clean
+    with pytest.raises(ConfigError, match="no output 'c' to rename"):
+        fuzz({"use": model, "outputs": {"a": "c"}})

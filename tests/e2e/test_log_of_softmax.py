@@ -1,0 +1,55 @@
+"""One faulty network is found failing in three formats, and its repair holds in each."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+
+from networks import save_function, save_onnx
+from support import UNIT, fuzz
+
+_rng = np.random.default_rng(0)
+FIRST = _rng.normal(size=(64, 32)).astype(np.float32)
+SECOND = _rng.normal(size=(32, 10)).astype(np.float32) * 0.5
+SEEDS = _rng.uniform(0.4, 0.6, (4, 64)).astype(np.float32)
+HALF = np.float32(0.5)
+
+
+def saved_model(naive):
+    def call(x):
+        logits = tf.nn.relu((x - HALF) @ FIRST) @ SECOND
+        return {"y": tf.math.log(tf.nn.softmax(logits)) if naive else tf.nn.log_softmax(logits)}
+
+    return save_function(call, Path("saved"), x=tf.TensorSpec([None, 64]))
+
+
+def onnx(naive):
+    last = "p = Softmax(logits) y = Log(p)" if naive else "y = LogSoftmax(logits)"
+    body = "c = Sub(x, half) a = MatMul(c, first) h = Relu(a) logits = MatMul(h, second)"
+    text = f"net (float[n,64] x) => (float[n,10] y) {{ {body} {last} }}"
+    return save_onnx(Path("model.onnx"), text, first=FIRST, second=SECOND, half=HALF)
+
+
+def pytorch(naive):
+    class Network(torch.nn.Module):
+        def forward(self, x):
+            logits = torch.relu((x - 0.5) @ torch.tensor(FIRST)) @ torch.tensor(SECOND)
+            return {"y": logits.softmax(1).log() if naive else logits.log_softmax(1)}
+
+    return Network()
+
+
+@pytest.mark.parametrize("build", [saved_model, onnx, pytorch])
+def test_the_fault_is_found_with_default_settings(build):
+    (finding,) = fuzz(build(True), SEEDS, inputs=UNIT, executions=50_000, max_findings=1).findings
+    assert not finding.is_seed
+    assert np.isneginf(finding.outputs["y"]).any()
+    logits = np.maximum((finding.inputs["x"] - HALF) @ FIRST, 0) @ SECOND
+    assert np.ptp(logits) > 80
+
+
+@pytest.mark.parametrize("build", [saved_model, onnx, pytorch])
+def test_the_repair_holds(build):
+    assert fuzz(build(False), SEEDS, inputs=UNIT, executions=5000).clean

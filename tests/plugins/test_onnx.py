@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+from networks import save_onnx
+from support import fuzz
+from tensorfuzz import ConfigError
+
+
+def graph(body, output="float[n,6] y", **constants):
+    return save_onnx(
+        Path("model.onnx"), f"net (float[n,6] x) => ({output}) {{ {body} }}", **constants
+    )
+
+
+def test_a_dynamically_quantised_graph_runs_each_row_alone():
+    file = graph("q, scale, zero = DynamicQuantizeLinear(x) y = DequantizeLinear(q, scale, zero)")
+    session = onnxruntime.InferenceSession(file)
+
+    def alone(x):
+        return np.concatenate([session.run(None, {"x": row[None]})[0] for row in x])
+
+    result = fuzz(file, reference=alone, objectives={"disagreement": {"atol": 0, "rtol": 0}})
+    assert result.clean
+    assert "a row at a time" in " ".join(result.notes)
+
+
+def test_a_risky_operation_that_holds_reports_how_near_it_came():
+    result = fuzz(graph("sum = Add(x, c) y = Log(sum)", c=np.float32(0.25)), executions=2000)
+    (approach,) = result.approaches
+    assert result.clean
+    assert (approach.name, approach.headroom) == ("y (Log)", 0.25)
+
+
+def test_taps_lead_to_a_fault_that_the_outputs_give_no_sign_of():
+    body = """gap = Sub(x, c) square = Mul(gap, gap) sum = ReduceSum(square, one)
+        less = Sub(sum, small) root = Sqrt(less) y = Mul(root, zero)"""
+    constants = {"one": np.int64([1]), "small": np.float32(1e-5)}
+    constants["c"] = np.linspace(0.1, 0.9, 6, dtype=np.float32)
+    file = graph(body, "float[n,1] y", zero=np.float32(0), **constants)
+    assert fuzz(file, executions=20_000, max_findings=1).findings
+    assert fuzz({"path": file, "risky_operations": False}, executions=20_000).clean
+
+
+def test_a_cast_to_float16_is_watched():
+    body = "big = Mul(x, c) half = Cast<to = 10>(big) y = Cast<to = 1>(half)"
+    (approach,) = fuzz(graph(body, c=np.float32(6550.4))).approaches
+    assert approach.headroom == pytest.approx(1, abs=1e-3)
+
+
+def test_weights_in_a_file_of_their_own_are_found_from_another_folder():
+    model = onnx.load(graph("sum = MatMul(x, w) y = Sqrt(sum)", w=np.ones((6, 6), np.float32)))
+    Path("folder").mkdir()
+    onnx.save(model, "folder/model.onnx", save_as_external_data=True, size_threshold=0)
+    assert [each.name for each in fuzz("folder/model.onnx").approaches] == ["y (Sqrt)"]
+
+
+def test_an_output_with_no_batch_axis_runs_a_row_at_a_time():
+    file = graph("logs = Log(x) y = ReduceMean<keepdims = 0>(logs)", "float y")
+    assert fuzz(file, max_findings=1).findings[0].inputs["x"].min() == 0
+
+
+def test_an_input_with_no_batch_axis_is_refused():
+    file = save_onnx(Path("model.onnx"), "net (float x) => (float y) { y = Log(x) }")
+    with pytest.raises(ConfigError, match="'x' is not a tensor with a batch axis"):
+        fuzz(file)
