@@ -145,7 +145,8 @@ def onnx(folder, batch):
     import onnxruntime
 
     n = batch or "n"
-    text = f"""net (float[{n},6] x, int64[{n},3] ids) => (float[{n},4] scores, float[{n},1] total) {{
+    text = f"""net (float[{n},6] x, int64[{n},3] ids)
+        => (float[{n},4] scores, float[{n},1] total) {{
         product = MatMul(x, weights)
         hidden = Tanh(product)
         rows = Gather(table, ids)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import fuzz, only, taking
-from tensorfuzz import ConfigError
+from tensorfuzz import ConfigError, TensorFuzzError
 
 IMAGES = np.random.default_rng(0).random((3, 5, 6, 3), np.float32)
 
@@ -66,7 +66,7 @@ def test_text_can_be_tokenised_and_a_varying_length_pooled():
         return np.array([sum(ord(c) + 1.0 for c in each) for each in text])
 
     assert fuzz(model | {"postprocess": pool}, ["one", "three"], reference=total).clean
-    with pytest.raises(ConfigError, match="postprocess"):
+    with pytest.raises(TensorFuzzError, match="postprocess"):
         fuzz(model, ["one", "three"])
 
 

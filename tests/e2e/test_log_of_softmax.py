@@ -12,7 +12,7 @@ from support import UNIT, fuzz
 
 _rng = np.random.default_rng(0)
 FIRST = _rng.normal(size=(64, 32)).astype(np.float32)
-SECOND = _rng.normal(size=(32, 10)).astype(np.float32) * 0.5
+SECOND = _rng.normal(size=(32, 10)).astype(np.float32) * 0.8
 SEEDS = _rng.uniform(0.4, 0.6, (4, 64)).astype(np.float32)
 HALF = np.float32(0.5)
 
@@ -53,3 +53,16 @@ def test_the_fault_is_found_with_default_settings(build):
 @pytest.mark.parametrize("build", [saved_model, onnx, pytorch])
 def test_the_repair_holds(build):
     assert fuzz(build(False), SEEDS, inputs=UNIT, executions=5000).clean
+
+
+def test_a_fault_that_the_optimiser_hides_comes_with_the_way_to_see_it():
+    folder = saved_model(True)
+    result = fuzz(folder, SEEDS, inputs=UNIT, executions=50_000, max_findings=1)
+    assert "disable_meta_optimizer" in " ".join(result.notes)
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        outputs = tf.saved_model.load(str(folder)).call(result.findings[0].inputs["x"][None])
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
+    assert np.isneginf(outputs["y"]).any()

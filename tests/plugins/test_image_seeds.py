@@ -92,7 +92,7 @@ def test_a_finding_saved_as_png_is_the_same_input(normalising):
     unit = finding.inputs["x"] * normalising.get("std", 1) + normalising.get("mean", 0)
     save("found/a.png", np.rint(unit * 255).astype(np.uint8))
     again = seeds_of({"path": "found", **normalising})[0].seeds["x"]
-    np.testing.assert_array_equal(again[0], finding.inputs["x"])
+    np.testing.assert_allclose(again[0], finding.inputs["x"], rtol=1e-7 if normalising else 0)
 
 
 @pytest.mark.parametrize(

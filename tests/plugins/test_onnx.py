@@ -32,7 +32,7 @@ def test_a_risky_operation_that_holds_reports_how_near_it_came():
     result = fuzz(graph("sum = Add(x, c) y = Log(sum)", c=np.float32(0.25)), executions=2000)
     (approach,) = result.approaches
     assert result.clean
-    assert (approach.name, approach.headroom) == ("y (Log)", 0.25)
+    assert (approach.operation, approach.headroom) == ("y (Log)", 0.25)
 
 
 def test_taps_lead_to_a_fault_that_the_outputs_give_no_sign_of():
@@ -55,7 +55,7 @@ def test_weights_in_a_file_of_their_own_are_found_from_another_folder():
     model = onnx.load(graph("sum = MatMul(x, w) y = Sqrt(sum)", w=np.ones((6, 6), np.float32)))
     Path("folder").mkdir()
     onnx.save(model, "folder/model.onnx", save_as_external_data=True, size_threshold=0)
-    assert [each.name for each in fuzz("folder/model.onnx").approaches] == ["y (Sqrt)"]
+    assert [each.operation for each in fuzz("folder/model.onnx").approaches] == ["y (Sqrt)"]
 
 
 def test_an_output_with_no_batch_axis_runs_a_row_at_a_time():

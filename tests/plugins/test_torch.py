@@ -86,7 +86,7 @@ def test_gradients_of_a_risky_operation_lead_to_its_edge(exported):
 )
 def test_a_risky_operation_is_named_by_its_line(function, kind, headroom):
     (approach,) = fuzz(Calls(function), executions=2000).approaches
-    assert approach.name == f"test_torch.py:{function.__code__.co_firstlineno} ({kind})"
+    assert approach.operation == f"test_torch.py:{function.__code__.co_firstlineno} ({kind})"
     assert approach.headroom == pytest.approx(headroom, abs=1e-3)
 
 

@@ -30,7 +30,7 @@ class KerasModel(TensorFlowBackEnd):
     """Load Lambda layers, which run code from the file. Only for files that you trust."""
     precision: Literal["float16", "bfloat16"] | None = None
     """Run a copy whose weights and arithmetic have this type."""
-    optimize: bool = False
+    optimize: bool | Literal["both"] = False
     """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
 
     _model: Any = PrivateAttr()

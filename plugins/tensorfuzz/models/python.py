@@ -93,7 +93,7 @@ class PythonFunction(TensorFlowBackEnd):
         self._is_graph = tf is not None and isinstance(
             self.function, tf.types.experimental.Callable
         )
-        if not self._is_graph and (self.watch_gradients or not self.optimize):
+        if not self._is_graph and (self.watch_gradients or self.optimize is not True):
             raise ConfigError("watch_gradients and optimize need a function under @tf.function.")
         self._parameters = _parameters(getattr(self.function, "python_function", self.function))
         if tf is not None and self._is_graph:
@@ -113,7 +113,7 @@ class PythonFunction(TensorFlowBackEnd):
         if self._is_graph:
             graph = self._graph(inputs, ())
             # Exactly as the user calls it, except where each new batch size would trace it again.
-            plain = self.optimize and not self.watch_gradients
+            plain = self.optimize is True and not self.watch_gradients
             direct = plain and (self._declared or row_count(inputs) == 1)
             return graph.run_directly(inputs) if direct else graph.predict(inputs)
         # Copies, because `x -= mean` is a normal thing for a function to do.

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
@@ -15,6 +15,8 @@ class SavedModel(TensorFlowBackEnd):
     """One signature of a SavedModel folder."""
 
     path: Path
+    optimize: bool | Literal["both"] = "both"
+    """Other runtimes and converters lack the rewrites that hide a fault in TensorFlow's own."""
     signature: str = "serving_default"
 
     _loaded: Any = PrivateAttr()

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PrivateAttr
 
@@ -11,11 +11,13 @@ from tensorfuzz import Arrays, ConfigError, Context, Plugin, Trace, hookimpl
 if TYPE_CHECKING:
     from tensorfuzz.models.graph.model import GraphModel
 
+_OPTIMISER = {True: "on", False: "off", "both": "on and off"}
+
 
 class TensorFlowBackEnd(Plugin):
     """A subclass says how to load and call its model. TensorFlow is imported on first use."""
 
-    optimize: bool = True
+    optimize: bool | Literal["both"] = True
     """Run TensorFlow's graph optimiser, which hides some faults and causes others."""
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
@@ -69,7 +71,7 @@ class TensorFlowBackEnd(Plugin):
         raise NotImplementedError
 
     def _mode(self, *details: str | None) -> str:
-        optimiser = f"graph optimiser {'on' if self.optimize else 'off'}"
+        optimiser = f"graph optimiser {_OPTIMISER[self.optimize]}"
         watching = "gradients watched" if self.watch_gradients else None
         return ", ".join(filter(None, [*details, optimiser, watching, self.device]))
 
@@ -82,7 +84,8 @@ class TensorFlowBackEnd(Plugin):
             from tensorfuzz.models.graph.model import GraphModel, Settings
 
             settings = Settings(
-                optimize=self.optimize,
+                optimize=bool(self.optimize),
+                also_as_written=self.optimize == "both",
                 risky_operations=self.risky_operations,
                 watch_gradients=self.watch_gradients,
                 note=self._context.note,

@@ -1,6 +1,7 @@
 """The objective for a model that differs from its reference."""
 
 import re
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
@@ -46,9 +47,14 @@ class Disagreement(Plugin):
                 f"The model's outputs {names} cannot be matched with the reference's {theirs}. "
                 f"Give them the same names, or list the ones to compare in {_KEY}.output."
             )
+        texts = [name for name in names if reference[name].dtype.kind == "T"]
+        if self.output is None and self.mode == "text":
+            names = texts or names
         self._comparisons = {
             name: self._choose(name, context.seed_outputs[name], reference[name]) for name in names
         }
+        if self.output is None and texts and self.atol is None and self.rtol is None:
+            self._drop_inexact_states(context.seed_outputs, reference, context.note)
         if self.mode == "auto":
             for name in (n for n, each in self._comparisons.items() if isinstance(each, Labels)):
                 context.note(
@@ -79,6 +85,19 @@ class Disagreement(Plugin):
             for name, each in self._comparisons.items()
             if each.compare(outputs[name], reference[name]).failed[0]
         )
+
+    def _drop_inexact_states(
+        self, outputs: Arrays, reference: Arrays, note: Callable[[str], None]
+    ) -> None:
+        """A copy's hidden state is off on every row, which would bury the changes to its text."""
+        for name, each in list(self._comparisons.items()):
+            comparable = isinstance(each, Values) and len(outputs[name]) == len(reference[name])
+            if comparable and each.compare(outputs[name], reference[name]).failed.all():
+                del self._comparisons[name]
+                note(
+                    f"{name!r} differs on every seed, so it is left out and the text is compared. "
+                    f"To compare it too, set {_KEY}.rtol."
+                )
 
     def _choose(self, name: str, model: Array, reference: Array) -> Comparison:
         shapes = [[side for side in each.shape[1:] if side != 1] for each in (model, reference)]

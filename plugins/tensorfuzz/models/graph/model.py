@@ -23,6 +23,8 @@ _HEADROOM, _REACHED = "\0headroom", "\0reached"
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     optimize: bool
+    also_as_written: bool
+    """Where the optimiser hides a NaN or infinity, give the row as the plain graph does."""
     risky_operations: bool
     watch_gradients: bool
     note: Callable[[str], None]
@@ -64,7 +66,22 @@ class GraphModel:
             outputs = self.run_directly(inputs)
         else:
             outputs = self._program(inputs, self._settings.optimize)
+            if self._settings.also_as_written:
+                outputs = self._unhidden(outputs, self._program(inputs, False))
         return attribute_weight_gradients(outputs, inputs, self.predict)
+
+    def _unhidden(self, optimised: dict[str, Array], written: Arrays) -> dict[str, Array]:
+        hidden = _finite_rows(optimised) & ~_finite_rows(written)
+        if not hidden.any():
+            return optimised
+        self._settings.note(
+            "The graph as written gives a NaN or infinity that TensorFlow's optimiser hides. "
+            "To see it yourself, first call "
+            'tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True}).'
+        )
+        return {
+            name: np.where(hidden, written[name].T, each.T).T for name, each in optimised.items()
+        }
 
     def trace(self, inputs: Arrays, predict: Callable[[Arrays], Arrays] | None = None) -> Trace:
         """Run with taps. Given `predict`, the outputs are those that it returns."""
@@ -203,6 +220,12 @@ def _guard_gradient(op_type: str, tensor: Any) -> Any:
 
 def _finite(outputs: Mapping[str, Array]) -> bool:
     return all(np.isfinite(each).all() for each in outputs.values() if each.dtype.kind in "fcV")
+
+
+def _finite_rows(outputs: Arrays) -> Array:
+    floats = [each for each in outputs.values() if each.dtype.kind in "fcV"]
+    rows = [np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in floats]
+    return np.asarray(np.all(np.broadcast_arrays(*rows), axis=0))
 
 
 def _brief(error: Exception) -> str:
