@@ -65,7 +65,9 @@ def test_text_can_be_tokenised_and_a_varying_length_pooled():
     def total(text):
         return np.array([sum(ord(c) + 1.0 for c in each) for each in text])
 
-    assert fuzz(model | {"postprocess": pool}, ["one", "three"], reference=total).clean
+    for size in (1, 32):
+        pooled = model | {"postprocess": pool}
+        assert fuzz(pooled, ["one", "three"], reference=total, batch_size=size).clean
     with pytest.raises(TensorFuzzError, match="postprocess"):
         fuzz(model, ["one", "three"])
 

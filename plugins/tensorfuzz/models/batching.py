@@ -79,13 +79,15 @@ class Batcher:
 
     def _as_batch(self, outputs: Arrays) -> Arrays:
         shapes = self._row_shapes or {}
-        # A result that has changed its size is left for the engine to refuse.
-        return {
-            name: output.reshape(1, *shapes[name])
-            if name in shapes and output.size == np.prod(shapes[name])
-            else output[None]
-            for name, output in outputs.items()
-        }
+        return {name: _one_row(output, shapes.get(name)) for name, output in outputs.items()}
+
+
+def _one_row(output: Array, usual: tuple[int, ...] | None) -> Array:
+    # A result that has changed its size is left for `postprocess` to pool, or the engine to refuse.
+    if usual is not None and output.shape[:1] == (1,) and output.ndim == len(usual) + 1:
+        return output
+    fits = usual is not None and output.size == np.prod(usual)
+    return output.reshape(1, *usual or ()) if fits else output[None]
 
 
 def attribute_weight_gradients(
