@@ -14,7 +14,7 @@ import tensorfuzz
 from tensorfuzz import Array, Arrays, Verdict
 
 REPOSITORY = "Xenova/all-MiniLM-L6-v2"
-LEAST_COSINE = 0.95
+LEAST_COSINE = 0.975
 SENTENCES = [
     "How do I reset my password?",
     "The parcel arrived two days late.",
@@ -57,7 +57,7 @@ def main(executions: int) -> None:
         {"text": SENTENCES},
         reference=export("model.onnx"),
         inputs={"text": {"max_change": 6}},
-        objectives=[drifts],
+        objectives={"drifts": {"use": drifts}, "disagreement": {"enabled": False}},
         executions=executions,
     )
     for finding in result.findings:

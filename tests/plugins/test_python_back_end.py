@@ -1,5 +1,7 @@
 """Functions as people write them."""
 
+import subprocess
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -109,3 +111,14 @@ def test_a_file_is_read_afresh_and_can_import_its_neighbours(tmp_path):
 def test_graph_options_are_refused_for_a_plain_function():
     with pytest.raises(ConfigError, match=r"tf\.function"):
         fuzz({"use": np.log, "watch_gradients": True})
+
+
+def test_a_numpy_function_needs_no_framework():
+    script = (
+        "import sys, tensorfuzz; tensorfuzz.fuzz(lambda x: x, [[0.0, 1.0]], executions=50); "
+        "print(sorted({'tensorflow', 'torch'} & set(sys.modules)))"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert done.stdout == "[]\n"

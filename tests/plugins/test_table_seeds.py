@@ -34,6 +34,7 @@ AS_SAVED = {
         f"{n},{line}\n" for n, line in zip(["", 0, 1, 2], CLEAN.split(), strict=True)
     ),
     "minus sign": CLEAN.replace("-", "\u2212"),
+    "wide digits": CLEAN.replace("0.5", "\uff10\uff0e\uff15"),
     "capitals": CLEAN.replace("label", "Label"),
 }
 
@@ -83,6 +84,7 @@ def test_any_numbers_come_back(rows, style, top):
         ("a,b\n1,2\n3,4x\n5,6\n", "Line 3 of rows.csv has '4x'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 of rows.csv has more cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "not valid CSV"),
+        ("a,label\n1,\n3,no\n", "Line 2 of rows.csv has nothing in the column 'label'"),
         ("a,a\n1,2\n3,4\n", "more than one column 'a'"),
         ("a,b\n", "a header and no rows"),
         ("\n", "has no rows"),

@@ -93,8 +93,12 @@ class PythonFunction(TensorFlowBackEnd):
         self._is_graph = tf is not None and isinstance(
             self.function, tf.types.experimental.Callable
         )
-        if not self._is_graph and (self.watch_gradients or self.optimize is not True):
-            raise ConfigError("watch_gradients and optimize need a function under @tf.function.")
+        if not self._is_graph and (
+            self.watch_gradients or self.device or self.optimize is not True
+        ):
+            raise ConfigError(
+                "watch_gradients, optimize and device need a function under @tf.function."
+            )
         self._parameters = _parameters(getattr(self.function, "python_function", self.function))
         if tf is not None and self._is_graph:
             specs = getattr(self.function, "input_signature", None) or ()

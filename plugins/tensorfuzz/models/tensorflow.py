@@ -57,11 +57,11 @@ class TensorFlowBackEnd(Plugin):
             return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
 
     def _on_device(self) -> AbstractContextManager[Any]:
+        if not self.device:  # A plain function must not pay for importing TensorFlow.
+            return nullcontext()
         import tensorflow as tf
 
-        scope: AbstractContextManager[Any] = (
-            tf.device(self.device) if self.device else nullcontext()
-        )
+        scope: AbstractContextManager[Any] = tf.device(self.device)
         return scope
 
     def _load(self) -> None:

@@ -1,6 +1,7 @@
 """Reads numbers as spreadsheets write them, with a decimal point or a decimal comma."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 from tensorfuzz import ConfigError
@@ -13,17 +14,21 @@ _PATTERNS = {
     )
     for mark, group in _THOUSANDS.items()
 }
-_PLAIN = str.maketrans("\u2212\u00a0\u202f\u2019", "-  '")
+_PLAIN = str.maketrans("\u2212\u2019", "-'")
+
+
+def _plain(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).translate(_PLAIN)
 
 
 def marks_for(cell: str) -> set[str]:
     """Return the decimal marks under which the cell is a number."""
-    plain = cell.translate(_PLAIN)
+    plain = _plain(cell)
     return {mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(plain)}
 
 
 def value(cell: str, mark: str) -> float:
-    return float(re.sub(f"[{_THOUSANDS[mark]} ']", "", cell.translate(_PLAIN)).replace(mark, "."))
+    return float(re.sub(f"[{_THOUSANDS[mark]} ']", "", _plain(cell)).replace(mark, "."))
 
 
 def decimal_mark(cells: Iterable[str], delimiter: str, source: object) -> str:

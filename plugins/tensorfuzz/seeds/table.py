@@ -57,6 +57,11 @@ class Table(Plugin):
             whole = (numbers[label] % 1 == 0).all()
             self._seeds[LABEL] = numbers[label].astype(np.int64 if whole else np.float32)
         elif label is not None:
+            if "" in self._cells(label):
+                line = list(sheet.rows)[self._cells(label).index("")]
+                raise ConfigError(
+                    f"Line {line} of {self.path} has nothing in the column {label!r}."
+                )
             self._seeds[LABEL] = class_numbers(self._cells(label), repr(label), context.note)
 
     @hookimpl
