@@ -58,8 +58,9 @@ def normalise(image: Array) -> Array:
 
 @click.command(help=__doc__)
 @click.argument("photos", type=click.Path(exists=True))
-@click.option("--executions", default=3000, show_default=True)
-def main(photos: str, executions: int) -> None:
+@click.option("--executions", default=1000, show_default=True)
+@click.option("--size", default=112, show_default=True, help="Most CPUs are slow in bfloat16.")
+def main(photos: str, executions: int, size: int) -> None:
     network = ResNet18()
     network.load_state_dict(
         load_file(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
@@ -67,7 +68,7 @@ def main(photos: str, executions: int) -> None:
     reference = {"use": network, "preprocess": normalise}
     result = tensorfuzz.fuzz(
         {**reference, "precision": "bfloat16"},
-        {"path": photos, "size": (224, 224), "colors": "rgb"},
+        {"path": photos, "size": (size, size), "colors": "rgb"},
         reference=reference,
         inputs={"image": {"range": (0, 1), "max_change": 8 / 255}},
         executions=executions,
