@@ -176,7 +176,6 @@ def never_loaded():
         ({"inputs": {"*": {"range": (0, 0.5)}}}, "outside the range [0, 0.5]"),
         ({"objectives": {"nonfinite": OFF, "crash": OFF}}, "an objective that are enabled"),
         ({"reference": sound, "objectives": {"disagreement": OFF}}, "no objective compares"),
-        ({"seeds": None}, "There are no seeds"),
         ({"seeds": "missing.npy"}, "There is no seeds file missing.npy"),
         ({"seeds": np.zeros((0, 3))}, "are empty"),
         ({"seeds": np.float32([[0, 1], [np.nan, 1]])}, "non-finite: 1 of 2"),

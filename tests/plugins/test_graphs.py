@@ -167,7 +167,7 @@ def test_the_gradient_of_a_numpy_objective_is_exact_and_costs_three(differentiab
     result = fuzz(
         model,
         reference=reference,
-        objectives={"nonfinite": OFF, "peak": peak},
+        objectives={"nonfinite": OFF, "disagreement": OFF, "peak": peak},
         search="random",
         sampler={"use": "promising", "explore": 0},
         mutators={"noise": OFF, "probe": probe},

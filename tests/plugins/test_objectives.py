@@ -66,7 +66,7 @@ def test_without_crash_an_exception_stops_the_run():
 
 def test_a_seed_that_crashes_is_a_finding():
     seeds = np.float32([[0.95, 0.5, 0.5], [0.5, 0.5, 0.5]])
-    finding = fuzz(raises_twice, seeds, inputs=UNIT).findings[0]
+    (finding,) = fuzz(raises_twice, seeds, inputs=UNIT, max_findings=1).findings
     assert (finding.objective, finding.is_seed, finding.seed_id) == ("crash", True, 0)
 
 

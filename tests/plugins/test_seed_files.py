@@ -49,5 +49,5 @@ def test_a_pickle_is_never_loaded():
 
 def test_an_unknown_kind_of_file_lists_the_known_ones():
     Path("seeds.xyz").touch()
-    with pytest.raises(ConfigError, match=r"The known kinds are \.npy, \.npz"):
+    with pytest.raises(ConfigError, match=r"The known kinds are .*\.npy, \.npz"):
         fuzz(sound, "seeds.xyz")

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
-from ai_edge_litert.interpreter import Interpreter, load_delegate
+from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
 from tensorfuzz import Array, Arrays, ConfigError
 
 
 class Runtime:
     def __init__(self, path: Path, signature: str | None, device: str, keep_tensors: bool) -> None:
+        # A delegate would skip the inner tensors.
+        kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO"
         try:
             content = path.read_bytes()
             self._interpreter = Interpreter(
                 model_content=content,
                 experimental_delegates=None if device == "cpu" else [load_delegate(device)],
+                experimental_op_resolver_type=OpResolverType[kernels],
                 experimental_preserve_all_tensors=keep_tensors,
             )
             self._interpreter.allocate_tensors()
