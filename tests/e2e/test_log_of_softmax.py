@@ -66,3 +66,19 @@ def test_a_fault_that_the_optimiser_hides_comes_with_the_way_to_see_it():
     finally:
         tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
     assert np.isneginf(outputs["y"]).any()
+
+
+@pytest.mark.parametrize("naive", [True, False])
+def test_both_graphs_run_when_outputs_have_no_batch_axis(naive):
+    @tf.function
+    def means(x):
+        logits = tf.nn.relu((x - HALF) @ FIRST) @ SECOND
+        logs = tf.math.log(tf.nn.softmax(logits)) if naive else tf.nn.log_softmax(logits)
+        return {"by_class": tf.reduce_mean(logs, 0), "by_input": tf.reduce_mean(x, 0)}
+
+    model, executions = {"use": means, "optimize": "both"}, 50_000 if naive else 200
+    result = fuzz(model, SEEDS, inputs=UNIT, executions=executions, max_findings=1)
+    assert [each.objective for each in result.findings] == ["nonfinite"] * naive
+    for finding in result.findings:
+        assert np.isneginf(finding.outputs["by_class"]).any()
+        np.testing.assert_array_equal(finding.outputs["by_input"], finding.inputs["x"])

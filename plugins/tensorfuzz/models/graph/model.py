@@ -1,6 +1,6 @@
 """Runs a TensorFlow computation: plainly, with its risky operations tapped, or backwards."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Risk, Trace
-from tensorfuzz.models.batching import attribute_weight_gradients
+from tensorfuzz.models.batching import attribute_weight_gradients, row_count
 from tensorfuzz.models.graph import edges
 from tensorfuzz.models.graph.program import Program, Tensors, to_tensor
 from tensorfuzz.models.graph.replay import Replay
@@ -67,11 +67,13 @@ class GraphModel:
         else:
             outputs = self._program(inputs, self._settings.optimize)
             if self._settings.also_as_written:
-                outputs = self._unhidden(outputs, self._program(inputs, False))
+                outputs = self._unhidden(outputs, self._program(inputs, False), row_count(inputs))
         return attribute_weight_gradients(outputs, inputs, self.predict)
 
-    def _unhidden(self, optimised: dict[str, Array], written: Arrays) -> dict[str, Array]:
-        hidden = _finite_rows(optimised) & ~_finite_rows(written)
+    def _unhidden(
+        self, optimised: dict[str, Array], written: Arrays, count: int
+    ) -> dict[str, Array]:
+        hidden = _finite_rows(optimised, count) & ~_finite_rows(written, count)
         if not hidden.any():
             return optimised
         self._settings.note(
@@ -80,7 +82,10 @@ class GraphModel:
             'tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True}).'
         )
         return {
-            name: np.where(hidden, written[name].T, each.T).T for name, each in optimised.items()
+            name: np.where(hidden, written[name].T, each.T).T
+            if each.shape[:1] == (count,)
+            else written[name]
+            for name, each in optimised.items()
         }
 
     def trace(self, inputs: Arrays, predict: Callable[[Arrays], Arrays] | None = None) -> Trace:
@@ -218,14 +223,18 @@ def _guard_gradient(op_type: str, tensor: Any) -> Any:
     return _finite_gradient(tensor) if guard and tf.get_static_value(tensor) is None else tensor
 
 
-def _finite(outputs: Mapping[str, Array]) -> bool:
-    return all(np.isfinite(each).all() for each in outputs.values() if each.dtype.kind in "fcV")
+def _finite(outputs: Arrays) -> bool:
+    return bool(_finite_rows(outputs, 1).all())
 
 
-def _finite_rows(outputs: Arrays) -> Array:
-    floats = [each for each in outputs.values() if each.dtype.kind in "fcV"]
-    rows = [np.isfinite(each).all(axis=tuple(range(1, each.ndim))) for each in floats]
-    return np.asarray(np.all(np.broadcast_arrays(*rows), axis=0))
+def _finite_rows(outputs: Arrays, count: int) -> Array:
+    """An output with no batch axis counts for every row."""
+    finite = np.ones(count, bool)
+    for each in outputs.values():
+        if each.dtype.kind in "fcV":
+            rows = count if each.shape[:1] == (count,) else 1
+            finite &= np.isfinite(each).reshape(rows, -1).all(axis=1)
+    return finite
 
 
 def _brief(error: Exception) -> str:
