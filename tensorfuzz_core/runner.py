@@ -109,11 +109,11 @@ class Runner:
 
     def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
         named = self.adapter.postprocessed(result, inputs, self.layers)
-        outputs = {
+        given = {
             str(name): self.component.rows(value, count, f"the output {name!r}")
             for name, value in named.items()
         }
-        outputs = dict(self.adapter.outputs(outputs))
+        outputs = self.adapter.outputs(given)
         if not any(output.size for output in outputs.values()):
             raise self.component.fault("returned no values, so there is nothing to check.")
         shapes = {name: output.shape[1:] for name, output in outputs.items()}

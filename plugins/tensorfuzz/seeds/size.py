@@ -7,11 +7,11 @@ from tensorfuzz import ConfigError
 MAX_SEEDS = 100_000
 MAX_BYTES = 2**30
 MAX_TEXT_FILE_BYTES = 2**26
+_FEWER = "A few hundred varied seeds are plenty."
 
 
-def check_size(source: object, count: int = 0, size: int = 0, remedy: str = "") -> None:
+def check_size(source: object, count: int = 0, size: int = 0, remedy: str = _FEWER) -> None:
     """Refuse `count` seeds of `size` bytes in all, if either is too much."""
-    remedy = remedy or "A few hundred varied seeds are plenty."
     if count > MAX_SEEDS:
         raise ConfigError(f"{source}: there are more seeds than the limit, {MAX_SEEDS:,}. {remedy}")
     if size > MAX_BYTES:
@@ -23,6 +23,5 @@ def check_size(source: object, count: int = 0, size: int = 0, remedy: str = "") 
 def check_text_file(path: Path) -> None:
     if path.is_file() and path.stat().st_size > MAX_TEXT_FILE_BYTES:
         raise ConfigError(
-            f"{path} is larger than the limit for a text file of seeds, 64 MiB. "
-            "A few hundred varied seeds are plenty."
+            f"{path} is larger than the limit for a text file of seeds, 64 MiB. {_FEWER}"
         )

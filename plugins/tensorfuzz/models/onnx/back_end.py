@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
-from tensorfuzz.models.batching import Batcher
+from tensorfuzz.models.batching import Batcher, row_count
 from tensorfuzz.models.extras import require
 from tensorfuzz.models.naming import choose_layers
 
@@ -87,7 +87,7 @@ class Onnx(Plugin):
             self._note(f"The graph cannot be tapped, so the search steers by outputs: {error}")
             self._taps = None
             return Trace(outputs, {})
-        return Trace(outputs, self._taps.measure(values, len(next(iter(inputs.values())))))
+        return Trace(outputs, self._taps.measure(values, row_count(inputs)))
 
     def _run(self, inputs: Arrays) -> Arrays:
         fed = self._graph.typed(inputs)
