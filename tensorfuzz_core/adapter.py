@@ -82,10 +82,12 @@ class Adapter:
             raise ConfigError(f"{self._title} would have two outputs of one name.")
         return renamed
 
+    def own_name(self, output: str) -> str:
+        return (self._wanted.outputs or {}).get(output, output)
+
     def weights(self, by_output: Arrays) -> Arrays:
         """Undo `outputs`, for the weights of a gradient."""
-        names = self._wanted.outputs or {}
-        return {names.get(n, n): self._as_image(w, undo=False) for n, w in by_output.items()}
+        return {self.own_name(n): self._as_image(w, undo=False) for n, w in by_output.items()}
 
     def slopes(self, columns: Arrays, by_input: Arrays) -> Arrays | None:
         """Carry a gradient from the model's inputs back to the columns."""

@@ -5,9 +5,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tensorfuzz_core import resuming
 from tensorfuzz_core.presets import DEFAULT_SEARCH
 from tensorfuzz_core.results import Result
-from tensorfuzz_core.session import run
+from tensorfuzz_core.starting import start
 
 
 def fuzz(
@@ -15,6 +16,7 @@ def fuzz(
     seeds: Any = None,
     *,
     reference: Any = None,
+    regressions: Any = None,
     inputs: Mapping[str, Mapping[str, Any]] | None = None,
     objectives: Any = None,
     mutators: Any = None,
@@ -40,6 +42,7 @@ def fuzz(
         seeds: Valid inputs, one row each: an array, a mapping of columns, a path or a table.
             Without them, some are drawn from the model's input description and the range.
         reference: A second model, for objectives that compare the two.
+        regressions: Earlier findings to try first: exported files or run directories.
         inputs: The columns to mutate, each with its `range`, `max_change`, `levels`, `fixed` and
             `project`, or for text `alphabet` and `max_length`. The name "*" stands for the columns
             that would be mutated anyway.
@@ -47,7 +50,7 @@ def fuzz(
             `disagreement`. A list, or a mapping by name. A component is a name, a table, an
             instance or a function.
         mutators: Added to the preset's, or tuning them. `{"enabled": False}` removes one.
-        reporters: Added to `console`, likewise.
+        reporters: Added to `console` and `html`, likewise.
         sampler: Replaces the preset's.
         coverage: Replaces the preset's.
         index: Replaces the preset's.
@@ -68,7 +71,41 @@ def fuzz(
     """
     settings = dict(locals())
     del settings["unknown"]
-    result = run(settings | unknown, Path())
+    return _unless_interrupted(start(settings | unknown, Path()))
+
+
+def resume(
+    run_dir: str | PathLike[str], model: Any = None, seeds: Any = None, **settings: Any
+) -> Result:
+    """Go on with a stored run, to its own budget or to a larger one.
+
+    The keywords are those of `fuzz()`. Give again whatever was a Python object, such as a live model
+    or an objective; the run holds the rest, and its seeds. Budgets are totals for the whole run.
+
+    Raises:
+        ConfigError: The run is in use, or its model, seeds or settings have changed.
+        TensorFuzzError: The run is damaged, a plugin failed, or the run could not be saved.
+    """
+    return _unless_interrupted(resuming.resume(Path(run_dir), _given(model, seeds, settings)))
+
+
+def replay(
+    run_dir: str | PathLike[str], model: Any = None, seeds: Any = None, **settings: Any
+) -> Result:
+    """Try a stored run's failures again, and return those that still fail. Nothing is written.
+
+    The keywords are those of `fuzz()`, and replace the run's own. A `model` that is not a table
+    keeps the options of the run's model.
+    """
+    return _unless_interrupted(resuming.replay(Path(run_dir), _given(model, seeds, settings)))
+
+
+def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    every = {"model": model, "seeds": seeds, **settings}
+    return {key: value for key, value in every.items() if value is not None}
+
+
+def _unless_interrupted(result: Result) -> Result:
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt  # The run is saved, but it must not pass for a finished one.
     return result

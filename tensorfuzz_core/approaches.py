@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
+from tensorfuzz_core.arrays import Arrays
 from tensorfuzz_core.exchange import Risk
 from tensorfuzz_core.results import Approach
 
@@ -27,6 +30,19 @@ class Approaches:
             reached = known.reached or bool(risk.reached.any())
             if (headroom, reached) != (known.headroom, known.reached):
                 self._nearest[name] = replace(known, headroom=headroom, reached=reached)
+
+    def save_state(self) -> Arrays:
+        nearest = self._nearest.values()
+        return {
+            n: np.array([getattr(each, n) for each in nearest]) for n in ("headroom", "reached")
+        }
+
+    def load_state(self, state: Arrays) -> None:
+        saved = zip(self._nearest.items(), state["headroom"], state["reached"], strict=True)
+        self._nearest = {
+            name: replace(known, headroom=float(headroom), reached=bool(reached))
+            for (name, known), headroom, reached in saved
+        }
 
     def listed(self) -> tuple[Approach, ...]:
         """Return those that reached their edge, then those that the search moved the most."""

@@ -64,3 +64,13 @@ def row_count(columns: Arrays) -> int:
 def flat(column: Array) -> Array:
     """Return `(n, d)` whatever the shape of a row, also when n is 0."""
     return column.reshape(len(column), int(np.prod(column.shape[1:])))
+
+
+def prefixed(prefix: str, columns: Arrays) -> dict[str, Array]:
+    return {f"{prefix}/{name}": column for name, column in columns.items()}
+
+
+def under(prefix: str, columns: Arrays) -> Arrays:
+    """Undo `prefixed`, leaving out the other columns."""
+    start = f"{prefix}/"
+    return frozen({n.removeprefix(start): c for n, c in columns.items() if n.startswith(start)})

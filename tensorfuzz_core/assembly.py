@@ -35,7 +35,6 @@ class Assembler:
     def __init__(self, files: UserFiles) -> None:
         self._files = files
         self._registry = Registry()
-        self._routing = Routing(files, self._registry)
 
     def pipeline(self, config: Config) -> Pipeline:
         preset = presets.PRESETS[config.search]
@@ -80,24 +79,27 @@ class Assembler:
             "use" in value or isinstance(value.get("path"), str | PathLike)
         )
         if is_table or isinstance(value, str | PathLike | Plugin) or callable(value):
-            use, options = self._routing.plugin_for("seeds", "seeds", *_split(value))
+            use, options = self._route("seeds", "seeds", value)
             return self._build("seeds", "seeds", _name_of(use), use, options)
         return self._build("seeds", "seeds", "arrays", "arrays", {"data": value})
 
     def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
         """Build the model or the reference, named as the user knows it."""
-        use, options = self._routing.plugin_for("model", key, *_split(value))
+        use, options = self._route("model", key, value)
         ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
-        adaptation = validate(Adaptation, ours, self._files, key)
+        adaptation = validate(Adaptation, ours, self._files.of(key), key)
         source = options.get("path") or options.get("name")
         name = Path(source).name if isinstance(source, str | PathLike) else _name_of(use)
         if is_code_reference(use):
-            name, use = Path(use).name, self._files.load(use)
+            name, use = Path(use).name, self._files.of(key).load(use)
         if isinstance(use, type) and not issubclass(use, Plugin):
             raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
         if live := back_end_for(use):
             use, options = live[0], {**options, live[1]: use}
         return self._build("model", key, name, use, options), adaptation
+
+    def _route(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
+        return Routing(self._files.of(key), self._registry).plugin_for(kind, key, *_split(value))
 
     def _single(self, kind: str, value: Any, default: str) -> Component | None:
         use, options = _split(value)
@@ -124,7 +126,7 @@ class Assembler:
     ) -> Component:
         source = None
         if is_code_reference(use):
-            use = self._files.load(use)
+            use = self._files.of(key).load(use)
         elif isinstance(use, str):
             use, source = self._registry.load(kind, use)
         is_model = isinstance(use, type) and issubclass(use, BaseModel)
@@ -132,12 +134,12 @@ class Assembler:
             raise ConfigError(f"The {kind} {name!r} takes no options, but has {sorted(options)}.")
         try:
             if isinstance(use, type):
-                use = validate(use, options, self._files, key) if is_model else use()
+                use = validate(use, options, self._files.of(key), key) if is_model else use()
         except ConfigError:
             raise
         except Exception as error:
             raise ConfigError(f"Cannot create the {kind} {name!r}: {summarize(error)}") from error
-        return Component(kind, name, use, source, chosen)
+        return Component(kind, name, use, source, chosen, key)
 
 
 def _split(value: Any) -> tuple[Any, dict[str, Any]]:

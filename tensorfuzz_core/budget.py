@@ -11,22 +11,25 @@ class Budget:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.executions = 0
-        self._started = time.monotonic()
-
-    def start_clock(self) -> None:
-        self._started = time.monotonic()
+        self.seconds_before = 0.0
+        """Time spent searching before the clock last started."""
+        self._started: float | None = None
 
     @contextmanager
-    def clock_paused(self) -> Iterator[None]:
-        paused = time.monotonic()
+    def clock_running(self, running: bool = True) -> Iterator[None]:
+        before = self._started is not None
+        self._set_clock(running)
         try:
             yield
         finally:
-            self._started += time.monotonic() - paused
+            self._set_clock(before)
+
+    def _set_clock(self, running: bool) -> None:
+        self.seconds_before, self._started = self.seconds, time.monotonic() if running else None
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return self.seconds_before + (time.monotonic() - self._started if self._started else 0)
 
     @property
     def seconds_left(self) -> float | None:
@@ -36,7 +39,7 @@ class Budget:
     @property
     def executions_left(self) -> int | None:
         limit = self._config.executions
-        return None if limit is None else limit - self.executions
+        return None if limit is None else max(0, limit - self.executions)
 
     def affordable(self, count: int) -> int:
         left = self.executions_left

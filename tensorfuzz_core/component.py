@@ -29,9 +29,16 @@ class _Hook:
 
 class Component:
     def __init__(
-        self, kind: str, name: str, plugin: object, source: str | None = None, chosen: bool = True
+        self,
+        kind: str,
+        name: str,
+        plugin: object,
+        source: str | None = None,
+        chosen: bool = True,
+        key: str = "",
     ) -> None:
         self.kind, self.name, self.plugin = kind, name, plugin
+        self.key = key or kind  # Where it stands in the config.
         self.chosen = chosen  # Named by the user, as opposed to brought in by a preset.
         origin = f" from {source}" if source not in (None, PROJECT) else ""
         self.title = f"The {kind} {name!r}{origin}"

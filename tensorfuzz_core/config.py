@@ -2,6 +2,7 @@
 
 import tomllib
 from collections.abc import Callable, Mapping
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -59,6 +60,7 @@ class Config(BaseModel):
     model: Any
     seeds: Any = None
     reference: Any = None
+    regressions: tuple[Path, ...] = ()
     inputs: dict[str, InputConfig] | None = None
     objectives: Any = None
     mutators: Any = None
@@ -75,6 +77,11 @@ class Config(BaseModel):
     run_dir: Path | None = None
     allow_flaky: bool = False
     workers: Literal[1] = 1
+
+    @field_validator("regressions", mode="before")
+    @classmethod
+    def _take_one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | PathLike) else value or ()
 
     @field_validator("search")
     @classmethod

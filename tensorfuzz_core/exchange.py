@@ -26,6 +26,9 @@ class Verdict:
 
     If `failed` is `(n, k)`, this is the `k` groups' names. If `closeness` is `(n, k)` too, each
     signal leads to its own group, and the search leaves it once that is found."""
+    by_cause: bool = False
+    """The failures are NaNs or infinities, and `group` names the outputs that hold them. They are
+    then grouped by the operation that made them, wherever the model can tell."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -35,7 +35,7 @@ class CommonSpec:
 
     @hookspec
     def save_state(self) -> Arrays:
-        """Return what the plugin has learnt, as arrays. It is kept in the run directory."""
+        """Return what the plugin has learnt, as arrays. Called at every checkpoint."""
 
     @hookspec
     def load_state(self, state: Arrays) -> None:
@@ -79,8 +79,9 @@ class ModelSpec(CommonSpec):
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays | ArrayLike:
         """Run a batch as the user would. Return named outputs, or one array to be named `output`.
 
-        `layers` are hidden layers to add to the outputs. Let the model's own exceptions through:
-        the engine finds the rows that caused them. A TensorFuzzError stops the run.
+        `layers` are hidden layers to add to the outputs, in the order that they ran; leave out any
+        that did not. Let the model's own exceptions through: the engine finds the rows that caused
+        them. A TensorFuzzError stops the run.
         """
 
     @hookspec
@@ -102,8 +103,15 @@ class ModelSpec(CommonSpec):
         """
 
     @hookspec
-    def explain(self, inputs: Arrays) -> str | None:
-        """Optional. Say what caused a non-finite output on this batch of one row, if known."""
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> Mapping[str, str] | None:
+        """Optional. Name the operations that made the NaNs and infinities in these `outputs`.
+
+        Return, first to last, a name for each and a line that says what went wrong there. Findings
+        are grouped by the name, so keep it the same from run to run. The batch is a few rows that
+        failed. Return None if this model cannot be explained, and it is not asked again.
+        """
 
 
 class SamplerSpec(CommonSpec):
@@ -226,6 +234,10 @@ class ObjectiveSpec(WatcherSpec):
         group: str,
     ) -> str | None:
         """Optional. Say in a line what is wrong with a finding, given as a batch of one row."""
+
+    @hookspec
+    def signal_names(self, risks: Mapping[str, Risk]) -> Sequence[str]:
+        """Optional. Name each column of `closeness`, for the report."""
 
     @hookspec
     def dictionary(self) -> Sequence[str]:

@@ -25,6 +25,7 @@ class Ruling:
     severity: Array | None
     groups: Array
     """`(n, ways)`"""
+    by_cause: bool
 
     @cached_property
     def failed(self) -> Array:
@@ -32,6 +33,11 @@ class Ruling:
 
     def groups_hit(self, row: int) -> list[str]:
         return [str(group) for group in self.groups[row, self.hits[row]]]
+
+    def rows_by_group(self, rows: Array) -> dict[str, Array]:
+        at, ways = np.nonzero(self.hits[rows])
+        names, which = np.unique(self.groups[rows[at], ways], return_inverse=True)
+        return {str(name): rows[at[which == number]] for number, name in enumerate(names)}
 
 
 class Judge:
@@ -54,6 +60,14 @@ class Judge:
         # Not inspect.getdoc, which would inherit the base class's docstring.
         written = inspect.cleandoc(self.component.plugin.__doc__ or "").partition("\n")[0]
         return written or "the objective says so"
+
+    def signal_names(self) -> list[str]:
+        count, risks = self._closeness_count or 0, MappingProxyType(self._seed_run.model.risks)
+        usual = ["closeness"] if count == 1 else [f"signal {n}" for n in range(count)]
+        names = list((count and self.component.call("signal_names", risks=risks)) or usual)
+        if len(names) != count:
+            raise self.component.fault(f"named {len(names)} signals, and it gives {count}.")
+        return [f"{self.name}: {name}" for name in names + ["severity"] * self.climbs_severity]
 
     def rule(self, run: Evaluation, steering: bool = True) -> Ruling:
         """Judge a batch. Closeness is read only when `steering`."""
@@ -84,6 +98,7 @@ class Judge:
             closeness=spread(closeness, -np.inf),
             severity=None if severity is None else spread(severity, np.nan),
             groups=spread(groups, "" if groups.dtype.kind == "T" else -1),
+            by_cause=verdict.by_cause,
         )
 
     def detail(self, row: Evaluation, group: str) -> str | None:

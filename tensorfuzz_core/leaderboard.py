@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, Array, read_only
+from tensorfuzz_core.arrays import TEXT, Array, Arrays, read_only
 from tensorfuzz_core.exchange import Leaders
 from tensorfuzz_core.judging import Judge, Ruling, joint_closeness, signal_owners
+
+_STATE = ("rows", "_closeness", "_settled", "_top", "_bottom")
 
 
 class Leaderboard:
@@ -31,6 +33,17 @@ class Leaderboard:
             objectives=read_only(self._owners),
             is_severity=read_only(self._is_severity),
         )
+
+    @property
+    def best(self) -> Array:
+        return np.asarray(self._closeness.max(axis=0))
+
+    def save_state(self) -> Arrays:
+        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
+
+    def load_state(self, state: Arrays) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")].reshape(getattr(self, name).shape).copy())
 
     def gains(self, seed_ids: Array, closeness: Array) -> Array:
         """Return how far each row beats its seed's leaders, as `Outcome.gain` defines it."""
@@ -66,6 +79,8 @@ class Leaderboard:
     def settle(self, objective: int, group: str) -> None:
         """Mark the seeds and signals that lead to a group which has been found."""
         ruling = self._seed_rulings[objective]
+        if ruling.by_cause:  # Another operation may yet spoil the same output.
+            return
         signals = np.flatnonzero((self._owners == objective) & ~self._is_severity)
         leads_there = ruling.groups.astype(TEXT) == group
         if leads_there.shape[1] == 1:  # A seed that fails says nothing of where others head.

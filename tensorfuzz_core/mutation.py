@@ -17,6 +17,7 @@ from tensorfuzz_core.errors import ConfigError
 from tensorfuzz_core.exchange import Outcome
 from tensorfuzz_core.gradients import Gradients
 from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.results import Yield
 
 # The share of executions spread evenly. A mutator that makes exact zeros or ties earns nothing
 # until the moment that it finds the bug.
@@ -58,6 +59,8 @@ class Mutation:
         self._rows = np.ones(len(mutators))
         self._executions = np.ones(len(mutators))
         self._reward = np.zeros(len(mutators))
+        self._totals = np.zeros((4, len(mutators)), int)
+        """For the whole run, the counts of a Yield."""
 
     def mutate(
         self, parents: Array, signals: Array, rng_for: Callable[[Component | str], Any]
@@ -77,6 +80,7 @@ class Mutation:
             batches.append(self._ask(mutator, parents[mine], signals[mine], rng, len(parents)))
             self._rows[maker] += mine.sum()
             self._executions[maker] += mine.sum() + self._budget.executions - before
+            self._totals[0, maker] += self._budget.executions - before
         return Children(
             inputs=concatenate(batches),
             parent_ids=self._corpus.view.ids[parents],
@@ -90,6 +94,11 @@ class Mutation:
         for maker, mutator in enumerate(self.mutators):
             if mutator.has("observe") and (mine := makers == maker).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
+        closer = outcome.gain.any(axis=1)
+        for total, rows in zip(
+            self._totals, (..., outcome.novel, closer, outcome.failed), strict=True
+        ):
+            total += np.bincount(makers[rows], minlength=len(total))
         if len(self.mutators) == 1:
             return
         aimed = np.flatnonzero(outcome.signals >= 0)
@@ -100,6 +109,32 @@ class Mutation:
         fade = np.exp(-len(makers) / _MEMORY)
         for record in (self._rows, self._executions, self._reward):
             record *= fade
+
+    def yields(self) -> tuple[Yield, ...]:
+        return tuple(
+            Yield(mutator=mutator.name, executions=cost, novel=novel, closer=closer, failed=failed)
+            for mutator, (cost, novel, closer, failed) in zip(
+                self.mutators, self._totals.T.tolist(), strict=True
+            )
+        )
+
+    def save_state(self) -> Arrays:
+        return {
+            "names": np.array([mutator.name for mutator in self.mutators]),
+            "recent": np.stack([self._rows, self._executions, self._reward]),
+            "totals": self._totals,
+        }
+
+    def load_state(self, state: Arrays) -> None:
+        """A later release's preset may hold other mutators, so they are matched by name."""
+        saved = state["names"].tolist()
+        for maker, mutator in enumerate(self.mutators):
+            if mutator.name in saved:
+                at = saved.index(mutator.name)
+                self._rows[maker], self._executions[maker], self._reward[maker] = state["recent"][
+                    :, at
+                ]
+                self._totals[:, maker] = state["totals"][:, at]
 
     def _choose(self, count: int, rng: np.random.Generator) -> Array:
         """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""

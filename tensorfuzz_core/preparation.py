@@ -1,8 +1,10 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +16,11 @@ from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import Config
 from tensorfuzz_core.corpus import CorpusStore
 from tensorfuzz_core.descriptions import Context, ModelInfo
-from tensorfuzz_core.errors import suggest
-from tensorfuzz_core.evaluation import Evaluation, Evaluator
-from tensorfuzz_core.findings import Findings
+from tensorfuzz_core.errors import ConfigError, suggest
+from tensorfuzz_core.evaluation import Evaluator
+from tensorfuzz_core.findings.examiner import Examiner
+from tensorfuzz_core.findings.groups import Findings
+from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.gradients import Gradients
 from tensorfuzz_core.judging import Judge
 from tensorfuzz_core.limits import Limits
@@ -25,7 +29,7 @@ from tensorfuzz_core.novelty import Novelty
 from tensorfuzz_core.presets import PRESETS
 from tensorfuzz_core.randomness import Randomness
 from tensorfuzz_core.reporting import Reporting
-from tensorfuzz_core.results import Finding
+from tensorfuzz_core.results import Plan
 from tensorfuzz_core.runner import Runner
 from tensorfuzz_core.search import Search, automatic_batch_size
 from tensorfuzz_core.seeding import Seeding
@@ -33,21 +37,71 @@ from tensorfuzz_core.seeds import cast_for_model
 from tensorfuzz_core.user_code import UserFiles
 
 
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    config: Config
+    search: Search
+    components: list[Component]
+    reporting: Reporting
+    seed_limits: Mapping[str, Any]
+    """Those that the seeds' source suggested."""
+    chunk: int
+    """How many seeds were run at a time."""
+
+    def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
+        config, search = self.config, self.search
+        reference = search.evaluator.reference
+        in_use = [c for c in self.components if c.kind != "mutator"] + search.mutation.mutators
+        return Plan(
+            task=task,
+            model=search.evaluator.model.summary,
+            reference=reference.summary if reference else None,
+            seed_count=search.corpus.seed_count,
+            columns=dict(search.limits.columns),
+            objectives={judge.name: judge.criterion for judge in search.judges},
+            search=config.search,
+            pipeline={
+                kind: tuple(component.name for component in in_use if component.kind == kind)
+                for kind in ("sampler", "mutator", "coverage", "index")
+            },
+            seconds=config.time_limit,
+            executions=config.executions,
+            max_findings=config.max_findings,
+            random_seed=config.random_seed,
+            run_dir=run_dir,
+            live=live,
+        )
+
+
 class Preparation:
-    def __init__(self, config: Config, files: UserFiles, cleanup: ExitStack) -> None:
+    def __init__(
+        self, config: Config, files: UserFiles, cleanup: ExitStack, console_only: bool = False
+    ) -> None:
         self._config, self._files, self._cleanup = config, files, cleanup
         self._assembler = Assembler(files)
         self._pipeline = self._assembler.pipeline(config)
+        if console_only:  # The others would write over what they made of the run itself.
+            console = [each for each in self._pipeline.reporters if each.name == "console"]
+            self._pipeline = replace(self._pipeline, reporters=console)
         self.reporting = Reporting(self._pipeline.reporters)
         self._randomness = Randomness(config.random_seed)
         self.components: list[Component] = []
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
 
-    def search(self, announce: Callable[[Finding], None]) -> tuple[Search, Evaluation]:
-        """Return the search, and the seeds' own run for it to start from."""
+    def prepare(self, regressions: Regressions) -> Prepared:
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
-        evaluator, limits = self._load()
+        seeding = Seeding(self._set_up(self._assembler.seeds(config.seeds)), config.inputs or {})
+        evaluator, seeds = self._load(seeding)
+        regressions = regressions.fitted(seeds) if len(regressions) else regressions
+        seeds, regression_seed_ids = regressions.among(seeds)
+        taken = {column for runner in evaluator.runners for column in runner.binding.values()}
+        files = self._files.of("inputs")
+        limits = Limits(seeds, seeding.mutated(seeds, taken, files), files)
         budget = Budget(config)
+        if len(regressions) and budget.affordable(row_count(seeds) + len(regressions)) < row_count(
+            seeds
+        ) + len(regressions):
+            raise ConfigError("`executions` must cover the seeds and the regression inputs.")
         steering = pipeline.sampler.wants("sample", "leaders")
         batch_size = config.batch_size or PRESETS[config.search].batch_size
         corpus = CorpusStore(limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note))
@@ -96,19 +150,28 @@ class Preparation:
             judges=judges,
             novelty=Novelty(coverage, index, note) if coverage and index else None,
             corpus=corpus,
-            findings=Findings(evaluator, judges, limits, config.max_findings, announce),
+            findings=Findings(Examiner(evaluator, limits, note), judges, config.max_findings),
             approaches=Approaches(ran.model.risks),
             budget=budget,
             observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
             steering=steering,
             batch_size=batch_size,
             randomness=self._randomness,
+            seed_run=seed_run,
+            regressions=regressions,
+            regression_seed_ids=regression_seed_ids,
         )
-        return search, seed_run
+        return Prepared(
+            config=config,
+            search=search,
+            components=self.components,
+            reporting=self.reporting,
+            seed_limits=seeding.suggested,
+            chunk=chunk,
+        )
 
-    def _load(self) -> tuple[Evaluator, Limits]:
+    def _load(self, seeding: Seeding) -> tuple[Evaluator, Arrays]:
         config, inputs = self._config, self._config.inputs or {}
-        seeding = Seeding(self._set_up(self._assembler.seeds(config.seeds)), inputs)
         given = {"model": config.model, "reference": config.reference}
         models = [
             self._assembler.model(key, v)
@@ -123,11 +186,9 @@ class Preparation:
         for runner in runners:
             runner.bind(seeds, inputs)
         seeds = cast_for_model(seeds, model.info, model.binding)
-        taken = {column for runner in runners for column in runner.binding.values()}
-        limits = Limits(seeds, seeding.mutated(seeds, taken, self._files), self._files)
         model.layers = self._wanted_layers(model)
         judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
-        return Evaluator(model, others[0] if others else None, judges_errors), limits
+        return Evaluator(model, others[0] if others else None, judges_errors), seeds
 
     def _wanted_layers(self, model: Runner) -> tuple[str, ...]:
         layers: dict[str, None] = {}

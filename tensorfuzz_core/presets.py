@@ -9,7 +9,7 @@ Table: TypeAlias = Mapping[str, Any]
 DEFAULT_SEARCH = "guided"
 DEFAULT_OBJECTIVES = ("nonfinite", "crash")
 REFERENCE_OBJECTIVE = "disagreement"
-DEFAULT_REPORTERS = ("console",)
+DEFAULT_REPORTERS = ("html", "console")
 DEFAULT_COVERAGE = "outputs"
 DEFAULT_INDEX = "hnsw"
 

@@ -3,15 +3,22 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from tensorfuzz_core.arrays import Arrays
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, Arrays
 from tensorfuzz_core.descriptions import Column
+from tensorfuzz_core.errors import printable
+
+_MOST_LISTED = 10
 
 
 @dataclass(frozen=True, kw_only=True)
 class Plan:
     """What a run is about to do."""
 
+    task: Literal["search", "resume", "replay", "shrink"]
     model: str
     """The model's name and how it is run."""
     reference: str | None
@@ -27,6 +34,8 @@ class Plan:
     max_findings: int | None
     random_seed: int
     run_dir: Path | None
+    live: tuple[str, ...]
+    """The settings that held Python objects, which `resume` and `replay` must be given again."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,6 +49,17 @@ class Progress:
     flaky: int
     seconds_left: float | None
     executions_left: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerError:
+    """How far one of the model's layers is from its match in the reference."""
+
+    layer: str
+    reference_layer: str
+    error: float
+    """The norm of the difference over that of the reference's; infinite if one alone is NaN."""
+    seed_error: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,11 +77,13 @@ class Finding:
     """What is wrong, in the objective's words."""
     cause: str | None
     """Where in the model it went wrong."""
+    layers: tuple[LayerError, ...] = field(repr=False)
+    """In the model's order, if the objective reads the reference and layers can be matched."""
     is_seed: bool
     """The seed failed as it was."""
     seed_id: int
     lineage: tuple[str, ...] = field(repr=False)
-    """The mutators that led from the seed to the failure, in order."""
+    """The mutators that led from the seed to the failure, in order: at most the last 32."""
     path: Path | None
     """The .npz file that holds the arrays, if there is a run directory."""
     inputs: Arrays = field(repr=False)
@@ -82,6 +104,30 @@ class Approach:
     reached: bool
 
 
+@dataclass(frozen=True, kw_only=True)
+class Yield:
+    """What one mutator cost, and how many of its rows achieved something."""
+
+    mutator: str
+    executions: int
+    novel: int
+    closer: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """A few hundred samples of a run's progress. Every array has one entry for each."""
+
+    executions: Array
+    seconds: Array
+    corpus_size: Array
+    coverage: Array
+    """The rows that the index has admitted so far."""
+    closeness: Mapping[str, Array]
+    """The best so far, for the few signals of each objective that rose the most."""
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Result:
     """How a run ended."""
@@ -91,37 +137,54 @@ class Result:
     flaky: tuple[Finding, ...]
     """Groups that failed in the search, and never did so reliably alone."""
     stop_reason: str
-    """"executions", "seconds", "max_findings", "interrupted" or "error"."""
+    """"executions", "seconds", "max_findings", "interrupted" or "error". Also "replayed" from
+    `replay`, and "unfinished" from `load_run` for a run that is going on or was killed."""
     executions: int
     seconds: float
     """Time spent searching: without loading, the seeds' first run and work on findings."""
     corpus_size: int
     run_dir: Path | None
     extra_executions: int
-    """Rows run to confirm and shrink findings. They are not part of `executions`."""
+    """Rows run to confirm, explain and shrink findings. They are not part of `executions`."""
     dropped: int
     """Mutants that were never run because they broke a limit."""
     approaches: tuple[Approach, ...] = field(repr=False)
+    yields: tuple[Yield, ...] = field(repr=False)
     notes: tuple[str, ...] = field(repr=False)
     allow_flaky: bool = field(repr=False)
+    plan: Plan = field(repr=False)
+    history: History = field(repr=False)
 
     @property
     def clean(self) -> bool:
         """Whether the run reached its budget with nothing to report."""
-        return not self._failures() and self.stop_reason in ("executions", "seconds")
+        return not self._failures() and self.stop_reason in ("executions", "seconds", "replayed")
 
     def assert_no_findings(self) -> None:
-        """Raise AssertionError, with a line for each failure, unless the run was clean."""
+        """Raise AssertionError, with a summary of the failures, unless the run was clean."""
         __tracebackhide__ = True  # pytest then points at the caller.
         if self.clean:
             return
-        lines = [f"{self.executions:,} executions, stopped by {self.stop_reason}:"]
-        for finding in self._failures():
-            details = [finding.group, finding.detail, finding.cause, finding.path]
+        failures = self._failures()
+        count = f"{len(failures)} failure{'s' * (len(failures) != 1)}"
+        lines = [f"{count} in {self.executions:,} executions, stopped by {self.stop_reason}"]
+        for finding in failures[:_MOST_LISTED]:
             label = "flaky " if finding in self.flaky else ""
-            hit = f"{label}{finding.id} at execution {finding.execution:,}"
-            lines.append("; ".join([hit, *(str(each) for each in details if each)]))
-        raise AssertionError("\n  ".join(lines))
+            when = f"first at execution {finding.execution:,}, hits: {finding.hits:,}"
+            lines.append(f"  {label}{finding.id}: {finding.group or finding.objective}, {when}")
+            facts = {"detail": finding.detail, "cause": finding.cause, "file": finding.path}
+            lines += [f"    {name}: {fact}" for name, fact in facts.items() if fact]
+            lines += [f"    {name} = {_brief(row)}" for name, row in finding.inputs.items()]
+        if len(failures) > _MOST_LISTED:
+            lines.append(f"  and {len(failures) - _MOST_LISTED:,} more")
+        raise AssertionError("\n".join(map(printable, lines)))
 
     def _failures(self) -> tuple[Finding, ...]:
         return self.findings if self.allow_flaky else self.findings + self.flaky
+
+
+def _brief(row: Array) -> str:
+    if row.dtype.kind == "T":
+        return repr(row.tolist())[:200]
+    values = np.array2string(row.ravel(), 1000, separator=", ", threshold=8)
+    return values if row.ndim == 1 else f"{values}, shaped {row.shape}"

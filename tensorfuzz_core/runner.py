@@ -1,15 +1,25 @@
 """Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz_core.adapter import Adaptation, Adapter
-from tensorfuzz_core.arrays import Array, Arrays, concatenate, frozen, read_only, row_count, take
+from tensorfuzz_core.arrays import (
+    Array,
+    Arrays,
+    as_column,
+    concatenate,
+    frozen,
+    read_only,
+    row_count,
+    take,
+)
 from tensorfuzz_core.binding import bind
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.descriptions import ModelInfo
+from tensorfuzz_core.errors import ConfigError
 from tensorfuzz_core.exchange import Risk, Trace
 
 
@@ -69,9 +79,31 @@ class Runner:
             parts.append({self.binding[name]: slope[real] for name, slope in slopes.items()})
         return concatenate(parts)
 
-    def explain(self, columns: Arrays) -> str | None:
-        cause = self.component.call("explain", inputs=self.adapter.inputs(self._inputs(columns)))
-        return None if cause is None else str(cause)
+    def explain(self, columns: Arrays, outputs: Sequence[str]) -> dict[str, str] | None:
+        inputs, causes = self._inputs(columns), dict[str, str]()
+        for rows, _ in self._batches(row_count(columns)):
+            found = self.component.call_unguarded(
+                "explain",
+                inputs=self.adapter.inputs(take(inputs, rows)),
+                layers=self.layers,
+                outputs=tuple(map(self.adapter.own_name, outputs)),
+            )
+            if found is None:
+                return None
+            if not isinstance(found, Mapping):
+                raise self.component.fault("must return a mapping of names to text from explain().")
+            causes |= {str(place): str(text) for place, text in found.items()}
+        return causes
+
+    def every_layer(self, row: Arrays) -> Arrays:
+        """Return one row's hidden layers and then its outputs, as the back end gives them."""
+        ((rows, _),) = self._batches(1)
+        inputs = self.adapter.inputs(take(self._inputs(row), rows))
+        result = self.component.call_unguarded("predict", inputs=inputs, layers=self.info.layers)
+        named = result if isinstance(result, Mapping) else {"output": result}
+        order = sorted(named, key=lambda name: name not in self.info.layers)
+        tensors = {str(name): as_column(named[name]).copy() for name in order}
+        return {n: t[0] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()}
 
     def _inputs(self, columns: Arrays) -> Arrays:
         return frozen({name: columns[column] for name, column in self.binding.items()})
@@ -108,6 +140,8 @@ class Runner:
         return Trace(self._checked(trace.outputs, inputs, count), risks)
 
     def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
+        if missed := [n for n in self.layers if not isinstance(result, Mapping) or n not in result]:
+            raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
         named = self.adapter.postprocessed(result, inputs, self.layers)
         given = {
             str(name): self.component.rows(value, count, f"the output {name!r}")

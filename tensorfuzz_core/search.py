@@ -1,29 +1,36 @@
 """The fuzzing loop."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from tensorfuzz_core.approaches import Approaches
-from tensorfuzz_core.arrays import Array, read_only, take
+from tensorfuzz_core.arrays import Array, Arrays, read_only, take
 from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component, Lazy
 from tensorfuzz_core.corpus import CorpusStore
 from tensorfuzz_core.errors import TensorFuzzError
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
 from tensorfuzz_core.exchange import Outcome, Parents
-from tensorfuzz_core.findings import Findings
+from tensorfuzz_core.findings.groups import Findings
+from tensorfuzz_core.findings.regressions import Regressions, equal_rows
+from tensorfuzz_core.history import Chronicle
 from tensorfuzz_core.judging import Judge, Ruling, joint_closeness
 from tensorfuzz_core.leaderboard import Leaderboard
 from tensorfuzz_core.limits import Limits
 from tensorfuzz_core.mutation import Children, Mutation
 from tensorfuzz_core.novelty import Novelty
 from tensorfuzz_core.randomness import Randomness
+from tensorfuzz_core.results import History
 
 _SMALLEST_BATCH, _LARGEST_BATCH = 32, 4096
 _BATCH_BYTES = 2**25
 _STEPS_BEFORE_DOUBLING = 50
 _MOST_DROPPED_IN_A_ROW = 20_000
+_REPLAYS = 10
+_STATE = ("started", "steps", "dropped", "_admitted", "_dropped_in_a_row", "_any_mutant_ran")
 
 
 def automatic_batch_size(executions: int, row_bytes: int) -> int:
@@ -50,19 +57,36 @@ class Search:
     """Whether the sampler follows closeness."""
     batch_size: int | None
     randomness: Randomness
+    seed_run: Evaluation
+    regressions: Regressions
+    regression_seed_ids: Array
     steps: int = 0
     dropped: int = 0
+    started: bool = False
+    chronicle: Chronicle = field(default_factory=Chronicle)
+    _admitted: int = 0
     _dropped_in_a_row: int = 0
     _any_mutant_ran: bool = False
-    _board: Leaderboard = field(init=False)
 
-    def start(self, seeds: Evaluation) -> None:
-        """Judge the seeds, which are in the corpus already, and show them to the index."""
-        ids = self.corpus.view.ids
-        rulings = [judge.rule(seeds, self.steering) for judge in self.judges]
-        self._board = Leaderboard(rulings, self.judges)
-        self._admit(seeds, rulings, ids)
-        self._record_failures(seeds, rulings, ids, None)
+    def __post_init__(self) -> None:
+        self._seed_rulings = self._judge(self.seed_run)
+        self.board = Leaderboard(self._seed_rulings, self.judges)
+
+    def start(self) -> None:
+        """Take in the seeds, which are in the corpus already, and try the regression inputs."""
+        self.started, ids = True, self.corpus.view.ids
+        self._admitted += int(self._admit(self.seed_run, self._seed_rulings, ids).sum())
+        self._record_failures(self.seed_run, self._seed_rulings, ids, lambda row: ())
+        self._try_again(np.arange(len(self.regressions)), alone=True)
+        self.chronicle.add(self._sample_progress())
+
+    def replay(self) -> None:
+        """Try only the regression inputs: often enough, and in a batch too, to catch flaky ones."""
+        rows = np.arange(len(self.regressions))
+        for _ in range(_REPLAYS):
+            rows = rows[~self._try_again(rows, alone=True)]
+        if len(rows):
+            self._try_again(np.resize(rows, max(len(rows), _SMALLEST_BATCH)), alone=False)
 
     def step(self) -> None:
         self.steps += 1
@@ -74,11 +98,11 @@ class Search:
         run = self.evaluator.evaluate(children.inputs, children.seed_ids, self.steering)
         self.budget.executions += len(run)
         self.approaches.record(run.model.risks)
-        rulings = [judge.rule(run, self.steering) for judge in self.judges]
-        fresh = self._record_failures(run, rulings, ids, children)
+        rulings = self._judge(run)
+        fresh = self._record_failures(run, rulings, ids, partial(self._lineage, children))
         novel = self._admit(run, rulings, ids)
         closeness = joint_closeness(rulings)
-        gain = self._board.gains(children.seed_ids, closeness)
+        gain = self.board.gains(children.seed_ids, closeness)
         self._keep(children, ids, novel, closeness)
         failed = _any_failed(rulings)
         outcome = Outcome(
@@ -95,6 +119,42 @@ class Search:
         self.mutation.observe(outcome, children)
         for observer in self.observers:
             observer.call("observe", outcome=outcome)
+        self._admitted += int(novel.sum())
+        if self.chronicle.is_due(self.steps):
+            self.chronicle.add(self._sample_progress())
+
+    def history(self) -> History:
+        names = [name for judge in self.judges for name in judge.signal_names()]
+        return self.chronicle.history(self._sample_progress(), names, self.board.view.objectives)
+
+    def save_state(self) -> Arrays:
+        return {name.lstrip("_"): np.array(getattr(self, name)) for name in _STATE}
+
+    def load_state(self, state: Arrays) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")].item())
+
+    def _sample_progress(self) -> Array:
+        counts = [self.budget.executions, self.budget.seconds, len(self.corpus), self._admitted]
+        return np.concatenate([counts, self.board.best])
+
+    def _judge(self, run: Evaluation) -> list[Ruling]:
+        return [judge.rule(run, self.steering) for judge in self.judges]
+
+    def _try_again(self, rows: Array, alone: bool) -> Array:
+        """Run some regression inputs. Return a mask of those that fail."""
+        if not len(rows):
+            return np.zeros(0, bool)
+        inputs, seed_ids = take(self.regressions.inputs, rows), self.regression_seed_ids[rows]
+        run = self.evaluator.evaluate(inputs, seed_ids, self.steering, 1 if alone else None)
+        ids = self.budget.executions + 1 + np.arange(len(run))
+        self.budget.executions += len(run)
+        is_seed = equal_rows(inputs, take(self.limits.seeds, seed_ids))
+        rulings = self._judge(run)
+        self._record_failures(
+            run, rulings, ids, lambda row: () if is_seed[row] else ("regression",)
+        )
+        return _any_failed(rulings)
 
     def _rng(self, owner: Component | str) -> np.random.Generator:
         return self.randomness.for_step(self.steps, owner)
@@ -109,14 +169,14 @@ class Search:
             corpus=self.corpus.view,
             count=count,
             rng=Lazy(lambda: self._rng(sampler)),
-            leaders=Lazy(lambda: self._board.view),
+            leaders=Lazy(lambda: self.board.view),
         )
         if not isinstance(choice, Parents):
             choice = Parents(choice, signals=np.full(count, -1))
         checked = []
         for what, values, low, high in (
             ("positions", choice.rows, 0, len(self.corpus)),
-            ("signals", choice.signals, -1, self._board.rows.shape[1]),
+            ("signals", choice.signals, -1, self.board.rows.shape[1]),
         ):
             array = sampler.rows(values, count, what, axes=1)
             if array.dtype.kind not in "iu" or array.min() < low or array.max() >= high:
@@ -146,20 +206,22 @@ class Search:
             "being tested. Either `project` leaves the other limits, or a mutator gives NaN."
         )
 
-    def _record_failures(
-        self, run: Evaluation, rulings: list[Ruling], ids: Array, children: Children | None
-    ) -> Array:
-        def lineage_of(row: int) -> tuple[str, ...]:
-            if children is None:
-                return ()
-            maker = self.mutation.mutators[children.makers[row]].name
-            return (*self.corpus.lineage(int(children.parent_ids[row])), maker)
+    def _lineage(self, children: Children, row: int) -> tuple[str, ...]:
+        maker = self.mutation.mutators[children.makers[row]]
+        return self.corpus.lineage(int(children.parent_ids[row]), maker.name)
 
+    def _record_failures(
+        self,
+        run: Evaluation,
+        rulings: list[Ruling],
+        ids: Array,
+        lineage_of: Callable[[int], tuple[str, ...]],
+    ) -> Array:
         before = self.findings.count
-        with self.budget.clock_paused():
+        with self.budget.clock_running(False):
             fresh = self.findings.record(run, rulings, ids, lineage_of)
-        for objective, group in self.findings.found[before:]:
-            self._board.settle(objective, group)
+        for group in self.findings.found[before:]:
+            self.board.settle(self.judges.index(group.judge), group.name)
         return fresh
 
     def _admit(self, run: Evaluation, rulings: list[Ruling], ids: Array) -> Array:
@@ -174,7 +236,7 @@ class Search:
         """Add the novel rows and the new leaders to the corpus."""
         if not (novel.any() or closeness.size):
             return
-        winners, signals = self._board.winners(children.seed_ids, children.signals, closeness)
+        winners, signals = self.board.winners(children.seed_ids, children.signals, closeness)
         kept = np.union1d(np.flatnonzero(novel), winners)
         if not len(kept):
             return
@@ -187,12 +249,12 @@ class Search:
         makers = [self.mutation.mutators[maker].name for maker in children.makers[kept]]
         positions = self.corpus.add(take(children.inputs, kept), take(facts, kept), makers)
         positions = positions[np.searchsorted(kept, winners)]
-        self._board.crown(
+        self.board.crown(
             children.seed_ids[winners], signals, positions, closeness[winners, signals]
         )
         if self.corpus.needs_pruning():
-            moved_to, evicted = self.corpus.prune(self._board.rows.ravel())
-            self._board.rows = moved_to[self._board.rows]
+            moved_to, evicted = self.corpus.prune(self.board.rows.ravel())
+            self.board.rows = moved_to[self.board.rows]
             if self.novelty and len(evicted):
                 self.novelty.index.call("forget", ids=evicted)
 

@@ -19,6 +19,8 @@ class Seeding:
         self._source, self._inputs = source, inputs
         self._listed = [name for name in inputs if name != EVERY_INPUT]
         self._name = "input"
+        self.suggested: Mapping[str, Any] = {}
+        """The source's own limits, by column."""
         self._columns: dict[str, Array] | None = None
         if not source.wants("load_seeds", "model"):  # Then its faults show before a model loads.
             self._load(None)
@@ -36,7 +38,7 @@ class Seeding:
         self, seeds: Arrays, taken: Collection[str], files: UserFiles
     ) -> dict[str, InputConfig]:
         """Return the columns to mutate, with the user's limits over those of the source."""
-        suggested = self._named(self._source.call("limits") or {})
+        suggested = self.suggested = self._named(self._source.call("limits") or {})
         chosen = choose_mutated(seeds, self._inputs, taken)
         for name in chosen.keys() & suggested.keys():
             own = {key: value for key, value in chosen[name] if value is not None}

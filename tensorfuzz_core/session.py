@@ -1,146 +1,163 @@
-"""One run from start to finish: prepare, loop until a budget ends, save and report."""
+"""One sitting of a run: loop until a budget ends, saving and reporting on the way."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack
-from pathlib import Path
-from typing import Any
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
-from tensorfuzz_core.arrays import as_column
-from tensorfuzz_core.config import Config, validate
-from tensorfuzz_core.preparation import Preparation
+from tensorfuzz_core.errors import TensorFuzzError
+from tensorfuzz_core.findings.groups import Group
+from tensorfuzz_core.findings.refining import refine, shrinking_allowance
+from tensorfuzz_core.interrupts import Interrupts
+from tensorfuzz_core.preparation import Prepared
 from tensorfuzz_core.results import Finding, Plan, Progress, Result
-from tensorfuzz_core.store import RunStore, check_unused
-from tensorfuzz_core.user_code import UserFiles
+from tensorfuzz_core.storage import checkpoint
+from tensorfuzz_core.storage.database import Contents
+from tensorfuzz_core.storage.store import RunStore, finding_path
 
 _PROGRESS_SECONDS = 0.1
+_CHECKPOINT_SECONDS = 4
 
 
-def run(settings: Mapping[str, Any], folder: Path, run_dir: Path | None = None) -> Result:
-    """Run with settings whose paths are relative to `folder`. Ctrl-C ends the search cleanly.
+class Session:
+    def __init__(self, prepared: Prepared, plan: Plan) -> None:
+        self._prepared, self._plan = prepared, plan
+        self._search, self._reporting = prepared.search, prepared.reporting
+        self._interrupts = Interrupts()
+        self.store: RunStore | None = None
+        self._announced = self._search.findings.count
+        self._saved_at = self._reported_at = time.monotonic()
 
-    `run_dir` overrides the setting of that name, and is relative to the working directory.
-    """
-    files = UserFiles(folder)
-    config = validate(Config, settings, files)
-    if run_dir is None and config.run_dir is not None:
-        run_dir = files.resolve(config.run_dir)
-    if run_dir is not None:
-        check_unused(run_dir)
-    with ExitStack() as cleanup:
-        return _Session(config, Preparation(config, files, cleanup), run_dir).run()
+    def search(self) -> Result:
+        return self._sit(self._loop)
 
+    def shrink(self, groups: list[Group], allowance: int, stop_reason: str) -> Result:
+        def work() -> str:
+            for group in groups:
+                group.shrunk = False
+            self._refine(groups, allowance)
+            return stop_reason
 
-class _Session:
-    def __init__(self, config: Config, preparation: Preparation, run_dir: Path | None) -> None:
-        self._config, self._run_dir = config, run_dir
-        self._components, self._reporting = preparation.components, preparation.reporting
-        self._search, self._seed_run = preparation.search(self._announce)
-        self._plan = self._make_plan()
-        # Only now, so that bad input leaves no directory behind.
-        self._store = None if run_dir is None else RunStore(run_dir, self._plan)
-        self._seconds: float | None = None
+        return self._sit(work)
 
-    def run(self) -> Result:
-        self._reporting.start(self._plan)
-        self._search.budget.start_clock()
-        try:
-            stop_reason = self._loop()
-            self._search.findings.refine()
-        except KeyboardInterrupt:
-            stop_reason = "interrupted"
-        except Exception:
-            self._finish("error")
-            raise
-        return self._finish(stop_reason)
+    def replay(self) -> Result:
+        def work() -> str:
+            self._search.replay()
+            self._announced = self._search.findings.count  # The result lists them soon enough.
+            return "replayed"
 
-    def _loop(self) -> str:
-        search, reported = self._search, 0.0
-        search.start(self._seed_run)
-        while (reason := search.budget.stop_reason(search.findings.count)) is None:
-            search.step()
-            if search.budget.seconds - reported >= _PROGRESS_SECONDS:
-                reported = search.budget.seconds
-                self._reporting.send("on_progress", progress=self._progress(reported))
-        self._seconds = search.budget.seconds
-        search.check_something_was_tested()
-        return reason
+        return self._sit(work)
 
-    def _announce(self, finding: Finding) -> None:
-        self._reporting.send("on_finding", finding=self._saved(finding, confirmed=True))
-
-    def _saved(self, finding: Finding, confirmed: bool) -> Finding:
-        return self._store.save_finding(finding, confirmed) if self._store else finding
-
-    def _finish(self, stop_reason: str) -> Result:
+    def result(self, stop_reason: str) -> Result:
         search = self._search
-        seconds = search.budget.seconds if self._seconds is None else self._seconds
         findings, flaky = (
-            tuple(self._saved(finding, confirmed) for finding in search.findings.listed(confirmed))
+            tuple(self._placed(finding, confirmed) for finding in search.findings.listed(confirmed))
             for confirmed in (True, False)
         )
-        self._reporting.send("on_progress", progress=self._progress(seconds))
-        result = Result(
+        return Result(
             findings=findings,
             flaky=flaky,
             stop_reason=stop_reason,
             executions=search.budget.executions,
-            seconds=seconds,
+            seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
-            run_dir=self._run_dir,
-            extra_executions=search.findings.extra_executions,
+            run_dir=self._plan.run_dir,
+            extra_executions=search.findings.examiner.rows_run,
             dropped=search.dropped,
             approaches=search.approaches.listed(),
+            yields=search.mutation.yields(),
             notes=tuple(self._reporting.notes),
-            allow_flaky=self._config.allow_flaky,
+            allow_flaky=self._prepared.config.allow_flaky,
+            plan=self._plan,
+            history=search.history(),
         )
-        if self._store:
-            self._store.save_summary(result)
-            self._store.save_arrays("corpus.npz", search.corpus.arrays())
-            if stop_reason != "error":
-                self._store.save_arrays("state.npz", self._plugin_state())
-        self._reporting.send("on_finish", result=result)
+
+    def _sit(self, work: Callable[[], str]) -> Result:
+        with self._interrupts.caught():
+            self._reporting.start(self._plan)
+            try:
+                stop_reason = work()
+            except KeyboardInterrupt:
+                return self._finish("interrupted", between_steps=False)
+            except Exception:
+                with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
+                    self._finish("error", between_steps=False)
+                raise
+            return self._finish("interrupted" if self._interrupts.requested else stop_reason)
+
+    def _loop(self) -> str:
+        search, budget = self._search, self._search.budget
+        with budget.clock_running():
+            if not search.started:
+                search.start()
+            self._between_steps()
+            while (reason := budget.stop_reason(search.findings.count)) is None:
+                if self._interrupts.requested:
+                    return "interrupted"
+                search.step()
+                self._between_steps()
+        search.check_something_was_tested()
+        found = search.findings.found
+        self._refine(found, shrinking_allowance(budget.executions, len(found)))
+        return reason
+
+    def _refine(self, groups: list[Group], allowance: int) -> None:
+        for group in groups:
+            if self._interrupts.requested:
+                return
+            if group is groups[0] or time.monotonic() - self._saved_at >= _CHECKPOINT_SECONDS:
+                self._save("unfinished")
+            refine(group, self._search.findings.examiner, allowance)
+
+    def _between_steps(self) -> None:
+        now, news = time.monotonic(), self._search.findings.found[self._announced :]
+        # Only a finding that a resumed run would still have is announced.
+        if news or now - self._saved_at >= _CHECKPOINT_SECONDS:
+            self._save("unfinished")
+        self._announce()
+        if now - self._reported_at >= _PROGRESS_SECONDS:
+            self._reported_at = now
+            self._reporting.send("on_progress", progress=self._progress())
+
+    def _announce(self) -> None:
+        for group in self._search.findings.found[self._announced :]:
+            self._announced += 1
+            self._reporting.send("on_finding", finding=self._placed(group.counted, True))
+
+    def _save(self, stop_reason: str) -> None:
+        self._saved_at = time.monotonic()
+        if self.store:
+            with self._interrupts.shielded():
+                self.store.save(self.result(stop_reason), self._state())
+
+    def _state(self, between_steps: bool = True) -> Contents:
+        if not between_steps:
+            return checkpoint.capture_groups(self._search.findings)
+        return checkpoint.capture(self._search, self._prepared.components)
+
+    def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
+        with self._interrupts.shielded():
+            result = self.result(stop_reason)
+            if self.store:
+                self.store.save(result, self._state(between_steps))
+                self.store.save_summary(result)
+            self._announce()
+            self._reporting.send("on_progress", progress=self._progress())
+            self._reporting.send("on_finish", result=result)
         return result
 
-    def _plugin_state(self) -> dict[str, Any]:
-        state = {}
-        for component in self._components:
-            try:
-                for key, value in (component.call("save_state") or {}).items():
-                    state[f"{component.kind}/{component.name}/{key}"] = as_column(value)
-            except (AttributeError, TypeError, ValueError) as error:
-                raise component.fault("must return named arrays from save_state().") from error
-        return state
+    def _placed(self, finding: Finding, confirmed: bool) -> Finding:
+        folder = self._plan.run_dir
+        return replace(finding, path=folder and finding_path(folder, finding, confirmed))
 
-    def _progress(self, seconds: float) -> Progress:
+    def _progress(self) -> Progress:
         search = self._search
         return Progress(
             executions=search.budget.executions,
-            seconds=seconds,
+            seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
             findings=search.findings.count,
             flaky=search.findings.flaky_count,
             seconds_left=search.budget.seconds_left,
             executions_left=search.budget.executions_left,
-        )
-
-    def _make_plan(self) -> Plan:
-        config, search = self._config, self._search
-        reference = search.evaluator.reference
-        in_use = [c for c in self._components if c.kind != "mutator"] + search.mutation.mutators
-        return Plan(
-            model=search.evaluator.model.summary,
-            reference=reference.summary if reference else None,
-            seed_count=search.corpus.seed_count,
-            columns=dict(search.limits.columns),
-            objectives={judge.name: judge.criterion for judge in search.judges},
-            search=config.search,
-            pipeline={
-                kind: tuple(component.name for component in in_use if component.kind == kind)
-                for kind in ("sampler", "mutator", "coverage", "index")
-            },
-            seconds=config.time_limit,
-            executions=config.executions,
-            max_findings=config.max_findings,
-            random_seed=config.random_seed,
-            run_dir=self._run_dir,
         )

@@ -1,8 +1,11 @@
 """Loads the object that "file.py:name" stands for."""
 
+import copy
 import importlib.util
+import os
 import re
 import sys
+from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
@@ -19,12 +22,22 @@ def is_code_reference(value: object) -> bool:
 class UserFiles:
     """The files that one run's settings name. Each Python file runs once, and afresh each run."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(
+        self, folders: Sequence[Path], by_setting: Mapping[str, Sequence[Path]] | None = None
+    ) -> None:
+        self._folders, self._by_setting = folders, by_setting or {}
         self._modules: dict[Path, ModuleType] = {}
 
+    def of(self, key: str) -> "UserFiles":
+        """Return the files as one setting, such as "objectives.mine", names them."""
+        files = copy.copy(self)
+        files._folders = self._by_setting.get(key.partition(".")[0], self._folders)
+        return files
+
     def resolve(self, path: str | Path) -> Path:
-        return self._folder / Path(path).expanduser()
+        """Return the path in the first folder that has it, or else in the first."""
+        choices = [folder / Path(path).expanduser() for folder in self._folders]
+        return next(filter(os.path.exists, choices), choices[0])
 
     def load(self, reference: str) -> object:
         match = _REFERENCE.fullmatch(reference)

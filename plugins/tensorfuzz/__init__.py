@@ -4,14 +4,23 @@ These names are the whole public API. The modules below this one hold the built-
 are chosen by their registered names and are not meant to be imported.
 """
 
-from tensorfuzz_core.api import fuzz
+from tensorfuzz_core.api import fuzz, replay, resume
 from tensorfuzz_core.arrays import Array, Arrays
 from tensorfuzz_core.descriptions import Column, Context, InputSpec, ModelInfo, Range
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError
 from tensorfuzz_core.exchange import Corpus, Leaders, Outcome, Parents, Risk, Trace, Verdict
 from tensorfuzz_core.plugin import Plugin, hookimpl
-from tensorfuzz_core.results import Approach, Finding, Plan, Progress, Result
-from tensorfuzz_core.store import load_run
+from tensorfuzz_core.results import (
+    Approach,
+    Finding,
+    History,
+    LayerError,
+    Plan,
+    Progress,
+    Result,
+    Yield,
+)
+from tensorfuzz_core.storage.reading import load_corpus, load_run
 
 __all__ = [
     "Approach",
@@ -22,7 +31,9 @@ __all__ = [
     "Context",
     "Corpus",
     "Finding",
+    "History",
     "InputSpec",
+    "LayerError",
     "Leaders",
     "ModelInfo",
     "Outcome",
@@ -36,7 +47,11 @@ __all__ = [
     "TensorFuzzError",
     "Trace",
     "Verdict",
+    "Yield",
     "fuzz",
     "hookimpl",
+    "load_corpus",
     "load_run",
+    "replay",
+    "resume",
 ]

@@ -125,8 +125,6 @@ class KerasModel(TensorFlowBackEnd):
         wanted = {name: self._sublayers[name] for name in (*self._chosen, *layers)}
         with _recording(wanted) as hidden:
             result = self._model(packed, training=self.training)
-        if missed := [name for name in layers if name not in hidden]:
-            raise ConfigError(f"The model never calls its layer {missed[0]!r}.")
         outputs = name_outputs(result)
         if names := self._output_names():
             outputs = dict(zip(names, outputs.values(), strict=True))

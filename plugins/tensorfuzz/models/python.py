@@ -19,6 +19,7 @@ from tensorfuzz import (
     hookimpl,
 )
 from tensorfuzz.models.batching import Batcher, join, row_count, single_rows
+from tensorfuzz.models.causes.eager import eager_causes
 from tensorfuzz.models.naming import name_outputs
 from tensorfuzz.models.tensorflow import TensorFlowBackEnd
 
@@ -86,6 +87,14 @@ class PythonFunction(TensorFlowBackEnd):
         rows = zip(*(single_rows(each, row_count(inputs)) for each in batch), strict=True)
         slopes = [slope for row in rows if (slope := graph.gradient(*row))]
         return join(slopes) if slopes else None
+
+    @hookimpl
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> Mapping[str, str] | None:
+        if not self._is_graph:
+            return eager_causes(lambda: self._run(inputs), outputs)
+        return super().explain(inputs, layers, outputs)
 
     def _load(self) -> None:
         # A tf.function cannot exist unless TensorFlow has been imported.

@@ -29,11 +29,11 @@ class TensorFlowBackEnd(Plugin):
     _context: Context = PrivateAttr()
     _declared: Mapping[str, Any] = PrivateAttr()
     """The model's own TensorSpec for each input that has one."""
-    _built: "GraphModel | None" = None
+    _built: "dict[tuple[str, ...], GraphModel]" = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._context, self._declared, self._built = context, {}, None
+        self._context, self._declared, self._built = context, {}, {}
         if self.device:
             _check_device(self.device)
         with self._on_device():
@@ -55,6 +55,13 @@ class TensorFlowBackEnd(Plugin):
     ) -> Arrays | None:
         with self._on_device():
             return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
+
+    @hookimpl
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> Mapping[str, str] | None:
+        with self._on_device():
+            return self._graph(inputs, layers).explain(inputs, outputs)
 
     def _on_device(self) -> AbstractContextManager[Any]:
         if not self.device:  # A plain function must not pay for importing TensorFlow.
@@ -80,7 +87,7 @@ class TensorFlowBackEnd(Plugin):
         return next(filter(None, sizes), None)
 
     def _graph(self, example: Arrays, layers: tuple[str, ...]) -> "GraphModel":
-        if self._built is None:
+        if layers not in self._built:
             from tensorfuzz.models.graph.model import GraphModel, Settings
 
             settings = Settings(
@@ -90,10 +97,10 @@ class TensorFlowBackEnd(Plugin):
                 watch_gradients=self.watch_gradients,
                 note=self._context.note,
             )
-            self._built = GraphModel(
+            self._built[layers] = GraphModel(
                 lambda tensors: self._call(tensors, layers), self._declared, example, settings
             )
-        return self._built
+        return self._built[layers]
 
 
 def _check_device(device: str) -> None:

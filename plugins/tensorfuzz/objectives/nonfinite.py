@@ -51,12 +51,15 @@ class NonFinite(Plugin):
             signals = [-np.log(risk.headroom) for risk in risks.values()]
             closeness = np.stack(signals + [s for each in watched for s in _extremes(each)], axis=1)
         if all(np.isfinite(values).all() for values in watched):
-            return Verdict(failed=np.zeros(len(seed_ids), bool), closeness=closeness)
-        bad = np.stack([~np.isfinite(values).all(axis=1) for values in watched], axis=1)
-        failed = bad.any(axis=1)
-        # The first bad output names the group. Later ones are most often the same fault.
-        group = np.where(failed, np.array(self._names)[bad.argmax(axis=1)], "")
-        return Verdict(failed=failed, closeness=closeness, group=group)
+            bad = np.zeros((len(seed_ids), len(watched)), bool)
+        else:
+            bad = np.stack([~np.isfinite(values).all(axis=1) for values in watched], axis=1)
+        return Verdict(bad, closeness, group=self._names, by_cause=True)
+
+    @hookimpl
+    def signal_names(self, risks: Mapping[str, Risk]) -> list[str]:
+        sides = ("largest value", "most negative value", "value nearest to 0")
+        return [*risks, *(f"{name}: {side}" for name in self._names for side in sides)]
 
     def _values(self, name: str, output: Array) -> Array:
         values = flat(output)

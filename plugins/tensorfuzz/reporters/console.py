@@ -12,6 +12,11 @@ from tensorfuzz.reporters import wording
 
 _MOST_DETAILED = 5
 _MOST_APPROACHES = 8
+_TASKS = {
+    "resume": "going on from the last checkpoint",
+    "replay": "trying the run's failures again",
+    "shrink": "shrinking the run's findings",
+}
 
 
 class Console(Plugin):
@@ -22,14 +27,16 @@ class Console(Plugin):
 
     _console: RichConsole = PrivateAttr()
     _live: Live | None = None
-    _printed_at: float = 0
+    _printed_at: float | None = None
     _latest: Progress | None = None
 
     @hookimpl
     def on_start(self, plan: Plan) -> None:
         self._console = console = RichConsole(stderr=True, soft_wrap=True)
-        self._printed_at, self._latest = 0, None
+        self._printed_at = self._latest = None
         self._print_all(wording.plan_lines(plan))
+        if doing := _TASKS.get(plan.task):
+            self._print("Now", doing)
         if console.is_terminal and not console.is_dumb_terminal:
             self._live = Live(
                 console=console, auto_refresh=False, transient=True, redirect_stdout=False
@@ -45,6 +52,8 @@ class Console(Plugin):
         self._latest = progress
         if self._live:
             self._live.update(Text(wording.progress_line(progress), "cyan"), refresh=True)
+        elif self._printed_at is None:  # A resumed run's clock does not start at 0.
+            self._printed_at = progress.seconds
         elif progress.seconds - self._printed_at >= self.interval:
             self._print_progress()
 
@@ -55,7 +64,9 @@ class Console(Plugin):
     @hookimpl
     def on_finish(self, result: Result) -> None:
         self.close()
-        self._print_progress()
+        searched = result.plan.task in ("search", "resume")
+        if searched:
+            self._print_progress()
         for label, findings in (("Finding", result.findings), ("Flaky", result.flaky)):
             for finding in findings[:_MOST_DETAILED]:
                 self._console.print()
@@ -69,7 +80,7 @@ class Console(Plugin):
             self._print(
                 "Note", "Flaky failures did not repeat every time when run alone.", "yellow"
             )
-        if not result.findings:
+        if searched and not result.findings:
             nearest = result.approaches[:_MOST_APPROACHES]
             self._print_all(("Nearest", wording.approach_line(each)) for each in nearest)
         self._print(
@@ -77,6 +88,13 @@ class Console(Plugin):
         )
         if result.clean:
             self._print("", "That is evidence about the inputs tried, not a proof.")
+        if result.run_dir:
+            if (result.run_dir / wording.REPORT).exists():
+                self._print("Report", str(result.run_dir / wording.REPORT))
+            if result.findings or result.flaky:
+                self._print("Replay", wording.command("replay", result.plan))
+            if not wording.finished(result):
+                self._print("Go on", wording.command("resume", result.plan))
 
     @hookimpl
     def close(self) -> None:
@@ -95,5 +113,4 @@ class Console(Plugin):
 
     def _print(self, label: str, text: str, style: str = "bold") -> None:
         # Names and outputs are the user's text: never markup, and never escape codes.
-        shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-        self._console.print(Text.assemble((f"{label:<10}", style), shown))
+        self._console.print(Text.assemble((f"{label:<10}", style), wording.shown(text, keep="")))

@@ -1,18 +1,44 @@
 """Says in words what a run plans to do and what it found."""
 
+import shlex
 from collections.abc import Iterator
 
 import numpy as np
 
 from tensorfuzz import Approach, Array, Column, Finding, Plan, Progress, Result
 
+REPORT = "report.html"
 _STOPS = {
     "executions": "The execution budget is spent",
     "seconds": "The time is up",
     "max_findings": "Reached max_findings",
     "interrupted": "Interrupted",
     "error": "Stopped by an error",
+    "unfinished": "Still going, or killed",
+    "replayed": "Replayed",
 }
+
+
+def shown(text: str, keep: str = "\n") -> str:
+    """Spell out the characters that are invisible, or that would drive a terminal."""
+    return "".join(c if c.isprintable() or c in keep else repr(c)[1:-1] for c in text)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e9 else f"{value + 0:.4g}"
+
+
+def finished(result: Result) -> bool:
+    return result.stop_reason not in ("interrupted", "error", "unfinished")
+
+
+def command(verb: str, plan: Plan, finding: Finding | None = None) -> str:
+    """Return the shell command, or the Python for a run that was given Python objects."""
+    folder = str(plan.run_dir)
+    if plan.live:
+        return f"tensorfuzz.{verb}({folder!r}, {', '.join(f'{key}=...' for key in plan.live)})"
+    folder = f"./{folder}" if folder.startswith("-") else folder
+    return shlex.join(["tensorfuzz", verb, folder, *(("--finding", finding.id) if finding else ())])
 
 
 def plural(count: int, noun: str) -> str:
@@ -39,7 +65,8 @@ def plan_lines(plan: Plan) -> Iterator[tuple[str, str]]:
         plural(plan.max_findings, "finding") if plan.max_findings else "",
     ]
     until = " or ".join(filter(None, budgets))
-    yield "Search", f"{plan.search}, random seed {plan.random_seed}, until {until}"
+    if plan.task != "replay":
+        yield "Search", f"{plan.search}, random seed {plan.random_seed}, until {until}"
     if plan.run_dir:
         yield "Saves to", str(plan.run_dir)
 
@@ -99,25 +126,29 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "Severity", f"{finding.severity:.4g}"
     for name, row in finding.inputs.items():
         seed = finding.seed[name]
-        if row.dtype.kind in "biuf" and (changed := int((row != seed).sum())):
-            furthest = np.abs(row.astype(float) - seed).max()
-            change = (
-                f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}"
-            )
-            yield "Input", f"{name}: from seed {finding.seed_id}, {change}"
+        if row.dtype.kind in "biuf" and not np.array_equal(row, seed, equal_nan=True):
+            yield "Input", f"{name}: from seed {finding.seed_id}, {change(seed, row)}"
         elif row.dtype.kind == "T" and (row != seed).any():
-            yield "Input", f"{name}: {_values(row)}, from seed {finding.seed_id}"
+            yield "Input", f"{name}: {values(row)}, from seed {finding.seed_id}"
     for label, outputs in (("Output", finding.outputs), ("Reference", finding.reference or {})):
         for name, row in outputs.items():
-            yield label, f"{name}: {_values(row)}"
+            yield label, f"{name}: {values(row)}"
     if finding.path:
         yield "Saved in", str(finding.path)
 
 
-def _values(row: Array) -> str:
+def change(seed: Array, row: Array) -> str:
+    if not (changed := int((row != seed).sum())):
+        return "unchanged"
+    with np.errstate(over="ignore"):
+        furthest = np.abs(row.astype(float) - seed).max()
+    return f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}"
+
+
+def values(row: Array, most: int = 4) -> str:
     if row.dtype.kind not in "biuf":
         return repr(row.tolist())[:200]
-    if row.size <= 4:
+    if row.size <= most:
         return ", ".join(f"{value:.4g}" for value in row.astype(float).flat)
     finite = row[np.isfinite(row)].astype(float)
     counts = {"NaN": np.isnan(row).sum(), "infinite": np.isinf(row).sum()}
@@ -136,7 +167,18 @@ def approach_line(approach: Approach) -> str:
     return f"{approach.operation}: {approach.measure} fell to {approach.headroom:.3g}, from {start}"
 
 
+def verdict(result: Result) -> str:
+    if result.findings:
+        return plural(len(result.findings), "finding")
+    if result.flaky:
+        return plural(len(result.flaky), "flaky failure")
+    return "No findings" if finished(result) else "No findings so far"
+
+
 def closing_line(result: Result) -> str:
+    if result.stop_reason == "replayed":
+        failing = len(result.findings) + len(result.flaky)
+        return f"Still failing: {verdict(result)}." if failing else "Nothing fails any more."
     found = plural(len(result.findings), "finding") if result.findings else "no findings"
     flaky = f", {len(result.flaky)} flaky" if result.flaky else ""
     dropped = (

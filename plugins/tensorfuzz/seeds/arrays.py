@@ -45,7 +45,10 @@ class NumpyFile(Plugin):
                 loaded: Any = np.load(file, allow_pickle=False)
                 if isinstance(loaded, np.ndarray):
                     return _checked(self.path, loaded)
-                stored = self.columns or {name: name for name in loaded.files}
+                # `tensorfuzz export` keeps all but the inputs under "finding/".
+                stored = self.columns or {
+                    n: n for n in loaded.files if not n.startswith("finding/")
+                }
                 if missing := [key for key in stored.values() if key not in loaded.files]:
                     raise ConfigError(f"{self.path} has no {missing[0]!r}. It has {loaded.files}.")
                 sizes = {e.filename.removesuffix(".npy"): e.file_size for e in loaded.zip.filelist}

@@ -1,6 +1,5 @@
 """Seeds from what an earlier run found and kept."""
 
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -8,7 +7,7 @@ from typing import Literal
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Array, ConfigError, Context, Plugin, hookimpl, load_run
+from tensorfuzz import Array, ConfigError, Context, Plugin, hookimpl, load_corpus, load_run
 from tensorfuzz.seeds.size import MAX_SEEDS
 
 
@@ -32,7 +31,7 @@ class EarlierRun(Plugin):
             for finding in (findings if self.rows != "corpus" else ())
         ]
         if self.rows != "findings":
-            parts.append(self._corpus())
+            parts.append(dict(load_corpus(self.path)))
         if not parts:
             raise ConfigError(f"The seeds are empty: the run {self.path} has no findings.")
         seeds = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -41,11 +40,3 @@ class EarlierRun(Plugin):
             "Its limits do not carry over, and max_change counts from these rows."
         )
         return {name: column[:MAX_SEEDS] for name, column in seeds.items()}
-
-    def _corpus(self) -> dict[str, Array]:
-        try:
-            with np.load(self.path / "corpus.npz", allow_pickle=False) as stored:
-                keys = [key for key in stored.files if key.startswith("inputs/")]
-                return {key.removeprefix("inputs/"): stored[key] for key in keys}
-        except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
-            raise ConfigError(f"Cannot read the corpus of {self.path}: {error}") from error

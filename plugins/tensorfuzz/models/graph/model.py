@@ -1,6 +1,6 @@
 """Runs a TensorFlow computation: plainly, with its risky operations tapped, or backwards."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,9 @@ import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Risk, Trace
 from tensorfuzz.models.batching import attribute_weight_gradients, row_count
+from tensorfuzz.models.causes.eager import eager_causes
 from tensorfuzz.models.graph import edges
+from tensorfuzz.models.graph.causes import GraphCauses
 from tensorfuzz.models.graph.program import Program, Tensors, to_tensor
 from tensorfuzz.models.graph.replay import Replay
 from tensorfuzz.models.graph.taps import tap
@@ -123,6 +125,15 @@ class GraphModel:
         # A lone zero broadcasts to any output.
         fed = {key: np.ravel(weights.get(key, 0.0)) for key in self._backward.specs}
         return self._backward(fed | dict(inputs))
+
+    def explain(self, inputs: Arrays, outputs: Collection[str]) -> dict[str, str] | None:
+        if self._causes is None:
+            return eager_causes(lambda: self.run_directly(inputs), outputs)
+        return self._causes.find(inputs, outputs)
+
+    @cached_property
+    def _causes(self) -> GraphCauses | None:
+        return self._program and GraphCauses(self._program, self._settings.optimize)
 
     @cached_property
     def _tapped(self) -> Program | None:

@@ -24,8 +24,8 @@ class Replay:
     ) -> None:
         self._target = tf.compat.v1.get_default_graph()
         self._side_effects, self._adapt_input = side_effects, adapt_input
-        self.operations: list[tuple[str, Any]] = []
-        """The copies in order, each with the name of its original."""
+        self.operations: list[tuple[Any, Any]] = []
+        """The copies in order, each after its original."""
         self.enclosed_types: set[str] = set()
         """The operations inside loops and branches, whose tensors cannot be fetched."""
         captured = [self._target.capture(each) for each in program.concrete.captured_inputs]
@@ -56,7 +56,7 @@ class Replay:
         copy = self._target._create_op_internal(op.type, inputs, dtypes, attrs=attributes)
         for old, new in zip(op.outputs, copy.outputs, strict=True):
             new.set_shape(old.shape)
-        self.operations.append((op.name, copy))
+        self.operations.append((op, copy))
         return list(copy.outputs)
 
 

@@ -44,7 +44,8 @@ def _edges(replay: Replay) -> Iterator[tuple[str, edges.Edge]]:
     for op in reversed(operations):
         if op.type in edges.LIMITED or op in feeds_limited:
             feeds_limited.update(tensor.op for tensor in op.inputs)
-    for name, op in replay.operations:
+    for original, op in replay.operations:
+        name = original.name
         rule = edges.LIMITED.get(op.type) or edges.NARROW.get(op.type)
         is_integer = (
             op.type not in ("FloorDiv", "FloorMod") and rule and op.outputs[0].dtype.is_integer

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import ConfigError
@@ -24,7 +23,9 @@ def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors]
         if slopes := [getattr(each, "values", each) for each in by_weight if each is not None]:
             finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in slopes])
             count = tf.shape(next(iter(inputs.values())))[:1]
-            added[WEIGHT_GRADIENTS] = tf.fill(count, tf.where(finite, 0.0, np.nan))
+            # Not a constant NaN, which could not be followed back to the operation at fault.
+            nan = tf.sin(tf.add_n([tf.cast(tf.reduce_sum(each), tf.float32) for each in slopes]))
+            added[WEIGHT_GRADIENTS] = tf.fill(count, tf.where(finite, 0.0, nan))
         if not added:
             raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
         return outputs | {name: tf.convert_to_tensor(each) for name, each in added.items()}

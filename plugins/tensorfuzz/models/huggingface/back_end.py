@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import PositiveInt, PrivateAttr, model_validator
 
 from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
+from tensorfuzz.models.causes.provenance import Provenance
 from tensorfuzz.models.extras import require
 from tensorfuzz.models.naming import choose_layers
 
@@ -66,3 +67,14 @@ class HuggingFace(Plugin):
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
         return self._model.predict(inputs, [*self._chosen, *layers])
+
+    @hookimpl
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> dict[str, str]:
+        from tensorfuzz.models.torch.causes import Watcher
+
+        provenance = Provenance()
+        with Watcher(provenance, self._model.submodules):
+            results = self.predict(inputs, layers)
+        return provenance.causes(provenance.recognised(results), outputs)

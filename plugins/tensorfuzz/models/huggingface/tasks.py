@@ -14,7 +14,7 @@ class TextModel:
     def __init__(self, model: Any, tokenizer: Any, task: str, max_new_tokens: int) -> None:
         self._model, self._tokenizer, self._task = model, tokenizer, task
         self._max_new_tokens = max_new_tokens
-        config = model.config
+        config, self.submodules = model.config, dict(model.named_modules())
         self.layers = [f"hidden_{depth}" for depth in range(config.num_hidden_layers + 1)]
         dtype = str(model.dtype).removeprefix("torch.")
         self.mode = f"Hugging Face {task}, {dtype}, {model.device}"

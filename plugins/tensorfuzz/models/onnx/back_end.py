@@ -89,6 +89,14 @@ class Onnx(Plugin):
             return Trace(outputs, {})
         return Trace(outputs, self._taps.measure(values, row_count(inputs)))
 
+    @hookimpl
+    def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> dict[str, str]:
+        from tensorfuzz.models.onnx.causes import find_causes
+
+        fed = self._graph.typed(inputs)
+        tensors = self._exposing(self._graph.computed).run(fed)
+        return find_causes(self._graph, fed | tensors, outputs)
+
     def _run(self, inputs: Arrays) -> Arrays:
         fed = self._graph.typed(inputs)
         outputs = self._session.run(fed)

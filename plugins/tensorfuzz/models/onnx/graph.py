@@ -39,11 +39,15 @@ class Graph:
         self.moved = set(self.inputs)
         """The tensors whose values an input affects."""
         for node in self.nodes:
-            reads = {name for each in _with_nested([node]) for name in each.input}
-            if node.op_type not in _SHAPE_ONLY and reads & self.moved:
+            if node.op_type not in _SHAPE_ONLY and self.moved.intersection(reads(node)):
                 self.moved.update(filter(None, node.output))
-        outputs = {each.name for each in graph.output}
-        made = [name for node in self.nodes for name in node.output if name not in outputs]
+        self.outputs = [each.name for each in graph.output]
+        made = [name for node in self.nodes for name in node.output if name not in self.outputs]
+        self.computed = (
+            *self.outputs,
+            *(n for n in made if n and self.types.get(n) in (*FLOATS, None)),
+        )
+        """Every tensor that a node makes and that may hold floats."""
         self.hidden = [
             name for name in made if name in self.moved and self.types.get(name) in FLOATS
         ]
@@ -57,6 +61,13 @@ class Graph:
             name: np.asarray(column, self.inputs[name].dtype) for name, column in inputs.items()
         }
 
+    def constant(self, name: str) -> Array:
+        """Return a stored tensor, or a stand-in for one that is not at hand."""
+        stored = self.constants.get(name)
+        if stored is None or stored.external_data:
+            return np.zeros((), int)
+        return np.asarray(onnx.numpy_helper.to_array(stored))
+
     def exposing(self, tensors: Iterable[str]) -> bytes:
         """Return the model with these tensors for its outputs."""
         model = onnx.ModelProto()
@@ -64,6 +75,11 @@ class Graph:
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
         return bytes(model.SerializeToString())
+
+
+def reads(node: Any) -> list[str]:
+    """Return a node's inputs, and the tensors that its loops and branches read."""
+    return [name for each in _with_nested([node]) for name in each.input if name]
 
 
 def _with_nested(nodes: Iterable[Any]) -> Iterator[Any]:

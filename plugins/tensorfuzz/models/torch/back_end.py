@@ -78,6 +78,12 @@ class Torch(Plugin):
         return self._passes.gradient(inputs, layers, output_weights, risk_weights)
 
     @hookimpl
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> dict[str, str]:
+        return self._passes.explain(inputs, layers, outputs)
+
+    @hookimpl
     def close(self) -> None:
         if self._subject:
             self._subject.leave()

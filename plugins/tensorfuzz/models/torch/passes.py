@@ -1,6 +1,6 @@
 """Runs a PyTorch model: plainly, with its risky operations watched, or backwards."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -16,6 +16,8 @@ from tensorfuzz.models.batching import (
     row_count,
     single_rows,
 )
+from tensorfuzz.models.causes.provenance import Provenance
+from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy
@@ -83,6 +85,18 @@ class Passes:
         self._has_gradients = bool(slopes)
         return slopes or None
 
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], wanted: Collection[str]
+    ) -> dict[str, str]:
+        provenance, tensors = Provenance(), self._subject.tensors(inputs)
+        floats = _differentiated(tensors) if self._watch_gradients else {}
+        watcher = Watcher(provenance, self._subject.submodules)
+        with self._pass(backward=self._watch_gradients), watcher:
+            outputs = self._subject(tensors, layers)
+            if self._watch_gradients:
+                outputs |= self._gradients(outputs, floats, row_count(inputs))
+        return provenance.causes({n: watcher.value(o) for n, o in outputs.items()}, wanted)
+
     def _slopes(
         self, layers: tuple[str, ...], inputs: Arrays, by_output: Arrays, by_risk: Arrays
     ) -> dict[str, Array]:
@@ -131,7 +145,9 @@ class Passes:
         if weights:
             dense = [each.to_dense() for each in slopes[len(floats) :]]
             finite = all(bool(each.isfinite().all()) for each in dense)
-            added[WEIGHT_GRADIENTS] = torch.full((count,), 0.0 if finite else np.nan)
+            # Not a constant NaN, which could not be followed back to the operation at fault.
+            verdict = torch.zeros(()) if finite else 0 * sum(each.sum() for each in dense)
+            added[WEIGHT_GRADIENTS] = verdict.float().repeat(count)
         return added
 
     @contextmanager

@@ -44,15 +44,15 @@ class Subject:
         self._precision = precision
         can_hook = self._is_module and not isinstance(model, torch.jit.ScriptModule)
         submodules = model.named_modules() if can_hook and not self._is_exported else ()
-        self._submodules = {name: each for name, each in submodules if name}
-        self._chosen = choose_layers(layers, self._submodules)
+        self.submodules = {name: each for name, each in submodules if name}
+        self._chosen = choose_layers(layers, self.submodules)
 
     def describe(self) -> ModelInfo:
-        kinds = {type(each).__name__ for each in self._submodules.values()}
+        kinds = {type(each).__name__ for each in self.submodules.values()}
         mode = "exported" if self._is_exported else "training" if self._training else "eval"
         return replace(
             self._calling.info,
-            layers=tuple(name for name in self._submodules if name not in self._chosen),
+            layers=tuple(name for name in self.submodules if name not in self._chosen),
             channels="first" if "Conv2d" in kinds else None,
             mode=", ".join(filter(None, ["PyTorch", mode, self._precision, str(self._device)])),
         )
@@ -81,8 +81,6 @@ class Subject:
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
         with self._recording([*self._chosen, *layers]) as hidden:
             result = self._model(*positional, **named)
-        if missed := [name for name in layers if name not in hidden]:
-            raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
         outputs = {n: o for n, o in name_outputs(result).items() if isinstance(o, torch.Tensor)}
         return outputs | hidden
 
@@ -98,6 +96,6 @@ class Subject:
         with ExitStack() as hooks:
             for name in names:
                 hooks.enter_context(
-                    self._submodules[name].register_forward_hook(partial(record, name))
+                    self.submodules[name].register_forward_hook(partial(record, name))
                 )
             yield hidden

@@ -10,14 +10,14 @@ from dataclasses import replace
 import numpy as np
 
 from tensorfuzz_core.arrays import take
-from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.limits import Limits
 
 _SIZES = np.geomspace(1e-7, 1e-3, 16)
 
 
-def nudged(row: Evaluation, limits: Limits) -> Iterator[Evaluation]:
-    """Yield ever more distant rows within the limits. Only their inputs are up to date."""
+def nudged(row: Example, limits: Limits) -> Iterator[Example]:
+    """Yield ever more distant rows within the limits."""
     floats = {n: c for n, c in row.inputs.items() if n in limits.ranges and c.dtype.kind == "f"}
     seed, rng = take(limits.seeds, row.seed_ids), np.random.default_rng(0)
     for size in _SIZES if floats else ():

@@ -1,12 +1,9 @@
-"""The `tensorfuzz` command. The engine is imported only by the commands that need it."""
+"""The commands that start a run."""
 
 import os
 import shlex
 import shutil
 import sys
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from datetime import datetime
 from importlib import resources
 from itertools import count
@@ -15,26 +12,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
 from tensorfuzz_core.errors import TensorFuzzError
 
 if TYPE_CHECKING:
     from tensorfuzz_core.results import Result
 
-CLEAN, FOUND, ERROR, INTERRUPTED = 0, 1, 2, 130
 _NEW_FOLDER = click.Path(path_type=Path)
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="tensorfuzz")
-def main() -> None:
-    """Find the rare input that makes a neural network fail.
-
-    Exit status: 0 nothing found, 1 findings, 2 error, 130 interrupted.
-    """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-
-
-@main.command()
+@click.command()
 @click.argument("target", metavar="CONFIG|MODEL")
 @click.option(
     "--seeds",
@@ -50,50 +37,22 @@ def main() -> None:
 @click.option("--max-findings", type=int, help="Stop at this many findings.")
 @click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0.")
 @click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
-@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON on stdout.")
+@json_option
 def run(target: str, as_json: bool, **flags: Any) -> None:
     """Fuzz a model file, a file.py:name, hf://NAME, or what a TOML config describes.
 
     Flags override the config.
     """
-    with _exit_on_errors():
-        result = _run(target, flags)
-        if as_json:
-            from tensorfuzz_core.store import summary_json
-
-            click.echo(summary_json(result), nl=False)
-    if result.stop_reason == "interrupted":
-        sys.exit(INTERRUPTED)
-    sys.exit(CLEAN if result.clean else FOUND)
+    exit_with(carry_out(lambda: _run(target, flags), as_json))
 
 
-@main.command()
-def plugins() -> None:
-    """List the installed plugins, without importing any."""
-    from rich.console import Console
-    from rich.table import Table
-
-    from tensorfuzz_core.registry import Registry, distribution_of, is_suffix
-
-    table = Table("kind", "name", "files", "distribution", "version", box=None, pad_edge=False)
-    for kind, points in Registry().points.items():
-        for point in sorted(points, key=lambda each: each.name):
-            if not is_suffix(point.name):
-                files = [p.name for p in points if is_suffix(p.name) and p.value == point.value]
-                release = point.dist.version if point.dist else ""
-                table.add_row(kind, point.name, " ".join(files), distribution_of(point), release)
-    Console(markup=False, emoji=False).print(table)
-
-
-@main.command()
+@click.command()
 @click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
 def demo(run_dir: Path | None) -> None:
     """Find a real NaN in a small digit classifier that comes with TensorFuzz."""
-    with _exit_on_errors():
-        example = Path(str(resources.files("tensorfuzz") / "demo"))
-        result = _run(str(example / "demo.toml"), {"run_dir": run_dir})
-        if result.stop_reason == "interrupted":
-            sys.exit(INTERRUPTED)
+    example = Path(str(resources.files("tensorfuzz") / "demo"))
+    result = carry_out(lambda: _run(str(example / "demo.toml"), {"run_dir": run_dir}))
+    with exit_on_errors():
         if not result.findings:
             raise TensorFuzzError("The demo did not find its bug within its budget.")
         assert result.run_dir is not None
@@ -104,7 +63,7 @@ def demo(run_dir: Path | None) -> None:
     click.echo(
         advice.format(
             command=command,
-            finding=repr(str(result.findings[0].path)),
+            run=shlex.quote(str(result.run_dir)),
             example=shlex.quote(str(copy)),
         ),
         nl=False,
@@ -112,8 +71,8 @@ def demo(run_dir: Path | None) -> None:
 
 
 def _run(target: str, flags: dict[str, Any]) -> "Result":
-    from tensorfuzz_core import session
     from tensorfuzz_core.config import read_toml
+    from tensorfuzz_core.starting import start
 
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"
@@ -132,28 +91,10 @@ def _run(target: str, flags: dict[str, Any]) -> "Result":
         settings["inputs"] = {
             n: t | limits if isinstance(t, dict) else t for n, t in inputs.items()
         }
-    with redirect_stdout(sys.stderr):  # A model that prints must not spoil --json.
-        return session.run(settings | flags, folder, run_dir)
+    return start(settings | flags, folder, run_dir)
 
 
 def _new_run_dir(name: str) -> Path:
     stem = f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"
     choices = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
     return next(path for path in choices if not path.exists())
-
-
-@contextmanager
-def _exit_on_errors() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        sys.exit(INTERRUPTED)
-    except TensorFuzzError as error:
-        # The message can quote users' text, which must not drive the terminal.
-        text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(error))
-        click.echo(f"Error: {text}", err=True)
-        sys.exit(ERROR)
-    except Exception:
-        # A fault of ours. Python's own exit status would be 1, which means findings.
-        traceback.print_exc()
-        sys.exit(ERROR)

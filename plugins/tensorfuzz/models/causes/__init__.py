@@ -1,0 +1,1 @@
+"""Finds the operations that made a NaN or infinity, for any framework."""

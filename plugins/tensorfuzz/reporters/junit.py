@@ -1,0 +1,81 @@
+"""The reporter that CI systems read."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tensorfuzz import ConfigError, Finding, Plan, Plugin, Result, hookimpl
+from tensorfuzz.reporters import wording
+from tensorfuzz.reporters.files import write_text
+
+_OUTCOMES = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+class JUnit(Plugin):
+    """Writes JUnit XML: a failing case for each finding, and a passing one for each objective that held."""
+
+    path: Path | None = None
+    """Default: junit.xml in the run directory."""
+
+    @hookimpl
+    def on_start(self, plan: Plan) -> None:
+        # If this run is killed, an earlier one's verdict must not stand in for it.
+        self._target(plan).unlink(missing_ok=True)
+
+    @hookimpl
+    def on_finish(self, result: Result) -> None:
+        root = Element("testsuites")
+        suite = _child(root, "testsuite", name=f"tensorfuzz: {result.plan.model}")
+        for objective in result.plan.objectives:
+            failures = [f for f in (*result.findings, *result.flaky) if f.objective == objective]
+            for finding in failures:
+                _add_failure(suite, finding, result)
+            if not failures and wording.finished(result):
+                _case(suite, objective, objective)
+        if not wording.finished(result):
+            _child(_case(suite, "search", "search"), "error", message=wording.closing_line(result))
+        _child(suite, "system-out").text = _text(
+            [*wording.plan_lines(result.plan), ("Result", wording.closing_line(result))]
+        )
+        counts = {total: len(suite.findall(f"testcase/{tag}")) for total, tag in _OUTCOMES.items()}
+        counts["tests"] = len(suite.findall("testcase"))
+        suite.attrib |= {key: str(n) for key, n in counts.items()} | {
+            "time": f"{result.seconds:.3f}"
+        }
+        indent(root)
+        write_text(
+            self._target(result.plan), tostring(root, "utf-8", xml_declaration=True).decode()
+        )
+
+    def _target(self, plan: Plan) -> Path:
+        if self.path:
+            return self.path
+        if plan.run_dir is None:
+            raise ConfigError("The reporter 'junit' needs its option `path`, or a run_dir.")
+        return plan.run_dir / "junit.xml"
+
+
+def _add_failure(suite: Element, finding: Finding, result: Result) -> None:
+    flaky = finding in result.flaky
+    outcome = _child(
+        _case(suite, finding.objective, finding.id),
+        "skipped" if flaky and result.allow_flaky else "failure",
+        message="Flaky " * flaky + wording.headline(finding),
+    )
+    lines = [*wording.finding_lines(finding)]
+    if result.run_dir:
+        lines.append(("Replay", wording.command("replay", result.plan, finding)))
+    outcome.text = _text(lines)
+
+
+def _case(suite: Element, objective: str, name: str) -> Element:
+    return _child(suite, "testcase", classname=f"tensorfuzz.{objective}", name=name)
+
+
+def _child(parent: Element, tag: str, **attributes: str) -> Element:
+    # XML cannot hold most control characters, even escaped.
+    return SubElement(parent, tag, {key: wording.shown(text) for key, text in attributes.items()})
+
+
+def _text(lines: Iterable[tuple[str, str]]) -> str:
+    return "\n".join(f"{label}: {wording.shown(text)}" for label, text in lines)

@@ -1,0 +1,53 @@
+"""How a command ends."""
+
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from tensorfuzz_core.errors import TensorFuzzError, printable
+
+if TYPE_CHECKING:
+    from tensorfuzz_core.results import Result
+
+CLEAN, FOUND, ERROR, INTERRUPTED = 0, 1, 2, 130
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print the result as JSON on stdout."
+)
+
+
+@contextmanager
+def exit_on_errors() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)
+    except TensorFuzzError as error:
+        click.echo(f"Error: {printable(str(error))}", err=True)
+        sys.exit(ERROR)
+    except Exception:
+        # A fault of ours. Python's own exit status would be 1, which means findings.
+        traceback.print_exc()
+        sys.exit(ERROR)
+
+
+def carry_out(work: Callable[[], "Result"], as_json: bool = False) -> "Result":
+    """Return the result of work that was not cut short, or exit."""
+    from tensorfuzz_core.storage.records import summary_json
+
+    with exit_on_errors():
+        with redirect_stdout(sys.stderr):  # A model that prints must not spoil --json.
+            result = work()
+        if as_json:
+            click.echo(summary_json(result), nl=False)
+    if result.stop_reason == "interrupted":
+        sys.exit(INTERRUPTED)
+    return result
+
+
+def exit_with(result: "Result") -> NoReturn:
+    sys.exit(CLEAN if result.clean else FOUND)

@@ -1,0 +1,104 @@
+"""The commands that take a run directory."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
+from tensorfuzz_core.errors import ConfigError, printable
+
+_run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
+_finding_option = click.option(
+    "--finding", "ids", metavar="ID", multiple=True, help="Only this one. It can be repeated."
+)
+_moved_model_option = click.option("--model", help="The same model, if it has moved.")
+
+
+@click.command()
+@_run_argument
+@click.option("--seconds", type=float, help="A new total for the whole run.")
+@click.option("--executions", type=int, help="A new total for the whole run.")
+@click.option("--max-findings", type=int, help="A new total for the whole run.")
+@_moved_model_option
+@json_option
+def resume(folder: Path, as_json: bool, **flags: Any) -> None:
+    """Go on with a run, to its own budget or to a larger one."""
+    from tensorfuzz_core import resuming
+
+    exit_with(carry_out(lambda: resuming.resume(folder, _given(flags)), as_json))
+
+
+@click.command()
+@_run_argument
+@click.option("--model", help="The model to try, such as a fixed one. Default: the run's.")
+@click.option("--reference", metavar="MODEL", help="Default: the run's.")
+@_finding_option
+def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
+    """Try a run's failures again. Exit 0 once none of them fails."""
+    from tensorfuzz_core import resuming
+
+    exit_with(carry_out(lambda: resuming.replay(folder, _given(flags), ids)))
+
+
+@click.command()
+@_run_argument
+@click.option(
+    "--executions",
+    "rows",
+    type=click.IntRange(min=1),
+    default=20_000,
+    show_default=True,
+    help="Rows to spend on each finding.",
+)
+@_finding_option
+@_moved_model_option
+def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
+    """Move a run's findings further back towards their seeds."""
+    from tensorfuzz_core import resuming
+
+    carry_out(lambda: resuming.shrink(folder, _given(flags), ids, rows))
+
+
+@click.command()
+@_run_argument
+def report(folder: Path) -> None:
+    """Write a run's report.html again. No code that the run names is run."""
+    from tensorfuzz_core.component import Component
+    from tensorfuzz_core.registry import Registry
+    from tensorfuzz_core.storage.reading import load_run
+
+    with exit_on_errors():
+        result = load_run(folder)
+        reporter: Any = Registry().load("reporter", "html")[0]
+        Component("reporter", "html", reporter()).call("on_finish", result=result)
+    click.echo(printable(str(folder / "report.html")))
+
+
+@click.command()
+@_run_argument
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path, dir_okay=False),
+    help="A new .npz file. Default: findings.npz in the run.",
+)
+@click.option("--force", is_flag=True, help="Replace the output file if it exists.")
+def export(folder: Path, output: Path | None, force: bool) -> None:
+    """Write a run's findings as one .npz file, with a row for each."""
+    from tensorfuzz_core.storage import exporting
+    from tensorfuzz_core.storage.reading import load_run
+
+    with exit_on_errors():
+        if not (findings := load_run(folder).findings):
+            click.echo("The run has no findings, so nothing is written.", err=True)
+            return
+        if output and output.exists() and not force:
+            raise ConfigError(f"{output} already exists. Choose another name, or pass --force.")
+        output = output or folder / "findings.npz"
+        exporting.export(findings, output)
+    click.echo(printable(str(output)))
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in flags.items() if value is not None}

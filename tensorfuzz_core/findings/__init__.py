@@ -1,0 +1,1 @@
+"""From failing rows to findings: group, confirm, explain and shrink."""

@@ -1,0 +1,161 @@
+"""Runs a failing row again alone, on the model as the user runs it, and says what is wrong."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from hashlib import sha256
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Arrays, one_row, row_count, take
+from tensorfuzz_core.errors import TensorFuzzError, summarize
+from tensorfuzz_core.evaluation import Evaluation, Evaluator
+from tensorfuzz_core.findings import divergence
+from tensorfuzz_core.findings.example import Example
+from tensorfuzz_core.judging import Judge, Ruling
+from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.results import Finding, LayerError
+
+_REPEATS = 10
+# Once a row has both failed and passed alone, the model is random and luck needs ruling out.
+_REPEATS_IF_RANDOM = 60
+
+
+@dataclass(kw_only=True)
+class Failure:
+    """One way to fail: an objective, and one of its groups."""
+
+    judge: Judge
+    name: str
+    is_cause: bool = False
+    """The name is that of an operation in the model, and not one that the objective gives."""
+    random: bool = False
+    """Some row has both failed and passed alone."""
+
+    @property
+    def id(self) -> str:
+        # It names a file, so it holds nothing that a path or a shell would act on.
+        digest = sha256(f"{self.judge.name}\0{self.name}".encode(errors="replace")).hexdigest()[:8]
+        return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.judge.name)[:40].strip('-')}-{digest}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """A row that fails, and what it gave."""
+
+    example: Example
+    run: Evaluation
+    causes: Mapping[str, str] | None = None
+    """For an objective that groups by cause, once the model has been asked."""
+
+
+class Examiner:
+    def __init__(self, evaluator: Evaluator, limits: Limits, note: Callable[[str], None]) -> None:
+        self._evaluator, self.limits, self._note = evaluator, limits, note
+        self.can_explain = evaluator.model.component.has("explain")
+        self._can_compare = evaluator.reference is not None
+        self.rows_run = 0
+
+    def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
+        """Run a row once, alone and without taps."""
+        self.rows_run += 1
+        run = self._evaluator.evaluate(example.inputs, example.seed_ids, tapped=False)
+        ruling = failure.judge.rule(run, steering=False)
+        hit = ruling.groups_hit(0)
+        if not (hit if failure.is_cause else failure.name in hit):
+            return None
+        causes = None
+        if explain and ruling.by_cause:
+            causes = self.explain(run.inputs, hit if failure.is_cause else [failure.name])
+            if failure.is_cause and failure.name not in causes:
+                return None
+        example = replace(example, severity=severity_of(ruling, 0))
+        return Evidence(example=example, run=run, causes=causes)
+
+    def confirm(self, failure: Failure, example: Example) -> Evidence | None:
+        """Return what a row gives alone, if it fails every time."""
+        repeats = _REPEATS_IF_RANDOM if failure.random else _REPEATS
+        for repeat in range(repeats):
+            if not (evidence := self.fails(failure, example, explain=repeat == repeats - 1)):
+                failure.random |= 0 < repeat < repeats - 1
+                return None
+        return evidence
+
+    def explain(self, inputs: Arrays, outputs: Sequence[str]) -> Mapping[str, str]:
+        """Return the causes of the NaNs and infinities in these outputs, if the model can tell."""
+        if not self.can_explain:
+            return {}
+        self.rows_run += row_count(inputs)
+        try:
+            with np.errstate(all="ignore"):
+                causes = self._evaluator.model.explain(inputs, outputs)
+        except TensorFuzzError:
+            raise
+        except Exception as error:  # The failure stands, and is grouped by its output.
+            self._note(f"Causes cannot be traced in this model: {summarize(error)}")
+            causes = None
+        self.can_explain = causes is not None
+        return causes or {}
+
+    def describe(self, failure: Failure, evidence: Evidence, confirmed: bool) -> Finding:
+        """Return a finding with no count of hits yet."""
+        example, run, taps = evidence.example, evidence.run, self._evaluator.model.layers
+        own = {n: c for n, c in run.model.outputs.items() if n not in taps and run.ran[0]}
+        accounts: list[str] = []
+        layers: tuple[LayerError, ...] = ()
+        if run.errors[0] is not None:
+            accounts = [summarize(run.errors[0])]
+        elif confirmed:
+            causes = evidence.causes
+            if causes is None and (bad := [n for n, c in own.items() if not _is_finite(c)]):
+                causes = self.explain(run.inputs, bad)
+            accounts = [
+                t for p, t in (causes or {}).items() if p == failure.name or not failure.is_cause
+            ]
+            if failure.judge.component.wants("judge", "reference"):
+                layers = self._compare(example)
+                accounts += [divergence.account(layers)] if layers else []
+        return Finding(
+            id=failure.id,
+            objective=failure.judge.name,
+            group=failure.name,
+            execution=0,
+            hits=0,
+            severity=example.severity,
+            detail=failure.judge.detail(run, failure.name),
+            cause=" ".join(accounts) or None,
+            layers=layers,
+            is_seed=not example.lineage,
+            seed_id=example.seed_id,
+            lineage=example.lineage,
+            path=None,
+            inputs=one_row(run.inputs, 0),
+            seed=one_row(self.limits.seeds, example.seed_id),
+            outputs=one_row(own, 0),
+            reference=None if run.reference is None else one_row(run.reference, 0),
+        )
+
+    def _compare(self, example: Example) -> tuple[LayerError, ...]:
+        runners = self._evaluator.runners
+        if not (self._can_compare and all(runner.info.layers for runner in runners)):
+            return ()
+        self.rows_run += 2
+        rows = (take(self.limits.seeds, example.seed_ids), example.inputs)
+        try:
+            with np.errstate(all="ignore"):
+                seed, found = ([runner.every_layer(row) for runner in runners] for row in rows)
+        except Exception as error:  # The failure stands without them.
+            self._note(f"The two models' layers cannot be compared: {summarize(error)}")
+            self._can_compare = False
+            return ()
+        return divergence.layer_errors(seed, found)
+
+
+def severity_of(ruling: Ruling, row: int) -> float | None:
+    if ruling.severity is None or np.isnan(ruling.severity[row]):
+        return None
+    return float(ruling.severity[row])
+
+
+def _is_finite(column: np.ndarray) -> bool:
+    return column.dtype.kind not in "fc" or bool(np.isfinite(column).all())

@@ -1,0 +1,188 @@
+"""Turns failing rows into findings: one for each group, confirmed alone and without taps."""
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array
+from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, severity_of
+from tensorfuzz_core.findings.example import Example
+from tensorfuzz_core.findings.nudging import nudged
+from tensorfuzz_core.findings.triage import Key, Triage
+from tensorfuzz_core.judging import Judge, Ruling
+from tensorfuzz_core.results import Finding
+
+# Rounding differs between batch sizes, so one row of a group may hold where another does not.
+_TRIES_PER_STEP = 8
+_ROWS_BEFORE_SLOWING, _ROWS_BEFORE_CRAWLING = 300, 900
+_CRAWLING_GROWTH = 1.1
+_CHALLENGERS = 4
+
+
+@dataclass(kw_only=True)
+class Group(Failure):
+    finding: Finding
+    """Of the best example so far."""
+    execution: int
+    hits: int = 0
+    confirmed: bool = False
+    shrunk: bool = False
+    spent: int = 0
+    """Rows run in trying to confirm it."""
+    hits_at_last_try: int = 0
+    challengers: deque[Example] = field(default_factory=lambda: deque(maxlen=_CHALLENGERS))
+    """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
+
+    @property
+    def counted(self) -> Finding:
+        return replace(self.finding, execution=self.execution, hits=self.hits)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Rows that have been run and judged by one objective."""
+
+    run: Evaluation
+    ruling: Ruling
+    ids: Array
+    lineage_of: Callable[[int], tuple[str, ...]]
+
+    def evidence(self, row: int) -> Evidence:
+        run = self.run.take(np.array([row]))
+        example = Example(
+            inputs=run.inputs,
+            seed_id=int(run.seed_ids[0]),
+            severity=severity_of(self.ruling, row),
+            lineage=self.lineage_of(row),
+        )
+        return Evidence(example=example, run=run)
+
+
+class Findings:
+    def __init__(self, examiner: Examiner, judges: list[Judge], max_findings: int | None) -> None:
+        self.examiner, self.judges, self._max_findings = examiner, judges, max_findings
+        self.triages = {judge: Triage(examiner) for judge in judges}
+        self.groups: dict[tuple[Judge, str], Group] = {}
+        self.found: list[Group] = []
+        """The confirmed groups, in order."""
+
+    @property
+    def count(self) -> int:
+        return len(self.found)
+
+    @property
+    def flaky_count(self) -> int:
+        return len(self.groups) - self.count
+
+    def record(
+        self,
+        run: Evaluation,
+        rulings: list[Ruling],
+        ids: Array,
+        lineage_of: Callable[[int], tuple[str, ...]],
+    ) -> Array:
+        """Take in a batch's failures. Return a mask of the rows that hit a group not yet found."""
+        hits = []
+        for judge, ruling in zip(self.judges, rulings, strict=True):
+            if ruling.failed.any():
+                batch = Batch(run=run, ruling=ruling, ids=ids, lineage_of=lineage_of)
+                hits += [
+                    (judge, key, rows, batch) for key, rows in self._sort(judge, batch).items()
+                ]
+        fresh = np.zeros(len(run), bool)
+        for judge, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):
+            if batch.ruling.severity is not None:
+                rows = rows[np.argsort(-batch.ruling.severity[rows], kind="stable")]
+            if not (group := self._group_for(judge, key, batch, rows)):
+                continue
+            group.hits += len(rows)
+            if group.confirmed:
+                self._challenge(group, batch, rows[0])
+            else:
+                fresh[rows] = True
+                self._try_to_confirm(group, batch, rows)
+        return fresh
+
+    def listed(self, confirmed: bool) -> list[Finding]:
+        """Return the findings by objective: the most severe first, or else the earliest."""
+
+        def rank(group: Group) -> tuple[int, float, int]:
+            severity = group.finding.severity
+            worst_first = np.inf if severity is None else -severity
+            return self.judges.index(group.judge), worst_first, group.execution
+
+        groups = (group for group in self.groups.values() if group.confirmed == confirmed)
+        return [group.counted for group in sorted(groups, key=rank)]
+
+    def _sort(self, judge: Judge, batch: Batch) -> dict[Key, Array]:
+        if batch.ruling.by_cause:
+            return self.triages[judge].sort(batch.run, batch.ruling)
+        by_name = batch.ruling.rows_by_group(np.flatnonzero(batch.ruling.failed))
+        return {Key(name, False): rows for name, rows in by_name.items()}
+
+    def _group_for(self, judge: Judge, key: Key, batch: Batch, rows: Array) -> Group | None:
+        """Return the group, made if it is new. Return None if there is no room for a finding."""
+        known = self.groups.get((judge, key.name))
+        if not (known and known.confirmed) and self.count == self._max_findings:
+            return None
+        if known is None:
+            failure = Failure(judge=judge, name=key.name, is_cause=key.is_cause)
+            known = self.groups[judge, key.name] = Group(
+                **vars(failure),
+                finding=self.examiner.describe(failure, batch.evidence(rows[0]), confirmed=False),
+                execution=int(batch.ids[rows.min()]),
+            )
+        return known
+
+    def _challenge(self, group: Group, batch: Batch, row: int) -> None:
+        if (severity := severity_of(batch.ruling, row)) is None or group.finding.is_seed:
+            return
+        standing = (group.challengers[-1] if group.challengers else group.finding).severity
+        if standing is None or severity > standing:
+            group.challengers.append(batch.evidence(row).example)
+
+    def _try_to_confirm(self, group: Group, batch: Batch, rows: Array) -> None:
+        for row, example in self._candidates(group, batch, rows):
+            before, group.hits_at_last_try = self.examiner.rows_run, group.hits
+            evidence = self.examiner.confirm(group, example)
+            group.spent += self.examiner.rows_run - before
+            if evidence and evidence.causes and not group.is_cause:
+                self._hand_over(group, evidence, batch, row)
+            elif evidence:
+                self._accept(group, evidence)
+            if evidence:
+                return
+
+    def _candidates(self, group: Group, batch: Batch, rows: Array) -> Iterator[tuple[int, Example]]:
+        """Yield rows to confirm: ever fewer for a group that goes on failing to hold."""
+        first = batch.evidence(rows[0]).example
+        is_due = group.hits >= _CRAWLING_GROWTH * group.hits_at_last_try
+        if is_due or group.spent < _ROWS_BEFORE_CRAWLING:
+            yield rows[0], first
+        for row in rows[1:_TRIES_PER_STEP]:
+            if group.spent < _ROWS_BEFORE_SLOWING:
+                yield row, batch.evidence(row).example
+        # A seed is reported as it is. With a random model, more tries only give luck more chances.
+        if first.lineage and group.spent < _ROWS_BEFORE_SLOWING:
+            beside = nudged(first, self.examiner.limits)
+            yield from ((rows[0], example) for example in beside if not group.random)
+
+    def _accept(self, group: Group, evidence: Evidence) -> None:
+        group.finding = self.examiner.describe(group, evidence, confirmed=True)
+        group.confirmed = True
+        self.found.append(group)
+
+    def _hand_over(self, group: Group, evidence: Evidence, batch: Batch, row: int) -> None:
+        """The cause of a group that was named after its output has come to light."""
+        causes = evidence.causes or {}
+        self.triages[group.judge].learn(batch.run, batch.ruling, row, causes)
+        del self.groups[group.judge, group.name]
+        for cause in causes:
+            if heir := self._group_for(group.judge, Key(cause, True), batch, np.array([row])):
+                heir.hits += group.hits
+                if not heir.confirmed:
+                    heir.execution = min(heir.execution, group.execution)
+                    self._accept(heir, evidence)

@@ -1,0 +1,104 @@
+"""Moves a failing row back towards its seed while the same failure holds."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz_core.arrays import TEXT, Array, Arrays, take
+from tensorfuzz_core.findings.example import Example
+from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.text_limits import apply_edits, edits_between
+
+_HALVINGS = 10
+# Of the budget. The rest is kept for making the changes that remain smaller.
+_SHARE_FOR_RESTORING = 0.85
+
+
+class Shrinker:
+    """`spent` returns the share of the budget that `holds` has used."""
+
+    def __init__(
+        self,
+        limits: Limits,
+        row: Example,
+        holds: Callable[[Example], bool],
+        spent: Callable[[], float],
+    ) -> None:
+        self._limits, self._best, self._holds, self._spent = limits, row, holds, spent
+        self._seed = take(limits.seeds, row.seed_ids)
+
+    def shrink(self) -> Example:
+        """Return the row with the fewest changes, and then the smallest, that could be found."""
+        # Undoing one change can free another, so go on until a round undoes none.
+        before = None
+        while before is not self._best:
+            before = self._best
+            for name in self._limits.texts:
+                self._undo_edits(name)
+            self._restore_elements()
+        self._scale_down(self._changed())
+        for name, elements in self._changed().items():
+            for element in elements if sum(map(len, self._changed().values())) > 1 else ():
+                if self._spent() >= 1:
+                    break
+                self._scale_down({name: np.array([element])})
+        return self._best
+
+    def _changed(self) -> dict[str, Array]:
+        masks = {n: self._best.inputs[n] != self._seed[n] for n in self._limits.ranges}
+        return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
+
+    def _restore_elements(self) -> None:
+        """Put blocks of changed elements back as the seed has them, halving blocks that matter."""
+        blocks = deque(self._changed().items())
+        while blocks and self._spent() < _SHARE_FOR_RESTORING:
+            name, block = blocks.popleft()
+            column = self._best.inputs[name].copy()
+            column.flat[block] = self._seed[name].flat[block]
+            if not self._accept({name: column}) and len(block) > 1:
+                blocks.extend((name, half) for half in np.array_split(block, 2))
+
+    def _scale_down(self, elements: dict[str, Array]) -> None:
+        """Find by bisection the least share of these elements' change that still fails."""
+        start, passes, fails = self._best.inputs, 0.0, 1.0
+        for _ in range(_HALVINGS if elements else 0):
+            share, columns = (passes + fails) / 2, {}
+            for name, where in elements.items():
+                column = columns[name] = start[name].astype(np.float64)
+                seed = self._seed[name].flat[where]
+                column.flat[where] = seed + share * (column.flat[where] - seed)
+            if self._accept(columns):
+                fails = share
+            else:
+                passes = share
+
+    def _undo_edits(self, name: str) -> None:
+        """Undo runs of the edits that lead from the seed, halving runs that matter."""
+        seed, text = str(self._seed[name][0]), str(self._best.inputs[name][0])
+        edits = edits_between(seed, text)
+        kept, runs = set(range(len(edits))), deque([np.arange(len(edits))] if edits else [])
+        while runs and self._spent() < 1:
+            rest = kept - set((run := runs.popleft()).tolist())
+            shorter = apply_edits(seed, text, [edits[i] for i in sorted(rest)])
+            if self._accept({name: np.array([shorter], TEXT)}):
+                kept = rest
+            elif len(run) > 1:
+                runs.extend(np.array_split(run, 2))
+
+    def _accept(self, columns: Arrays) -> bool:
+        best = self._best
+        inputs, valid = self._limits.enforce({**best.inputs, **columns}, best.seed_ids)
+        # `project` and `levels` may move a row as they please, even away from its seed.
+        if not valid[0] or self._distance(inputs) >= self._distance(best.inputs):
+            return False
+        if accepted := self._holds(candidate := replace(best, inputs=inputs)):
+            self._best = candidate
+        return accepted
+
+    def _distance(self, row: Arrays) -> tuple[int, float]:
+        changes = [np.abs(row[n].astype(float) - self._seed[n]) for n in self._limits.ranges]
+        texts = [(str(self._seed[n][0]), str(row[n][0])) for n in self._limits.texts]
+        count = sum(map(np.count_nonzero, changes)) + sum(len(edits_between(*t)) for t in texts)
+        return int(count), float(sum(change.sum() for change in changes))

@@ -1,0 +1,147 @@
+"""Sorts failing rows by their cause, while asking the model about only a few of them.
+
+A row's symptoms are free: which outputs failed, and which risky operations reached their edge.
+A row joins a known cause if it has all the symptoms that the cause has always had, and none that
+is new. Other rows are explained, and so are spot checks, in case two causes look alike.
+"""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorfuzz_core.arrays import TEXT, Array, Arrays, take
+from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.findings.examiner import Examiner
+from tensorfuzz_core.judging import Ruling
+
+_ROWS_FOR_EACH_CAUSE = 1200
+_MISSES_IN_A_STEP, _MISSES_IN_ALL = 4, 32
+_SPOT_CHECK_ROWS = 16
+_SPOT_CHECK_GROWTH = 1.2
+
+
+class Key(NamedTuple):
+    name: str
+    is_cause: bool
+
+
+class Triage:
+    """For one objective."""
+
+    def __init__(self, examiner: Examiner) -> None:
+        self._examiner = examiner
+        self._always: dict[str, Array] = {}
+        """For each cause, the symptoms that it has never been without."""
+        self._seen = np.zeros((), bool)
+        self._companions: dict[str, Array] = {}
+        """For each output, those that have failed whenever it was the first to."""
+        self._hits = self._next_check = self._misses = self._spent = 0
+
+    def sort(self, run: Evaluation, ruling: Ruling) -> dict[Key, Array]:
+        """Return the rows of each group, starting with any that are sure to be in it."""
+        rows = np.flatnonzero(ruling.failed)
+        symptoms = _symptoms(run, ruling)[rows]
+        before = self._examiner.rows_run
+        sure = self._explain_strangers(run, ruling, rows, symptoms)
+        self._hits += len(rows)
+        if self._hits >= self._next_check:
+            self._next_check = int(self._hits * _SPOT_CHECK_GROWTH)
+            self._spot_check(run, ruling, rows, sure)
+        self._spent += self._examiner.rows_run - before
+        groups, placed = {}, np.zeros(len(rows), bool)
+        for cause, matched in zip(self._always, self._matches(symptoms), strict=True):
+            matched[[at for at, causes in sure.items() if causes]] = False
+            members = [*(at for at in sure if cause in sure[at]), *np.flatnonzero(matched)]
+            if members:
+                groups[Key(cause, True)], placed[members] = rows[members], True
+        return groups | self._by_output(ruling, rows[~placed])
+
+    def learn(self, run: Evaluation, ruling: Ruling, row: int, causes: Iterable[str]) -> None:
+        symptoms = _symptoms(run, ruling)[row]
+        self._seen = self._seen | symptoms
+        for cause in causes:
+            self._always[cause] = self._always.get(cause, symptoms) & symptoms
+
+    def save_state(self) -> Arrays:
+        return {
+            "counts": np.array([self._hits, self._next_check, self._misses, self._spent]),
+            "seen": self._seen,
+            "causes": np.array(list(self._always), TEXT),
+            "always": np.array(list(self._always.values())),
+            "outputs": np.array(list(self._companions), TEXT),
+            "companions": np.array(list(self._companions.values())),
+        }
+
+    def load_state(self, state: Arrays) -> None:
+        self._hits, self._next_check, self._misses, self._spent = state["counts"].tolist()
+        self._seen = state["seen"]
+        self._always = dict(zip(state["causes"].tolist(), state["always"], strict=True))
+        self._companions = dict(zip(state["outputs"].tolist(), state["companions"], strict=True))
+
+    @property
+    def _may_ask(self) -> bool:
+        allowance = _ROWS_FOR_EACH_CAUSE * max(1, len(self._always))
+        return self._examiner.can_explain and self._spent < allowance
+
+    def _matches(self, symptoms: Array) -> Array:
+        """Return `(causes, rows)` booleans."""
+        matches = [symptoms[:, always].all(axis=1) for always in self._always.values()]
+        return np.array(matches, bool).reshape(len(matches), len(symptoms))
+
+    def _explain_strangers(
+        self, run: Evaluation, ruling: Ruling, rows: Array, symptoms: Array
+    ) -> dict[int, list[str]]:
+        sure: dict[int, list[str]] = {}
+        misses = 0
+        while self._may_ask:
+            strange = (symptoms & ~self._seen).any(axis=1)
+            if misses < _MISSES_IN_A_STEP and self._misses < _MISSES_IN_ALL:
+                strange |= ~self._matches(symptoms).any(axis=0)
+            strange[list(sure)] = False
+            if not strange.any():
+                break
+            at = int(strange.argmax())
+            sure[at] = self._explain(run, ruling, rows[at])
+            misses, self._misses = misses + (not sure[at]), self._misses + (not sure[at])
+        return sure
+
+    def _spot_check(
+        self, run: Evaluation, ruling: Ruling, rows: Array, sure: dict[int, list[str]]
+    ) -> None:
+        others = np.setdiff1d(np.arange(len(rows)), list(sure))
+        chosen = others[:: len(others) // _SPOT_CHECK_ROWS + 1]
+        if not (len(chosen) and self._may_ask):
+            return
+        # Together first, since one call costs about as much for sixteen rows as for one.
+        outputs = sorted({name for row in rows[chosen] for name in ruling.groups_hit(row)})
+        causes = self._examiner.explain(take(run.inputs, rows[chosen]), outputs)
+        for at in chosen.tolist():
+            if causes.keys() - self._always.keys():
+                sure[at] = self._explain(run, ruling, rows[at])
+
+    def _explain(self, run: Evaluation, ruling: Ruling, row: int) -> list[str]:
+        inputs = take(run.inputs, slice(row, row + 1))
+        causes = list(self._examiner.explain(inputs, ruling.groups_hit(row)))
+        self.learn(run, ruling, row, causes)
+        return causes
+
+    def _by_output(self, ruling: Ruling, rows: Array) -> dict[Key, Array]:
+        """Outputs that only ever fail together are most often one fault, and share a group."""
+        if ruling.hits.shape[1] == 1:
+            return {Key(name, False): found for name, found in ruling.rows_by_group(rows).items()}
+        names = ruling.groups[0].tolist()
+        patterns, which = np.unique(ruling.hits[rows], axis=0, return_inverse=True)
+        groups: dict[str, list[int]] = {}
+        for number, pattern in enumerate(patterns):
+            left = pattern.copy()
+            while left.any():
+                name = names[left.argmax()]
+                self._companions[name] = self._companions.get(name, left) & left
+                groups.setdefault(name, []).append(number)
+                left &= ~self._companions[name]
+        return {Key(name, False): rows[np.isin(which, each)] for name, each in groups.items()}
+
+
+def _symptoms(run: Evaluation, ruling: Ruling) -> Array:
+    return np.column_stack([ruling.hits, *(risk.reached for risk in run.model.risks.values())])

@@ -1,0 +1,1 @@
+"""The run directory. docs/run-directory.md describes the format."""

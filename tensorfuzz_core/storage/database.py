@@ -1,0 +1,122 @@
+"""A run's SQLite file: named records of JSON, and named parts that hold arrays."""
+
+import io
+import json
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numpy as np
+
+from tensorfuzz_core.arrays import TEXT, Array, Arrays
+
+_TABLES = (
+    "records (name TEXT PRIMARY KEY, json TEXT NOT NULL, crc32 INTEGER NOT NULL)",
+    "parts (name TEXT, piece INTEGER, npz BLOB NOT NULL, PRIMARY KEY (name, piece))",
+)
+_PIECE_BYTES = 2**26  # SQLite takes no value over a gigabyte.
+_BUSY_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class Part:
+    arrays: Callable[[], Arrays]
+    source: object = None
+    """A part is not written again while this stays the same object."""
+
+
+@dataclass(frozen=True)
+class Contents:
+    records: Mapping[str, Any] = field(default_factory=dict)
+    parts: Mapping[str, Part] = field(default_factory=dict)
+    replaces: tuple[str, ...] = ()
+    """Stored parts whose names start with one of these are removed, unless they are in `parts`."""
+
+    def __or__(self, other: "Contents") -> "Contents":
+        return Contents(
+            {**self.records, **other.records},
+            {**self.parts, **other.parts},
+            self.replaces + other.replaces,
+        )
+
+
+class Database:
+    def __init__(self, path: Path, new: bool = False) -> None:
+        uri = f"{path.absolute().as_uri()}?mode={'rwc' if new else 'rw'}"
+        self._connection = sqlite3.connect(uri, _BUSY_SECONDS, isolation_level=None, uri=True)
+        self._connection.execute("PRAGMA trusted_schema = OFF")
+        self._new = new
+        self._sources: dict[str, object] = {}
+
+    def close(self) -> None:
+        self._connection.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        self._connection.execute("BEGIN")
+        with self._connection:
+            yield
+
+    def save(self, contents: Contents) -> None:
+        """Store all of it or, whatever happens on the way, none."""
+        execute = self._connection.execute
+        with self.transaction():
+            for table in _TABLES if self._new else ():
+                execute(f"CREATE TABLE IF NOT EXISTS {table}")
+            for name, value in contents.records.items():
+                text = json.dumps(value, allow_nan=False)
+                execute("REPLACE INTO records VALUES (?, ?, ?)", (name, text, crc32(text.encode())))
+            gone = [name for name in self.names(contents.replaces) if name not in contents.parts]
+            changed = {n: part for n, part in contents.parts.items() if not self._holds(n, part)}
+            for name in (*gone, *changed):
+                execute("DELETE FROM parts WHERE name = ?", (name,))
+            for name, part in changed.items():
+                data = _packed(part.arrays())
+                for piece, start in enumerate(range(0, len(data), _PIECE_BYTES)):
+                    row = name, piece, data[start : start + _PIECE_BYTES]
+                    execute("INSERT INTO parts VALUES (?, ?, ?)", row)
+        self._sources |= dict.fromkeys(gone) | {n: part.source for n, part in changed.items()}
+
+    def record(self, name: str) -> Any:
+        query = "SELECT json, crc32 FROM records WHERE name = ?"
+        for text, checksum in self._connection.execute(query, (name,)).fetchall():
+            if crc32(str(text).encode()) == checksum:
+                return json.loads(text)
+        raise ValueError(f"the record {name!r} is missing or altered")
+
+    def part(self, name: str) -> dict[str, Array]:
+        query = "SELECT npz FROM parts WHERE name = ? ORDER BY piece"
+        if not (data := b"".join(piece for (piece,) in self._connection.execute(query, (name,)))):
+            raise ValueError(f"the part {name!r} is missing")
+        return _unpacked(data)
+
+    def names(self, prefix: str | tuple[str, ...]) -> list[str]:
+        rows = self._connection.execute("SELECT DISTINCT name FROM parts")
+        return [name for (name,) in rows if str(name).startswith(prefix)]
+
+    def _holds(self, name: str, part: Part) -> bool:
+        return part.source is not None and self._sources.get(name) is part.source
+
+
+def _packed(arrays: Arrays) -> memoryview:
+    # Text goes in as JSON, since NumPy's fixed-width strings lose any NULs at their end.
+    contents = [
+        (n, a.shape, a.tolist()) if a.dtype.kind == "T" else (n,) for n, a in arrays.items()
+    ]
+    numbers = (array for array in arrays.values() if array.dtype.kind != "T")
+    file = io.BytesIO()
+    np.savez(file, *numbers, contents=np.array(json.dumps(contents).encode()), allow_pickle=False)
+    return file.getbuffer()
+
+
+def _unpacked(data: bytes) -> dict[str, Array]:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        numbers = (archive[f"arr_{number}"] for number in range(len(archive.files)))
+        return {
+            name: np.array(text[1], TEXT).reshape(text[0]) if text else next(numbers)
+            for name, *text in json.loads(archive["contents"].item())
+        }
