@@ -79,8 +79,9 @@ def resume(
 ) -> Result:
     """Go on with a stored run, to its own budget or to a larger one.
 
-    The keywords are those of `fuzz()`. Give again whatever was a Python object, such as a live model
-    or an objective; the run holds the rest, and its seeds. Budgets are totals for the whole run.
+    The keywords are those of `fuzz()`. Give again whatever was a Python object, such as a live
+    model or an objective; the run holds the rest, and its seeds. Budgets are totals for the whole
+    run.
 
     Raises:
         ConfigError: The run is in use, or its model, seeds or settings have changed.

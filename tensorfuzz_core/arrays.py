@@ -23,7 +23,8 @@ def as_column(value: object) -> Array:
         if all(isinstance(item, str) for item in array.flat):
             return array.astype(TEXT)
     if array.dtype.kind == "U":  # Fixed-width strings would be cut short on assignment.
-        return array.astype(TEXT)
+        is_list = isinstance(value, list | tuple)  # They have lost any NULs at their end, too.
+        return np.asarray(value if is_list else array, TEXT)
     if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16 and its kin
         return array.astype(np.float32)
     if array.dtype.kind not in NUMERIC_KINDS + "cT":

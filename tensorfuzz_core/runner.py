@@ -103,7 +103,9 @@ class Runner:
         named = result if isinstance(result, Mapping) else {"output": result}
         order = sorted(named, key=lambda name: name not in self.info.layers)
         tensors = {str(name): as_column(named[name]).copy() for name in order}
-        return {n: t[0] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()}
+        return {
+            n: t[0, ...] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()
+        }
 
     def _inputs(self, columns: Arrays) -> Arrays:
         return frozen({name: columns[column] for name, column in self.binding.items()})

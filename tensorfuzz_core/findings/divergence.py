@@ -55,7 +55,8 @@ def account(layers: Sequence[LayerError]) -> str:
     if at:
         return (
             f"The error first jumps at {layers[at].layer}, from {_percent(errors[:at].max())} to "
-            f"{_percent(errors[at])}. Hint: keep that layer in float32, or check how it was converted."
+            f"{_percent(errors[at])}. Hint: Keep that layer in float32, or check how it was "
+            "converted."
         )
     worst = layers[int(errors.argmax())]
     growth = "" if worst is layers[0] else f", and is largest at {worst.layer} ({_percent(peak)})"

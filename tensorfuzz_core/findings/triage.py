@@ -95,7 +95,7 @@ class Triage:
         sure: dict[int, list[str]] = {}
         misses = 0
         while self._may_ask:
-            strange = (symptoms & ~self._seen).any(axis=1)
+            strange = np.asarray((symptoms & ~self._seen).any(axis=1))
             if misses < _MISSES_IN_A_STEP and self._misses < _MISSES_IN_ALL:
                 strange |= ~self._matches(symptoms).any(axis=0)
             strange[list(sure)] = False

@@ -35,6 +35,7 @@ def capture_groups(findings: Findings) -> Contents:
     record = {
         "all": {g.id: {fact: getattr(g, fact) for fact in _GROUP_FACTS} for g in groups},
         "found": [group.id for group in findings.found],
+        "can_explain": findings.examiner.can_explain,
     }
     parts = {
         f"{_CHALLENGERS}/{group.id}/{number}": Part(example.save_state, example)
@@ -104,3 +105,4 @@ def _restore_groups(findings: Findings, database: Database, saved: Result) -> No
         groups[name.split("/")[1]].challengers.append(Example.from_state(database.part(name)))
     findings.found = [groups[name] for name in record["found"]]
     findings.examiner.rows_run = saved.extra_executions
+    findings.examiner.can_explain &= record["can_explain"]

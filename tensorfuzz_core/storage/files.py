@@ -45,6 +45,8 @@ def write_errors(target: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, sqlite3.Error) as error:
+        if isinstance(error, sqlite3.Error) and not isinstance(error, sqlite3.OperationalError):
+            raise _damaged(target, error) from error
         reason = getattr(error, "strerror", None) or error
         raise TensorFuzzError(
             f"Cannot write to {target}: {reason}. Is the disk full, or read-only? "
@@ -57,7 +59,11 @@ def read_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except (*_DAMAGE, sqlite3.Error) as error:
-        raise TensorFuzzError(
-            f"The run in {folder} is damaged: {summarize(error)}. "
-            "Each file in its folder `findings` still opens with numpy.load."
-        ) from error
+        raise _damaged(folder, error) from error
+
+
+def _damaged(folder: Path, error: Exception) -> TensorFuzzError:
+    return TensorFuzzError(
+        f"The run in {folder} is damaged: {summarize(error)}. "
+        "Each file in its folder `findings` still opens with numpy.load."
+    )

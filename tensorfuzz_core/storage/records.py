@@ -49,9 +49,9 @@ def finding_arrays(finding: Finding) -> dict[str, Array]:
 
 
 def finding_from(record: Mapping[str, Any], arrays: Arrays, path: Path) -> Finding:
-    rows = {part: under(part, arrays) for part in _ROWS}
+    rows: dict[str, Any] = {part: under(part, arrays) for part in _ROWS}
     layers = (_with_floats(each, "error", "seed_error") for each in record["layers"])
-    restored = {
+    restored: dict[str, Any] = {
         "lineage": tuple(record["lineage"]),
         "layers": tuple(LayerError(**each) for each in layers),
         "reference": rows["reference"] or None,

@@ -29,7 +29,8 @@ def check_unused(folder: Path) -> None:
     if folder.is_file() or any(each.name not in (_LOCK, *_LEFTOVERS) for each in folder.glob("*")):
         hint = ", or go on with `tensorfuzz resume`" if (folder / HEADER).exists() else ""
         raise ConfigError(
-            f"{folder} already exists, and a run is never overwritten. Choose another run_dir{hint}."
+            f"{folder} already exists, and a run is never overwritten. "
+            f"Choose another run_dir{hint}."
         )
 
 

@@ -99,11 +99,11 @@ def test_shrinking_keeps_only_what_the_failure_needs():
     def model(x):
         return np.where((x[:, [3, 40, 77]] > 0.55).all(axis=1), np.nan, 0.0)
 
-    result = fuzz(model, np.full((1, 100), 0.5), inputs=UNIT, search="random")
+    result = fuzz(model, np.full((1, 784), 0.5), inputs=UNIT, search="random")
     (finding,) = result.findings
     assert np.flatnonzero(finding.inputs["x"] != 0.5).tolist() == [3, 40, 77]
     assert finding.inputs["x"][[3, 40, 77]].min() == pytest.approx(0.55, abs=0.002)
-    assert 0 < result.extra_executions < 200
+    assert 0 < result.extra_executions < 400
 
 
 def test_an_objective_can_compare_with_a_reference():
@@ -135,6 +135,7 @@ def test_a_back_end_can_explain_a_failure():
 
         @hookimpl
         def explain(self, inputs):
-            return f"log of {inputs['x'][0, 0]:g}"
+            return {"the log": f"log of {inputs['x'][0, 0]:g}"}
 
-    assert fuzz(Explains(), objectives={"crash": OFF}).findings[0].cause == "log of 0"
+    (finding,) = fuzz(Explains()).findings
+    assert (finding.group, finding.cause) == ("the log", "log of 0")

@@ -80,15 +80,20 @@ def test_coverage_carries_the_papers_search_where_noise_alone_cannot_go():
     assert not fuzz(model, seeds, search="random", **settings).findings
 
 
-def test_every_row_of_the_corpus_leads_back_to_its_seed(tmp_path):
-    fuzz(sound, executions=5000, run_dir=tmp_path / "run")
-    with np.load(tmp_path / "run/corpus.npz") as corpus:
-        parent_of = dict(zip(corpus["lineage/ids"], corpus["lineage/parent_ids"], strict=True))
-        assert len(corpus["ids"]) > 50
-        for row_id, seed_id in zip(corpus["ids"], corpus["seed_ids"], strict=True):
-            while row_id in parent_of:
-                row_id = parent_of[row_id]
-            assert row_id == seed_id + 1
+def test_every_row_of_the_corpus_stays_near_the_seed_that_it_descends_from():
+    corpora = []
+
+    def sample(corpus, count, rng):
+        corpora.append(corpus)
+        return rng.integers(len(corpus), size=count)
+
+    inputs = {"x": {"range": (0, 1), "max_change": 0.01}}
+    fuzz(sound, sampler=sample, inputs=inputs, executions=5000)
+    corpus = corpora[-1]
+    assert len(corpus) > 50
+    assert np.abs(corpus.inputs["x"] - SEEDS[corpus.seed_ids]).max() <= 0.01
+    parents = np.searchsorted(corpus.ids, corpus.parent_ids)
+    np.testing.assert_array_equal(corpus.seed_ids[parents], corpus.seed_ids)
 
 
 def test_leaders_are_the_closest_rows_even_after_the_corpus_is_pruned():

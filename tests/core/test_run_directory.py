@@ -4,9 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
-from tensorfuzz import ConfigError, TensorFuzzError, Verdict, load_run
+from tensorfuzz import ConfigError, TensorFuzzError, Verdict, load_run, resume
 
 
 def test_nothing_is_written_without_a_run_dir(tmp_path):
@@ -51,6 +53,8 @@ def test_a_moved_run_loads_whole():
         assert getattr(after, name) == getattr(before, name)
     assert after.path.parent == Path("moved/findings")
     np.testing.assert_array_equal(after.inputs["x"], before.inputs["x"])
+    assert (loaded.plan.columns, loaded.yields) == (result.plan.columns, result.yields)
+    np.testing.assert_array_equal(loaded.history.coverage, result.history.coverage)
 
 
 def test_an_existing_run_is_never_overwritten():
@@ -83,8 +87,9 @@ def test_a_run_that_is_cut_short_keeps_its_findings(raised, expected, reason):
     ("pattern", "content", "message"),
     [
         ("run.json", '{"format_version": 99}', "needs a newer TensorFuzz"),
-        ("summary.json", "{", "is damaged"),
-        ("findings/*.npz", "", "is damaged"),
+        ("run.json", "{", "is damaged"),
+        ("state.sqlite", "", "is damaged"),
+        ("state.sqlite", "text" * 500, "is damaged"),
     ],
 )
 def test_an_unreadable_run_gets_a_clear_error(pattern, content, message):
@@ -92,3 +97,27 @@ def test_an_unreadable_run_gets_a_clear_error(pattern, content, message):
     next(Path("run").glob(pattern)).write_text(content)
     with pytest.raises(TensorFuzzError, match=message):
         load_run("run")
+
+
+@settings(max_examples=40)
+@given(where=st.floats(0, 1, exclude_max=True), truncated=st.booleans())
+def test_damage_is_reported_or_else_changes_nothing(where, truncated):
+    model = breaks_above(0.7)
+    if not Path("whole").exists():
+        fuzz(model, run_dir="whole", executions=200)
+    shutil.rmtree("run", ignore_errors=True)
+    file = shutil.copytree("whole", Path("run")) / "state.sqlite"
+    data, at = file.read_bytes(), int(where * file.stat().st_size)
+    file.write_bytes(data[:at] + (b"" if truncated else bytes([data[at] ^ 255]) + data[at + 1 :]))
+    try:
+        outcome = resume("run", model).findings[0].inputs["x"].tolist()
+    except TensorFuzzError as error:
+        outcome = "damaged" if "damaged" in str(error) else error
+    assert outcome in ("damaged", load_run("whole").findings[0].inputs["x"].tolist())
+
+
+def test_a_lost_finding_file_is_written_again():
+    path = fuzz(breaks_above(0.7), run_dir="run").findings[0].path
+    path.unlink()
+    resume("run", breaks_above(0.7))
+    assert np.isnan(np.load(path)["outputs/output"])

@@ -40,6 +40,8 @@ def test_the_demo_and_its_advice_work_from_a_built_wheel(tmp_path):
         assert not np.isfinite(finding["outputs/loss"])
         assert finding["inputs/label"] == finding["seed/label"]
         assert np.abs(finding["inputs/image"]).max() <= 1
-    assert str(path) in done.stdout
+    assert "model.py:18" in done.stderr
+    assert "<img" in Path(re.search(r"runs/\S*report.html", done.stdout)[0]).read_text()
+    run(*shlex.split(re.search(r"tensorfuzz replay .*", done.stdout)[0]))
     advice = re.search(r"tensorfuzz run .*:stable.*", done.stdout)[0]
     assert "no findings" in run(*shlex.split(advice), "--executions", "2000").stderr

@@ -30,7 +30,7 @@ def save(folder, batch=None, piped=False, collections=True, step=1, limit=0.9):
 @pytest.mark.parametrize(("batch", "piped"), [(None, False), (5, False), (5, True)])
 def test_a_checkpoint_loads_with_its_variables(batch, piped):
     [finding] = fuzz(save("saved", batch, piped)).findings
-    assert finding.group == "metadata_0"
+    assert finding.group == "import/Sqrt"
     assert finding.inputs["x"][0] > 0.9
     np.testing.assert_array_equal(finding.outputs["coverage_0"], finding.inputs["x"] * 2)
 

@@ -122,7 +122,9 @@ def test_gradients_of_inputs_can_be_watched():
     model = tf.function(lambda x: tf.sqrt(x))
     fuzz(model).assert_no_findings()
     (finding,) = fuzz({"use": model, "watch_gradients": True}).findings
-    assert (finding.group, finding.inputs["x"].min()) == ("gradient/x", 0)
+    assert finding.group.endswith("SqrtGrad")
+    assert finding.inputs["x"].min() == 0
+    assert np.isinf(finding.outputs["gradient/x"]).any()
 
 
 def test_gradients_of_weights_are_blamed_on_the_right_row():
@@ -132,7 +134,7 @@ def test_gradients_of_weights_are_blamed_on_the_right_row():
     result = fuzz({"use": model, "watch_gradients": True}, np.array([1, 2]), inputs=limits)
     (finding,) = result.findings
     assert (finding.group, finding.inputs["ids"], finding.hits < 300) == (
-        "gradient/weights",
+        "gradients/Sqrt_grad/SqrtGrad",
         7,
         True,
     )

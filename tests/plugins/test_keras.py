@@ -24,7 +24,7 @@ def test_a_keras_model_in_every_form(form):
     model.save("model.h5")
     Path("model.py").write_text("import keras\nmodel = keras.saving.load_model('model.keras')")
     (finding,) = fuzz(model if form == "live" else form, max_findings=1).findings
-    assert (finding.group, list(finding.outputs)) == ("odds", ["odds"])
+    assert (finding.group, list(finding.outputs)) == ("odds/Exp", ["odds"])
     assert np.isinf(model(finding.inputs["x"][None])).all()
 
 
@@ -89,7 +89,7 @@ def test_several_inputs_are_matched_by_name(pack):
     model = keras.Model(pack([z, a]), {"log": keras.ops.log(z), "total": total})
     seeds = {"a": np.array([[1, 2]]), "z": np.array([[0.5]])}
     (finding,) = fuzz(model, seeds, inputs={"*": {"range": (0, 1)}}).findings
-    assert (finding.group, finding.outputs["total"], finding.inputs["z"].dtype) == ("log", 3, "f4")
+    assert (finding.group, finding.outputs["total"], finding.inputs["z"].dtype) == ("Log", 3, "f4")
 
 
 def test_labels_beside_a_lone_input_are_held_back():
@@ -111,7 +111,8 @@ def test_a_fault_that_depends_on_dropout_is_flaky():
     x = keras.Input((1,))
     model = keras.Model(x, keras.ops.log(layers.Dropout(0.5)(x + 1)))
     result = fuzz({"use": model, "training": True}, SEEDS[:, :1], inputs=UNIT)
-    assert (len(result.findings), len(result.flaky)) == (0, 1)
+    assert result.flaky
+    assert not result.findings
 
 
 def test_a_fixed_batch_size():

@@ -12,7 +12,7 @@ def masked(x):
 @pytest.mark.parametrize(
     ("options", "groups"),
     [
-        ({}, {"logits"}),
+        ({}, {"logits", "loss"}),
         ({"outputs": "loss"}, {"loss"}),
         ({"allow_negative_infinity": ["logits"]}, {"loss"}),
         ({"allow_negative_infinity": True}, set()),

@@ -12,7 +12,7 @@ _OUTCOMES = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 class JUnit(Plugin):
-    """Writes JUnit XML: a failing case for each finding, and a passing one for each objective that held."""
+    """Writes JUnit XML: each finding is a case that fails, and each objective with none passes."""
 
     path: Path | None = None
     """Default: junit.xml in the run directory."""

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,7 +35,7 @@ Marks: TypeAlias = Mapping[Origin, Array]
 
 class Value(NamedTuple):
     array: Array
-    marks: Marks = {}
+    marks: Marks = MappingProxyType({})
 
 
 def is_finite(array: Array) -> bool:

@@ -9,7 +9,7 @@ from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-_OURS = str(Path(__file__).parents[2])
+_OURS = str(Path(__file__).parents[1])
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "numpy", "optree"}
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
 

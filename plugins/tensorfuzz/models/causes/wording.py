@@ -42,8 +42,8 @@ def made(
 
 def rewritten(site: Site, arguments: Sequence[Array], result: Array) -> str:
     text = (
-        f"{site.title} gives {_number(result)} once TensorFlow's optimiser has rewritten the graph. "
-        f"As written, it is given {' and '.join(map(_number, arguments))}"
+        f"{site.title} gives {_number(result)} once TensorFlow's optimiser has rewritten the "
+        f"graph. As written, it is given {' and '.join(map(_number, arguments))}"
     )
     hint = "The optimiser merges constants, which can round an epsilon away. Clip instead."
     return f"{_located(text, site)} Hint: {hint}"

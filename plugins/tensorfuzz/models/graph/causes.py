@@ -20,6 +20,8 @@ from tensorfuzz.models.graph.replay import Replay
 
 _READS = ("ReadVariableOp", "_EagerConst")
 _BACKWARD = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
+# Keras numbers these as a process makes more models, and a finding's id must not follow that.
+_UNNAMED_MODEL = re.compile(r"(?<![^/])(functional|sequential)(_\d+)*/")
 _CALLED_FUNCTION = re.compile(r"__inference_(.*)_\d+")
 
 
@@ -133,6 +135,7 @@ def _value(held: Held) -> Value:
 
 
 def _site(op: Any, path: str) -> Site:
+    path = _UNNAMED_MODEL.sub("", path)
     place = path if op.type in path.rpartition("/")[2] else f"{path} ({op.type})"
     line = users_line(Line(frame.filename, frame.lineno) for frame in reversed(op.traceback or ()))
     return Site(place=place, title=place, line=line, backward=bool(_BACKWARD.search(path)))

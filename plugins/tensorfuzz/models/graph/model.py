@@ -133,7 +133,7 @@ class GraphModel:
 
     @cached_property
     def _causes(self) -> GraphCauses | None:
-        return self._program and GraphCauses(self._program, self._settings.optimize)
+        return GraphCauses(self._program, self._settings.optimize) if self._program else None
 
     @cached_property
     def _tapped(self) -> Program | None:

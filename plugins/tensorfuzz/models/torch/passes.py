@@ -146,7 +146,7 @@ class Passes:
             dense = [each.to_dense() for each in slopes[len(floats) :]]
             finite = all(bool(each.isfinite().all()) for each in dense)
             # Not a constant NaN, which could not be followed back to the operation at fault.
-            verdict = torch.zeros(()) if finite else 0 * sum(each.sum() for each in dense)
+            verdict = torch.zeros(()) if finite else 0 * torch.stack([d.sum() for d in dense]).sum()
             added[WEIGHT_GRADIENTS] = verdict.float().repeat(count)
         return added
 
