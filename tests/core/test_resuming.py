@@ -33,14 +33,14 @@ def high(outputs, seed_ids):
 
 
 def interrupting(step):
-    """A reporter that presses Ctrl-C in the given step."""
+    """A reporter that asks the process to stop in the given step."""
     steps = itertools.count(1)
 
     class Impatient(Plugin):
         @hookimpl
         def observe(self, outcome):
             if next(steps) == step:
-                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(signal.SIGTERM)
 
     return {"reporters": {"console": OFF, "impatient": Impatient()}}
 
