@@ -14,7 +14,8 @@ from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import Config, validate
 from tensorfuzz_core.errors import ConfigError, summarize
 from tensorfuzz_core.plugin import Plugin
-from tensorfuzz_core.registry import Registry
+from tensorfuzz_core.registry import BrokenPluginError, Registry, is_suffix
+from tensorfuzz_core.reporting import Reporter, switched_off
 from tensorfuzz_core.routing import Routing, back_end_for
 from tensorfuzz_core.user_code import UserFiles, is_code_reference
 
@@ -35,6 +36,10 @@ class Assembler:
     def __init__(self, files: UserFiles) -> None:
         self._files = files
         self._registry = Registry()
+        self.problems: list[str] = []
+        """Why reporters were left out."""
+        self.tables: dict[str, dict[str, Any]] = {}
+        """By key: what each component was made from, with absolute paths."""
 
     def pipeline(self, config: Config) -> Pipeline:
         preset = presets.PRESETS[config.search]
@@ -90,20 +95,24 @@ class Assembler:
         adaptation = validate(Adaptation, ours, self._files.of(key), key)
         source = options.get("path") or options.get("name")
         name = Path(source).name if isinstance(source, str | PathLike) else _name_of(use)
-        if is_code_reference(use):
+        if is_code_reference(written := use):
             name, use = Path(use).name, self._files.of(key).load(use)
         if isinstance(use, type) and not issubclass(use, Plugin):
             raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
         if live := back_end_for(use):
             use, options = live[0], {**options, live[1]: use}
-        return self._build("model", key, name, use, options), adaptation
+        component, table = self._build("model", key, name, use, options), self.tables[key]
+        if is_code_reference(written):
+            table[live[1] if live else "use"] = self._files.of(key).absolute(written)
+        table |= self._anchored(key, ours, adaptation)
+        return component, adaptation
 
     def _route(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
         return Routing(self._files.of(key), self._registry).plugin_for(kind, key, *_split(value))
 
     def _single(self, kind: str, value: Any, default: str) -> Component | None:
         use, options = _split(value)
-        if not _pop_enabled(options, kind):
+        if not self._is_enabled(options, kind):
             return None
         use = default if use is None else use
         return self._build(kind, kind, _name_of(use), use, options)
@@ -111,23 +120,29 @@ class Assembler:
     def _several(
         self, kind: str, value: Any, defaults: Mapping[str, presets.Table]
     ) -> list[Component]:
-        named = _by_name(kind, value, defaults)
+        named = by_name(kind, value, defaults)
         components = []
         for name in {**defaults, **named}:
             use, options = _split(named.get(name))
             if use is None or (isinstance(use, str) and use == name):
                 use, options = name, {**defaults.get(name, {}), **options}
-            if _pop_enabled(options, key := f"{kind}s.{name}"):
-                components.append(self._build(kind, key, name, use, options, name in named))
+            try:
+                if self._is_enabled(options, key := f"{kind}s.{name}"):
+                    components.append(self._build(kind, key, name, use, options, name in named))
+            except BrokenPluginError as error:
+                if kind != "reporter":
+                    raise
+                self.problems.append(switched_off(error))
         return components
 
     def _build(
         self, kind: str, key: str, name: str, use: Any, options: presets.Table, chosen: bool = True
     ) -> Component:
-        source = None
+        source, written = None, use
         if is_code_reference(use):
-            use = self._files.of(key).load(use)
+            use, written = self._files.of(key).load(use), self._files.of(key).absolute(use)
         elif isinstance(use, str):
+            written = self._registry.name_for(kind, use) if is_suffix(use) else use
             use, source = self._registry.load(kind, use)
         is_model = isinstance(use, type) and issubclass(use, BaseModel)
         if options and not is_model:
@@ -138,8 +153,35 @@ class Assembler:
         except ConfigError:
             raise
         except Exception as error:
-            raise ConfigError(f"Cannot create the {kind} {name!r}: {summarize(error)}") from error
-        return Component(kind, name, use, source, chosen, key)
+            origin = f" from {source}" if source else ""
+            problem = f"Cannot create the {kind} {name!r}{origin}: {summarize(error)}"
+            raise BrokenPluginError(problem) from error
+        self.tables[key] = {"use": written} | self._anchored(key, options, use)
+        return self._component(kind, name, use, source, chosen, key)
+
+    def _component(
+        self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
+    ) -> Component:
+        return (Reporter if kind == "reporter" else Component)(
+            kind, name, plugin, source, chosen, key
+        )
+
+    def _is_enabled(self, options: dict[str, Any], key: str) -> bool:
+        enabled = options.pop("enabled", True)
+        if not isinstance(enabled, bool):
+            raise ConfigError(f"Bad value for '{key}.enabled': it must be true or false.")
+        self.tables[key] = {"enabled": enabled}
+        return enabled
+
+    def _anchored(self, key: str, options: presets.Table, plugin: object) -> dict[str, Any]:
+        def anchor(written: Any, taken: Any) -> Any:
+            if is_code_reference(written) and callable(taken):
+                return self._files.of(key).absolute(written)
+            if isinstance(written, list) and isinstance(taken, list | tuple):
+                return [*map(anchor, written, taken)] if len(written) == len(taken) else written
+            return str(taken.absolute()) if isinstance(taken, Path) else written
+
+        return {name: anchor(value, getattr(plugin, name, None)) for name, value in options.items()}
 
 
 def _split(value: Any) -> tuple[Any, dict[str, Any]]:
@@ -150,20 +192,13 @@ def _split(value: Any) -> tuple[Any, dict[str, Any]]:
     return options.pop("use", None), options
 
 
-def _pop_enabled(options: dict[str, Any], key: str) -> bool:
-    enabled = options.pop("enabled", True)
-    if not isinstance(enabled, bool):
-        raise ConfigError(f"Bad value for '{key}.enabled': it must be true or false.")
-    return enabled
-
-
 def _name_of(use: Any) -> str:
     if isinstance(use, str):
         return use.rpartition(":")[2]
     return str(getattr(use, "__name__", type(use).__name__)).strip("<>")
 
 
-def _by_name(kind: str, value: Any, defaults: Mapping[str, object]) -> dict[str, Any]:
+def by_name(kind: str, value: Any, defaults: Mapping[str, object]) -> dict[str, Any]:
     """Bring a mapping, a list or a lone component to one form."""
     if value is None:
         return {}

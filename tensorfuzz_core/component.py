@@ -1,7 +1,7 @@
 """One plugin in one run: checked against its kind's hooks, and called through them."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pluggy
 
-from tensorfuzz_core.arrays import Array, as_column
+from tensorfuzz_core.arrays import Array, Arrays, as_column
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError, suggest, summarize
 from tensorfuzz_core.hookspecs import PROJECT, SPECS
 
@@ -42,8 +42,13 @@ class Component:
         self.chosen = chosen  # Named by the user, as opposed to brought in by a preset.
         origin = f" from {source}" if source not in (None, PROJECT) else ""
         self.title = f"The {kind} {name!r}{origin}"
+        self._is_third_party = bool(origin)
         self._spec, self._main_hook = SPECS[kind]
         self._hooks = self._register()
+
+    @property
+    def hooks(self) -> list[str]:
+        return list(self._hooks)
 
     def has(self, hook: str) -> bool:
         return hook in self._hooks
@@ -55,10 +60,22 @@ class Component:
         """Call a hook if the plugin has it. Whatever it raises stops the run, under its name."""
         try:
             return self.call_unguarded(hook, **arguments)
-        except TensorFuzzError:
-            raise
+        except TensorFuzzError as error:
+            if not self._is_third_party or self.title in str(error):
+                raise
+            kind = ConfigError if isinstance(error, ConfigError) else TensorFuzzError
+            raise kind(f"{self.title} stopped the run: {error}") from error
         except (Exception, SystemExit) as error:
             raise self.fault(f"failed in {hook}(): {summarize(error)}") from error
+
+    def state(self) -> Arrays:
+        state = self.call("save_state")
+        if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in state):
+            raise self.fault("must return a mapping from names to arrays from save_state().")
+        try:
+            return {name: as_column(value) for name, value in state.items()}
+        except (TypeError, ValueError) as error:
+            raise self.fault(f"returned unusable state from save_state(): {error}") from error
 
     def call_unguarded(self, hook: str, **arguments: object) -> Any:
         found = self._hooks.get(hook)
@@ -121,6 +138,8 @@ class Component:
                 raise ConfigError(f"{self.title} defines {hook}() without the @hookimpl decorator.")
         if self._main_hook not in marked and not (self.kind == "reporter" and marked):
             raise ConfigError(f"{self.title} does not implement the hook {self._main_hook}().")
+        if len(marked & {"save_state", "load_state"}) == 1:
+            raise ConfigError(f"{self.title} needs both save_state() and load_state(), or neither.")
 
     def _check_arguments(self, hook: str, function: Callable[..., Any]) -> frozenset[str]:
         offered = set(inspect.signature(getattr(self._spec, hook)).parameters) - {"self"}

@@ -20,7 +20,13 @@ EVERY_INPUT = "*"
 _Model = TypeVar("_Model", bound=BaseModel)
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Count = Annotated[int, Field(gt=0)]
-_STRICT = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, defer_build=True)
+_STRICT = ConfigDict(
+    frozen=True,
+    extra="forbid",
+    arbitrary_types_allowed=True,
+    defer_build=True,
+    use_attribute_docstrings=True,
+)
 
 
 class InputConfig(BaseModel):
@@ -29,12 +35,19 @@ class InputConfig(BaseModel):
     model_config = _STRICT
 
     range: Any = None
+    """[low, high], inclusive: numbers, or arrays that broadcast against a row."""
     max_change: _Positive | None = None
+    """How far any element may move from its seed. For text, the most edits."""
     levels: Annotated[int, Field(ge=2)] | None = None
+    """This many evenly spaced values across the range."""
     fixed: tuple[Annotated[int, Field(ge=0)], ...] | None = None
+    """Positions along a row's last axis that keep the seed's value."""
     alphabet: Annotated[str, Field(min_length=1)] | None = None
+    """The characters that text may hold."""
     max_length: _Count | None = None
+    """The most characters. Default: twice the longest seed."""
     project: Callable[..., Any] | str | None = None
+    """A function from a batch to valid inputs, run last."""
 
     @field_validator("range")
     @classmethod
@@ -58,10 +71,15 @@ class Config(BaseModel):
     model_config = _STRICT
 
     model: Any
+    """A file, a folder, file.py:name or hf://NAME; or a table."""
     seeds: Any = None
+    """Valid inputs: a file, a folder or a glob; or a table."""
     reference: Any = None
+    """A second model, which the first should agree with."""
     regressions: tuple[Path, ...] = ()
+    """Earlier findings to try first: exported files or run directories."""
     inputs: dict[str, InputConfig] | None = None
+    """The columns to mutate, and their limits."""
     objectives: Any = None
     mutators: Any = None
     reporters: Any = None
@@ -69,13 +87,21 @@ class Config(BaseModel):
     coverage: Any = None
     index: Any = None
     search: str = DEFAULT_SEARCH
+    """A preset for the sampler, mutators, coverage and index."""
     seconds: _Positive | None = None
+    """A budget. It is 60 if neither this nor `executions` is given."""
     executions: _Count | None = None
+    """A budget, in rows run."""
     max_findings: _Count | None = None
+    """Stop at this many findings."""
     batch_size: _Count | None = None
+    """Rows in a step, in place of the preset's choice."""
     random_seed: Annotated[int, Field(ge=0)] = 0
+    """The same seed, settings and machine give the same run."""
     run_dir: Path | None = None
+    """A new or empty folder to save in."""
     allow_flaky: bool = False
+    """Count a run as clean if its only failures do not repeat."""
     workers: Literal[1] = 1
 
     @field_validator("regressions", mode="before")

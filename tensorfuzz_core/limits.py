@@ -32,7 +32,8 @@ class _Projection:
         if not callable(function):
             raise ConfigError(f"inputs.{name}.project must be a function, or file.py:function.")
         try:
-            parameters = list(inspect.signature(function).parameters)
+            every = inspect.signature(function).parameters.values()
+            parameters = [each.name for each in every if each.kind is not each.POSITIONAL_ONLY]
         except ValueError:  # Some built-in functions have no signature.
             parameters = []
         self._by_name = [each for each in parameters if each in columns and name in parameters]

@@ -183,6 +183,8 @@ class Mutation:
     def _merged(self, mutator: Component, parents: Arrays, changed: object) -> Arrays:
         """Return the parents with a mutator's changes, once those are checked."""
         mutated = self._limits.mutated
+        if changed is None:
+            raise mutator.fault("returned nothing from mutate(). Is a return statement missing?")
         if not isinstance(changed, Mapping) or not changed.keys() & set(mutated):
             raise mutator.fault(
                 f"must return a mapping from names to arrays, with one of {list(mutated)} in it."

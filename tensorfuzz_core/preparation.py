@@ -75,15 +75,20 @@ class Prepared:
 
 class Preparation:
     def __init__(
-        self, config: Config, files: UserFiles, cleanup: ExitStack, console_only: bool = False
+        self,
+        config: Config,
+        files: UserFiles,
+        cleanup: ExitStack,
+        console_only: bool = False,
+        assembler: Assembler | None = None,
     ) -> None:
         self._config, self._files, self._cleanup = config, files, cleanup
-        self._assembler = Assembler(files)
+        self._assembler = assembler or Assembler(files)
         self._pipeline = self._assembler.pipeline(config)
         if console_only:  # The others would write over what they made of the run itself.
             console = [each for each in self._pipeline.reporters if each.name == "console"]
             self._pipeline = replace(self._pipeline, reporters=console)
-        self.reporting = Reporting(self._pipeline.reporters)
+        self.reporting = Reporting(self._pipeline.reporters, self._assembler.problems)
         self._randomness = Randomness(config.random_seed)
         self.components: list[Component] = []
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))

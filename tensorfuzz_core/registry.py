@@ -18,6 +18,10 @@ GROUPS = {
 }
 
 
+class BrokenPluginError(ConfigError):
+    """The fault is the plugin's own, and not that of the config."""
+
+
 class _Loader(NamedExtensionManager[object]):
     """Loads from a fresh list, because stevedore's disk cache misses recent installs."""
 
@@ -55,6 +59,17 @@ class Registry:
     def suffixes(self, kind: str) -> set[str]:
         return {point.name for point in self.points[kind] if is_suffix(point.name)}
 
+    def claimed_by(self, kind: str, name: str) -> list[str]:
+        """Return the suffixes of the files that go to a plugin."""
+        values = {point.value for point in self.points[kind] if point.name == name}
+        return [p.name for p in self.points[kind] if is_suffix(p.name) and p.value in values]
+
+    def name_for(self, kind: str, suffix: str) -> str:
+        """Return the name of the plugin that claims a suffix, or the suffix if it has no other."""
+        return min(
+            (n for n in self.names(kind) if suffix in self.claimed_by(kind, n)), default=suffix
+        )
+
     def load(self, kind: str, name: str) -> tuple[object, str]:
         """Return the registered class or function, and the distribution that it comes from."""
         points = [point for point in self.points[kind] if point.name == name]
@@ -69,4 +84,4 @@ class Registry:
             return _Loader(points[0])[name].plugin, source
         except (Exception, SystemExit) as error:
             problem = f"The {kind} {name!r} from {source} could not be loaded"
-            raise ConfigError(f"{problem}: {summarize(error)}") from error
+            raise BrokenPluginError(f"{problem}: {summarize(error)}") from error

@@ -60,7 +60,7 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
     failures = _chosen((*saved.findings, *saved.flaky), ids)
     # Every seed is run, whatever the budget was, and every failure is looked at.
     settings |= {
-        "seeds": given.get("seeds", seeds),
+        "seeds": settings.get("seeds", seeds),
         **dict.fromkeys(sameness.BUDGETS),
         "workers": 1,
     }
@@ -88,7 +88,7 @@ class _Reopened:
             self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
         settings, files = taken_up(store.header, folder, given)
         sameness.check_settings(store.header["settings"], given)
-        settings |= {"seeds": given.get("seeds", seeds), **_budgets(saved, given)}
+        settings |= {"seeds": settings.get("seeds", seeds), **_budgets(saved, given)}
         config = validate(Config, settings, files)
         _check_budgets(config, saved)
         for key, digest in sameness.source_digests(settings, files).items():

@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tensorfuzz_core.assembly import Assembler
 from tensorfuzz_core.config import Config, validate
 from tensorfuzz_core.preparation import Preparation, Prepared
 from tensorfuzz_core.results import Result
@@ -17,7 +18,12 @@ from tensorfuzz_core.storage.settings import header_for, live_keys, recorded
 from tensorfuzz_core.user_code import UserFiles
 
 
-def start(settings: Mapping[str, Any], folder: Path, run_dir: Path | None = None) -> Result:
+def start(
+    settings: Mapping[str, Any],
+    folder: Path,
+    run_dir: Path | None = None,
+    assembler: Assembler | None = None,
+) -> Result:
     """Run with settings whose paths are relative to `folder`.
 
     `run_dir` overrides the setting of that name, and is relative to the working directory.
@@ -30,10 +36,10 @@ def start(settings: Mapping[str, Any], folder: Path, run_dir: Path | None = None
         store.check_unused(run_dir)
     regressions = read_regressions([files.resolve(path) for path in config.regressions])
     with ExitStack() as cleanup:
-        prepared = Preparation(config, files, cleanup).prepare(regressions)
+        prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(regressions)
         if run_dir is None:
             return Session(prepared, prepared.plan("search", None, ())).search()
-        header = header_for(settings, folder, run_dir)
+        header = header_for(settings, prepared.seed_limits, folder, run_dir)
         plan = prepared.plan("search", run_dir, live_keys(header["settings"]))
         session = Session(prepared, plan)
         # Only now, so that bad input leaves no directory behind.

@@ -39,6 +39,10 @@ class UserFiles:
         choices = [folder / Path(path).expanduser() for folder in self._folders]
         return next(filter(os.path.exists, choices), choices[0])
 
+    def absolute(self, reference: str) -> str:
+        file, _, name = reference.rpartition(":")
+        return f"{self.resolve(file).absolute()}:{name}"
+
     def load(self, reference: str) -> object:
         match = _REFERENCE.fullmatch(reference)
         if match is None or not match["name"]:

@@ -15,3 +15,10 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def _work_in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    from installation import Installation
+
+    return Installation(tmp_path_factory.mktemp("installed"))

@@ -4,6 +4,7 @@ These names are the whole public API. The modules below this one hold the built-
 are chosen by their registered names and are not meant to be imported.
 """
 
+from tensorfuzz import testing
 from tensorfuzz_core.api import fuzz, replay, resume
 from tensorfuzz_core.arrays import Array, Arrays
 from tensorfuzz_core.descriptions import Column, Context, InputSpec, ModelInfo, Range
@@ -54,4 +55,5 @@ __all__ = [
     "load_run",
     "replay",
     "resume",
+    "testing",
 ]

@@ -4,6 +4,7 @@ import os
 import shlex
 import shutil
 import sys
+from contextlib import redirect_stdout
 from datetime import datetime
 from importlib import resources
 from itertools import count
@@ -37,13 +38,31 @@ _NEW_FOLDER = click.Path(path_type=Path)
 @click.option("--max-findings", type=int, help="Stop at this many findings.")
 @click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0.")
 @click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
+@click.option(
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Set any key as if it stood in the config, such as model.precision=float16.",
+)
+@click.option(
+    "--dry-run", is_flag=True, help="Print the resolved config as TOML, and do not search."
+)
 @json_option
-def run(target: str, as_json: bool, **flags: Any) -> None:
+def run(
+    target: str, assignments: tuple[str, ...], dry_run: bool, as_json: bool, **flags: Any
+) -> None:
     """Fuzz a model file, a file.py:name, hf://NAME, or what a TOML config describes.
 
     Flags override the config.
     """
-    exit_with(carry_out(lambda: _run(target, flags), as_json))
+    if not dry_run:
+        exit_with(carry_out(lambda: _run(target, flags, assignments), as_json))
+    from tensorfuzz_core.resolving import resolved_toml
+
+    with exit_on_errors(), redirect_stdout(sys.stderr):
+        text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])
+    click.echo(text, nl=False)
 
 
 @click.command()
@@ -70,28 +89,40 @@ def demo(run_dir: Path | None) -> None:
     )
 
 
-def _run(target: str, flags: dict[str, Any]) -> "Result":
-    from tensorfuzz_core.config import read_toml
+def _run(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
     from tensorfuzz_core.starting import start
+
+    (settings, folder), run_dir = _settings(target, flags, assignments), flags["run_dir"]
+    if run_dir is None and "run_dir" not in settings:
+        run_dir = _new_run_dir(Path(target.partition(".py:")[0]).stem)
+    return start(settings, folder, run_dir)
+
+
+def _settings(
+    target: str, flags: dict[str, Any], assignments: tuple[str, ...]
+) -> tuple[dict[str, Any], Path]:
+    """Return the settings, and the folder that their paths are relative to."""
+    from tensorfuzz_core.cli.overrides import override
+    from tensorfuzz_core.config import read_toml
 
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"
     settings: dict[str, Any] = read_toml(path) if is_config else {"model": target}
     folder = path.parent if is_config else here
-    flags = {key: value for key, value in flags.items() if value is not None}
-    run_dir = flags.pop("run_dir", None)
-    if run_dir is None and "run_dir" not in settings:
-        run_dir = _new_run_dir(Path(target.partition(".py:")[0]).stem)
+    flags = {key: value for key, value in flags.items() if value is not None and key != "run_dir"}
     for key in flags.keys() & {"seeds", "reference"} if folder != here else ():
         if "://" not in flags[key]:  # A flag's path is not relative to the config.
             flags[key] = os.path.abspath(flags[key])
     limits = {key: flags.pop(key) for key in ("range", "max_change") if key in flags}
+    settings |= flags
+    for assignment in assignments:
+        override(settings, assignment)
     inputs = settings.get("inputs") or {"*": {}}
     if limits and isinstance(inputs, dict):
         settings["inputs"] = {
             n: t | limits if isinstance(t, dict) else t for n, t in inputs.items()
         }
-    return start(settings | flags, folder, run_dir)
+    return settings, folder
 
 
 def _new_run_dir(name: str) -> Path:

@@ -1,10 +1,8 @@
 """Takes all that a search has learnt, and puts it back."""
 
-from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-from tensorfuzz_core.arrays import Arrays, as_column
+from tensorfuzz_core.arrays import Arrays
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
@@ -24,7 +22,7 @@ def capture(search: Search, components: list[Component]) -> Contents:
         parts[f"{CORPUS}/{chunk.first_id}"] = Part(chunk.arrays, chunk)
     for component in components:
         if component.has("save_state"):
-            parts[_name_of(component)] = Part(partial(state_of, component))
+            parts[_name_of(component)] = Part(component.state)
     record = {"executions": search.budget.executions, "seconds": search.budget.seconds}
     return Contents({"search": record}, parts, ("search/",)) | capture_groups(search.findings)
 
@@ -58,16 +56,6 @@ def plugin_states(components: list[Component], database: Database) -> dict[Compo
     """A plugin with nothing stored, such as a reporter that has been added since, starts afresh."""
     stored = database.names("search/plugins/")
     return {c: database.part(_name_of(c)) for c in components if _name_of(c) in stored}
-
-
-def state_of(component: Component) -> Arrays:
-    state = component.call("save_state")
-    if not isinstance(state, Mapping) or not all(isinstance(name, str) for name in state):
-        raise component.fault("must return a mapping from names to arrays from save_state().")
-    try:
-        return {name: as_column(value) for name, value in state.items()}
-    except (TypeError, ValueError) as error:
-        raise component.fault(f"returned unusable state from save_state(): {error}") from error
 
 
 def _name_of(component: Component) -> str:

@@ -75,7 +75,7 @@ class Database:
             for name in (*gone, *changed):
                 execute("DELETE FROM parts WHERE name = ?", (name,))
             for name, part in changed.items():
-                data = _packed(part.arrays())
+                data = packed(part.arrays())
                 for piece, start in enumerate(range(0, len(data), _PIECE_BYTES)):
                     row = name, piece, data[start : start + _PIECE_BYTES]
                     execute("INSERT INTO parts VALUES (?, ?, ?)", row)
@@ -92,7 +92,7 @@ class Database:
         query = "SELECT npz FROM parts WHERE name = ? ORDER BY piece"
         if not (data := b"".join(piece for (piece,) in self._connection.execute(query, (name,)))):
             raise ValueError(f"the part {name!r} is missing")
-        return _unpacked(data)
+        return unpacked(data)
 
     def names(self, prefix: str | tuple[str, ...]) -> list[str]:
         rows = self._connection.execute("SELECT DISTINCT name FROM parts")
@@ -102,7 +102,7 @@ class Database:
         return part.source is not None and self._sources.get(name) is part.source
 
 
-def _packed(arrays: Arrays) -> memoryview:
+def packed(arrays: Arrays) -> memoryview:
     # Text goes in as JSON, since NumPy's fixed-width strings lose any NULs at their end.
     contents = [
         (n, a.shape, a.tolist()) if a.dtype.kind == "T" else (n,) for n, a in arrays.items()
@@ -113,7 +113,7 @@ def _packed(arrays: Arrays) -> memoryview:
     return file.getbuffer()
 
 
-def _unpacked(data: bytes) -> dict[str, Array]:
+def unpacked(data: bytes) -> dict[str, Array]:
     with np.load(io.BytesIO(data), allow_pickle=False) as archive:
         numbers = (archive[f"arr_{number}"] for number in range(len(archive.files)))
         return {

@@ -15,7 +15,6 @@ from tensorfuzz_core.storage.records import FORMAT_VERSION, plain
 from tensorfuzz_core.user_code import UserFiles, is_code_reference
 
 _LIVE = "$live"
-_MOST_ELEMENTS = 10_000
 _SCALARS = (str, int, float, np.bool_, np.number, type(None))
 # The keys of a model's table that say which model it is.
 _IDENTITY = ("use", "path", "name", "model", "module", "function")
@@ -30,16 +29,19 @@ def recorded(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [recorded(item) for item in value]
     is_array = isinstance(value, np.ndarray) and value.dtype.kind in "biufUT"
-    if isinstance(value, _SCALARS) or (is_array and value.size <= _MOST_ELEMENTS):
+    if isinstance(value, _SCALARS) or is_array:
         return plain(value)
     options = dict(value) if isinstance(value, BaseModel) else {}
     name = str(getattr(value, "__name__", type(value).__name__))
     return {_LIVE: name} | {k: plain(v) for k, v in options.items() if isinstance(v, _SCALARS)}
 
 
-def header_for(settings: Mapping[str, Any], folder: Path, run_dir: Path) -> dict[str, Any]:
-    # The seeds themselves are in the database.
-    kept = {k: v for k, v in settings.items() if v is not None and k not in ("seeds", "run_dir")}
+def header_for(
+    settings: Mapping[str, Any], seed_limits: Mapping[str, Any], folder: Path, run_dir: Path
+) -> dict[str, Any]:
+    # The database holds the seeds. Their source is needed again only for its own `project`.
+    needless = ("run_dir",) if _is_live(recorded(seed_limits)) else ("run_dir", "seeds")
+    kept = {key: v for key, v in settings.items() if v is not None and key not in needless}
     return {
         "format_version": FORMAT_VERSION,
         "tensorfuzz": version("tensorfuzz"),

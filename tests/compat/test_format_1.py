@@ -17,7 +17,10 @@ def _a_copy(_work_in_a_scratch_folder):
 
 
 def test_the_run_opens_whole():
-    result, stored = load_run("project/run"), json.loads(Path("project/run/summary.json").read_text())
+    result, stored = (
+        load_run("project/run"),
+        json.loads(Path("project/run/summary.json").read_text()),
+    )
     for name in ("executions", "seconds", "corpus_size", "stop_reason", "extra_executions"):
         assert getattr(result, name) == stored[name]
     assert len(result.findings) == 3

@@ -1,11 +1,12 @@
 """Plugins from other distributions, found through entry points."""
 
+import json
 from pathlib import Path
 
 import pytest
 
-from support import command, fuzz, sound
-from tensorfuzz import ConfigError
+from support import breaks_above, command, fuzz, sound
+from tensorfuzz import ConfigError, load_corpus, resume
 
 SOURCE = """
 from pathlib import Path
@@ -123,3 +124,74 @@ def test_clashing_names_are_refused(monkeypatch):
     )
     with pytest.raises(ConfigError, match="rival and tensorfuzz both provide"):
         fuzz(sound)
+
+
+def test_plugins_shows_the_options_of_one():
+    site = install("extras", POINTS)
+    shown = command("plugins", "objectives", "above", PYTHONPATH=site).stdout
+    assert "objective above, from extras" in shown
+    assert "limit: number; default 0" in shown
+    assert "size: number; required" in command("plugins", "mutator", "step", PYTHONPATH=site).stdout
+    assert (
+        "Did you mean 'above'" in command("plugins", "objective", "abvoe", PYTHONPATH=site).stderr
+    )
+
+
+def test_check_reports_each_broken_plugin_and_the_schema_leaves_them_out():
+    assert command("plugins", "--check").returncode == 0
+    site = install("extras", POINTS.replace("all = extras:admit", "all = extras:Above"))
+    done = command("plugins", "--check", PYTHONPATH=site)
+    assert done.returncode == 2
+    assert "'broken' from extras could not be loaded: ModuleNotFoundError" in done.stdout
+    assert "index 'all' from extras has an unknown hook 'judge'" in done.stdout
+    assert "Broken: 2." in done.stdout
+    done = command("plugins", "--schema", PYTHONPATH=site)
+    assert {"objective.above", "objective.broken"} & json.loads(done.stdout)["$defs"].keys() == {
+        "objective.above"
+    }
+    assert "Left out: The objective 'broken'" in done.stderr
+
+
+def faulty(hook, error="OSError('no luck')"):
+    return f"""
+from tensorfuzz import *
+class Faulty(Plugin):
+    @hookimpl
+    def {hook}(self): raise {error}
+"""
+
+
+@pytest.mark.parametrize("hook", ["setup", "observe", "on_start", "on_finish", "close", "1"])
+def test_a_broken_reporter_costs_only_a_warning(hook, monkeypatch):
+    points = f"[tensorfuzz.reporters]\nfaulty = loud_{hook}:Faulty"
+    monkeypatch.syspath_prepend(install(f"loud_{hook}", points, faulty(hook)))
+    with pytest.warns(RuntimeWarning, match=f"'faulty' from loud_{hook} .*switched off"):
+        assert fuzz(breaks_above(0.7), reporters=["faulty"]).findings
+
+
+def test_a_plugin_that_refuses_is_named(monkeypatch):
+    source = faulty("judge", "ConfigError('No labels.')")
+    monkeypatch.syspath_prepend(
+        install("picky", "[tensorfuzz.objectives]\nfussy = picky:Faulty", source)
+    )
+    with pytest.raises(
+        ConfigError, match="objective 'fussy' from picky stopped the run: No labels"
+    ):
+        fuzz(sound, objectives=["fussy"])
+
+
+def test_a_source_with_a_projection_of_its_own_can_be_resumed():
+    Path("source.py").write_text(
+        """
+import numpy as np
+from tensorfuzz import Plugin, hookimpl
+class Whole(Plugin):
+    @hookimpl
+    def load_seeds(self): return {"x": np.ones((2, 3))}
+    @hookimpl
+    def limits(self): return {"x": {"range": (0, 9), "project": np.rint}}
+"""
+    )
+    fuzz(sound, "source.py:Whole", run_dir="run")
+    resume("run", sound, executions=1500)
+    assert not (load_corpus("run")["x"] % 1).any()

@@ -30,6 +30,7 @@ class PythonFunction(TensorFlowBackEnd):
     """A function that is given each column whose name is one of its parameters."""
 
     function: Callable[..., Any]
+    """A live one, or `file.py:name`."""
 
     _parameters: dict[str, inspect.Parameter] | None = None
     """None: it takes every column, as keywords."""

@@ -18,6 +18,7 @@ class SavedModel(TensorFlowBackEnd):
     optimize: bool | Literal["both"] = "both"
     """Other runtimes and converters lack the rewrites that hide a fault in TensorFlow's own."""
     signature: str = "serving_default"
+    """The one to call."""
 
     _loaded: Any = PrivateAttr()
     """The signature's variables live only as long as this does."""

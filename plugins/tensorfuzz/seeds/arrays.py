@@ -23,6 +23,7 @@ class InMemory(Plugin):
     """Seeds given as an array, or as a mapping of arrays."""
 
     data: Any
+    """Arrays or lists, with a row for each seed."""
 
     @hookimpl
     def load_seeds(self) -> Any:

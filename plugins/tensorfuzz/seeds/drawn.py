@@ -14,6 +14,7 @@ class Drawn(Plugin):
     """Rows drawn uniformly from the range, in the shapes and types that the model declares."""
 
     count: PositiveInt = 16
+    """How many rows to draw."""
     shape: tuple[PositiveInt, ...] | None = None
     """The shape of one row, for an input that the model leaves open."""
 

@@ -16,6 +16,7 @@ class EarlierRun(Plugin):
 
     path: Path
     rows: Literal["all", "findings", "corpus"] = "all"
+    """"findings", "corpus" or "all". The run's limits do not carry over."""
 
     _note: Callable[[str], None] = PrivateAttr()
 

@@ -41,9 +41,9 @@ class Images(Plugin):
     size: tuple[PositiveInt, PositiveInt] | None = None
     """Height and width. Default: the model's, or else the commonest among the files."""
     colors: Literal["grey", "rgb", "rgba"] | None = None
-    """Default: the model's, or else grey if every file is."""
+    """"grey", "rgb" or "rgba". Default: the model's, or else grey if every file is."""
     fit: Literal["crop", "stretch"] = "crop"
-    """How an image of other proportions is made to fit."""
+    """How an image of other proportions is made to fit: "crop" to the centre, or "stretch"."""
     mean: float | list[float] | None = None
     """Subtracted from pixels in [0, 1]: one number, or one for each channel."""
     std: PositiveFloat | list[PositiveFloat] | None = None

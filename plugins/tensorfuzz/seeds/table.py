@@ -26,9 +26,11 @@ class Table(Plugin):
     fixed: tuple[str, ...] = ()
     """Columns that keep their seed's value."""
     delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """What separates the cells. Default: found from the file."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark. Default: found from the file."""
     header: bool | None = None
-    """These three are found from the file unless they are set."""
+    """Whether the first row holds names. It is found from the file, unless they are numbers."""
 
     _note: Callable[[str], None] = PrivateAttr()
     _sheet: Sheet = PrivateAttr()

@@ -21,6 +21,7 @@ class HuggingFace(Plugin):
     """A classifier, encoder or generator of text, by its name on the hub or from a folder."""
 
     name: str | None = None
+    """Its name on the hub, in place of `path`."""
     path: Path | None = None
     task: Literal["classifier", "encoder", "causal", "seq2seq"] | None = None
     """Default: what the model's config says it is."""
@@ -29,6 +30,7 @@ class HuggingFace(Plugin):
     precision: Literal["float32", "float16", "bfloat16"] | None = None
     """Default: the type that the weights are stored in."""
     device: str = "cpu"
+    """A PyTorch device, such as "cuda"."""
     layers: tuple[str, ...] = ()
     """Hidden states to add to the outputs: `hidden_0` and so on, or a pattern."""
     allow_code: bool = False

@@ -1,0 +1,1 @@
+"""The coverage criteria of DeepXplore and DeepGauge."""

@@ -1,0 +1,1 @@
+"""Two concentric spheres: a task in which every input has a known answer."""

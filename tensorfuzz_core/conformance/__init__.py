@@ -1,0 +1,1 @@
+"""Checks that a plugin keeps the rules that the engine relies on."""
