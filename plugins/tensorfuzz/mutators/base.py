@@ -1,6 +1,5 @@
 """What the numeric mutators have in common."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,12 +14,26 @@ from tensorfuzz.mutators.draws import Draws, Pool
 _ROOMY_IN_FLOAT32 = 1e15  # Even the square of a value fits.
 
 
+def blend(mask: Array, chosen: Array, others: Array) -> Array:
+    """`np.where` for floats, by their bits: it is ten times as fast on a scattered mask."""
+    bits = np.dtype(f"i{others.itemsize}")
+    ours, theirs = chosen.astype(others.dtype, copy=False).view(bits), others.view(bits)
+    mixed = (ours ^ theirs) * mask
+    mixed ^= theirs
+    return np.asarray(mixed.view(others.dtype))
+
+
+def for_rows(ends: Array, rows: Array) -> Array:
+    """Select from what has either one row for all or one for each."""
+    return ends if len(ends) == 1 else ends[rows]
+
+
 class Layout:
     """One column's facts, for rows that are flattened and in a float type fit for arithmetic."""
 
     def __init__(self, column: Column, rng: np.random.Generator) -> None:
         assert column.range is not None
-        self.shape, self.pool = column.shape, Pool(math.prod(column.shape), rng)
+        self.shape, self.pool = column.shape, Pool(column.shape, rng)
         narrow = np.can_cast(column.dtype, np.float32)
         roomy = np.abs(np.array(column.range)).max() < _ROOMY_IN_FLOAT32
         self.dtype: Any = np.float32 if narrow and roomy else np.float64
@@ -60,7 +73,9 @@ class Work:
         return self.layout.flatten(columns[self.name])
 
     def bounds(self, bounds: Mapping[str, Range]) -> tuple[Array, Array]:
-        low, high = (self.layout.flatten(np.asarray(end)) for end in bounds[self.name])
+        """Return the ends, with one row or one element where all are the same."""
+        ends = (np.asarray(end) for end in bounds[self.name])
+        low, high = (self.layout.flatten(_unbroadcast(end)) for end in ends)
         return low, high
 
     def dithered(self, values: Array) -> Array:
@@ -68,6 +83,12 @@ class Work:
         if self.layout.is_discrete:
             values += self.layout.unit * (self.draw.uniform() - 0.5)
         return values
+
+
+def _unbroadcast(array: Array) -> Array:
+    if not any(array.strides):
+        return array.flat[:1]
+    return array if array.strides[0] else array[:1]
 
 
 class NumericMutator(Plugin):

@@ -17,8 +17,15 @@ _FRESH_BELOW = 2**12
 class Pool:
     """Long draws whose windows serve as rows of noise, ten times as fast as fresh ones."""
 
-    def __init__(self, width: int, rng: np.random.Generator) -> None:
-        self._width, self._seeds = width, rng.integers(2**63, size=2)
+    def __init__(self, shape: tuple[int, ...], rng: np.random.Generator) -> None:
+        self._width, self._seeds = math.prod(shape), rng.integers(2**63, size=2)
+        self.sides = [side for side in shape if side > 1]
+
+    @cached_property
+    def coordinates(self) -> Array:
+        """`(sides, d)`: where each element of a flattened row lies."""
+        dtype = np.min_scalar_type(2 * max(self.sides, default=1))
+        return np.indices(self.sides, dtype).reshape(len(self.sides), self._width)
 
     @cached_property
     def normal(self) -> Array:
@@ -40,13 +47,13 @@ class Draws:
     ) -> None:
         self.rng, self._pool, self._dtype = rng, pool, dtype
         self._count, self._size = shape[0], math.prod(shape[1:])
-        self._sides = [side for side in shape[1:] if side > 1]
 
-    def normal(self) -> Array:
-        if self._count * self._size < _FRESH_BELOW:
-            values = self.rng.standard_normal((self._count, self._size), np.float32)
+    def normal(self, count: int | None = None) -> Array:
+        count = self._count if count is None else count
+        if count * self._size < _FRESH_BELOW:
+            values = self.rng.standard_normal((count, self._size), np.float32)
         else:
-            values = self._pool.normal[self.rng.integers(_POOL_SIZE, size=self._count)]
+            values = self._pool.normal[self.rng.integers(_POOL_SIZE, size=count)]
         return values.astype(self._dtype, copy=False)
 
     def uniform(self, count: int | None = None) -> Array:
@@ -63,6 +70,9 @@ class Draws:
 
     def chance(self, probability: float) -> Array:
         return self.rng.random((self._count, 1)) < probability
+
+    def rows(self, probability: float) -> Array:
+        return np.flatnonzero(self.chance(probability))
 
     def signs(self) -> Array:
         return np.asarray(np.copysign(1, self.between(-1, 1)))
@@ -93,16 +103,16 @@ class Draws:
 
     def _slices(self, count: int, whole: float) -> Array:
         """On each axis, take all of it, one index or a stretch."""
-        sides = np.array(self._sides, int)
+        sides = np.array(self._pool.sides, int)
         kind, extent, place = self.rng.random((3, count, len(sides)))
         kind *= self.rng.random((count, 1)) >= whole
         length = np.where(kind < 0.45, sides, 1 + (extent * sides * (kind > 0.7)).astype(int))
         # Starts that overhang are pulled back, which favours the ends, where padding lives.
         start = (place * (sides + length - 1)).astype(int) - length + 1
         start = np.minimum(np.maximum(start, 0), sides - length)
-        end, mask = start + length, np.ones((count, 1), bool)
-        for axis in reversed(range(len(sides))):
-            index = np.arange(sides[axis])
-            inside = (index >= start[:, axis, None]) & (index < end[:, axis, None])
-            mask = (inside[:, :, None] & mask[:, None, :]).reshape(count, -1)
+        mask = np.ones((count, self._size), bool)
+        for axis, index in enumerate(self._pool.coordinates):
+            # Unsigned, so that what lies before the start wraps round to beyond the end.
+            offset = index - start[:, axis, None].astype(index.dtype)
+            mask &= offset < length[:, axis, None].astype(index.dtype)
         return mask

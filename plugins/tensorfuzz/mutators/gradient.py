@@ -7,7 +7,7 @@ from numpy.random import Generator
 from pydantic import Field, PositiveInt
 
 from tensorfuzz import Array, Arrays, Column, Context, Range, hookimpl
-from tensorfuzz.mutators.base import NumericMutator, Work
+from tensorfuzz.mutators.base import NumericMutator, Work, for_rows
 from tensorfuzz.mutators.steps import root_mean_square, step_sizes
 
 # A climb costs 3 executions a step, against 3 for all the children of one parent.
@@ -50,12 +50,20 @@ class Gradient(NumericMutator):
             draw, (low, high) = work.draw, work.bounds(bounds)
             slope = slopes[work.name].reshape(len(first), -1)
             peak = np.abs(slope).max(axis=1, keepdims=True)
-            slope = work.layout.flatten(slope / np.where(peak > 0, peak, 1))[shared]
+            slope = work.layout.flatten(slope / np.where(peak > 0, peak, 1))
             # What presses against a bound must not use up the step.
-            slope *= np.where(slope > 0, work.parent < high, work.parent > low)
-            slope = np.where(root_mean_square(slope) > 0, slope, draw.normal())
-            direction = np.where(draw.chance(0.5), np.sign(slope), slope / root_mean_square(slope))
-            return work.dithered(work.parent + direction * step_sizes(work, work.of(previous)))
+            here, rises = work.parent[first], slope > 0
+            slope *= (rises & (here < for_rows(high, first))) | (
+                ~rises & (here > for_rows(low, first))
+            )
+            size = root_mean_square(slope)
+            directions = np.concatenate([np.sign(slope), slope / size])
+            child = directions[shared + len(first) * draw.chance(0.5)[:, 0]]
+            level = np.flatnonzero(~(size[shared, 0] > 0))
+            child[level] = draw.normal(len(level))
+            child *= step_sizes(work, work.of(previous))
+            child += work.parent
+            return work.dithered(child)
 
         children = self._apply(step, inputs, rng, together=1)
         restarts = np.flatnonzero(signals >= 0)
@@ -77,15 +85,15 @@ class Gradient(NumericMutator):
         rng: Generator,
     ) -> Arrays:
         def start(work: Work) -> Array:
-            low, high = work.bounds(bounds)
+            low, high = (for_rows(end, chosen) for end in work.bounds(bounds))
             leap = low + (high - low) * work.draw.uniform() - work.parent
             return np.asarray(work.parent + work.draw.log_between(0.05, 1) * leap)
 
-        rows = {n: c[chosen] for n, c in self._apply(start, inputs, rng, together=1).items()}
+        rows = dict(self._apply(start, {n: inputs[n][chosen] for n in bounds}, rng, together=1))
+        ends = {name: [np.asarray(end)[chosen] for end in each] for name, each in bounds.items()}
         for size in np.geomspace(0.5, 0.1, self.steps):
             slopes = gradient(rows, chosen)
-            for name, ends in bounds.items():
-                low, high = (np.asarray(end)[chosen].astype(float) for end in ends)
-                step = size * (high - low) * np.sign(slopes[name])
+            for name, (low, high) in ends.items():
+                step = (float(size) * high - float(size) * low) * np.sign(slopes[name])
                 rows[name] = np.clip(rows[name] + step, low, high)
         return rows

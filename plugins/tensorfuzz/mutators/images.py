@@ -46,15 +46,6 @@ class ImageMutator(NumericMutator):
         return self._as_images(work.parent, shape), child, self._as_images(child, shape)
 
 
-def _resample(images: Array, down: Array, across: Array) -> Array:
-    """Read each pixel from the nearest one to `(n, height, width)` positions, repeating edges."""
-    count, height, width, channels = images.shape
-    down = (down + 0.5).clip(0, height - 1).astype(np.int32)
-    across = (across + 0.5).clip(0, width - 1).astype(np.int32)
-    first = np.arange(count, dtype=np.int32)[:, None, None] * (height * width)
-    return np.asarray(images.reshape(-1, channels).take(first + down * width + across, axis=0))
-
-
 class Warp(ImageMutator):
     """Shifts or rotates an image."""
 
@@ -65,17 +56,27 @@ class Warp(ImageMutator):
 
     def _change(self, work: Work) -> Array:
         images, child, canvas = self._images_and_canvas(work)
-        count, height, width, _ = images.shape
-        rotates = work.rng.random((count, 1, 1)) < 0.5
-        angle, rise, slide = 2 * work.rng.random((3, count, 1, 1), np.float32) - 1
+        count, height, width, channels = images.shape
+        rotates = work.rng.random((count, 1)) < 0.5
+        angle, rise, slide = 2 * work.rng.random((3, count, 1), np.float32) - 1
         angle = np.radians(self.degrees * angle) * rotates
-        middle_y, middle_x = (height - 1) / 2, (width - 1) / 2
-        y = np.arange(height, dtype=np.float32)[:, None] - middle_y
-        x = np.arange(width, dtype=np.float32) - middle_x
-        down = y * np.cos(angle) + (middle_y + ~rotates * rise * self.shift * height)
-        across = x * np.cos(angle) + (middle_x + ~rotates * slide * self.shift * width)
-        canvas[...] = _resample(images, down - x * np.sin(angle), across + y * np.sin(angle))
+        rise, slide = ~rotates * rise * self.shift * height, ~rotates * slide * self.shift * width
+        # Each pixel is read from the one nearest to where it comes from, repeating edges.
+        y, x = np.indices((height, width), np.float32).reshape(2, -1)
+        y, x, cos, sin = y - (height - 1) / 2, x - (width - 1) / 2, np.cos(angle), np.sin(angle)
+        sources = _nearest(y * cos - x * sin, rise, height)
+        sources *= width
+        sources += _nearest(x * cos + y * sin, slide, width)
+        sources += np.arange(count, dtype=np.int32)[:, None] * (height * width)
+        canvas[...] = (
+            images.reshape(-1, channels).take(sources, 0, mode="clip").reshape(images.shape)
+        )
         return child
+
+
+def _nearest(from_middle: Array, shift: Array, side: int) -> Array:
+    from_middle += shift + side / 2
+    return np.asarray(from_middle.clip(0, side - 1, out=from_middle).astype(np.int32))
 
 
 class Tone(ImageMutator):
@@ -99,13 +100,17 @@ class Blur(ImageMutator):
 
     def _change(self, work: Work) -> Array:
         _, child, canvas = self._images_and_canvas(work)
-        strength = work.draw.between(0.05, 1 / 3)[..., None, None]
-        for _ in range(work.rng.integers(1, 3)):
-            for view in (canvas, canvas.swapaxes(1, 2)):
-                # Neighbours trade a share of their difference, which keeps the total.
-                flow = strength * (view[:, 1:] - view[:, :-1])
-                view[:, :-1] += flow
-                view[:, 1:] -= flow
+        strength, elements = work.draw.between(0.05, 1 / 3), np.arange(child.shape[1])
+        for axis in (1, 2) * work.rng.integers(1, 3):
+            # On flat rows, which is faster: neighbours along this axis lie a stride apart.
+            stride, side = canvas.strides[axis] // child.itemsize, canvas.shape[axis]
+            if side > 1:
+                # They trade a share of their difference, which keeps the total.
+                flow = child[:, stride:] - child[:, :-stride]
+                flow *= strength
+                flow *= (elements[:-stride] // stride % side < side - 1).astype(child.dtype)
+                child[:, :-stride] += flow
+                child[:, stride:] -= flow
         return child
 
 
@@ -118,17 +123,18 @@ class Patch(ImageMutator):
     def _change(self, work: Work) -> Array:
         images, child, canvas = self._images_and_canvas(work)
         count, height, width, channels = images.shape
-        rng, layout, inside, sources = work.rng, work.layout, np.ones((count, 1, 1), bool), []
-        for index, side in ((np.arange(height)[:, None], height), (np.arange(width), width)):
-            length = rng.integers(1, max(1, int(self.size * side)) + 1, (count, 1, 1))
-            start, source = rng.integers(side - length + 1), rng.integers(side - length + 1)
-            inside = inside & (index >= start) & (index < start + length)
-            sources.append(index - start + source)
+        rng, layout, sides = work.rng, work.layout, np.array([height, width])
+        size = rng.integers(1, np.maximum(1, (self.size * sides).astype(int)) + 1, (count, 2))
+        start, source = rng.integers(sides - size + 1), rng.integers(sides - size + 1)
         # A quarter of the shades are black and a quarter white.
-        shade = rng.uniform(-0.5, 1.5, (count, 1, 1, channels)).clip(0, 1)
-        colour = (layout.low.min() + shade * layout.width.max()).astype(layout.dtype)
-        cover = np.where(
-            work.draw.chance(0.5)[..., None, None], colour, _resample(images, *sources)
-        )
-        np.copyto(canvas, cover, where=inside[..., None])
+        shade = rng.uniform(-0.5, 1.5, (count, channels)).clip(0, 1)
+        colours = (layout.low.min() + shade * layout.width.max()).astype(layout.dtype)
+        facts = np.hstack([size, start, source, work.draw.chance(0.5)]).tolist()
+        # A row at a time, which touches only the patch.
+        for row, (tall, wide, top, left, down, across, is_plain) in enumerate(facts):
+            canvas[row, top : top + tall, left : left + wide] = (
+                colours[row]
+                if is_plain
+                else images[row, down : down + tall, across : across + wide]
+            )
         return child

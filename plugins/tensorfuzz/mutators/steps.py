@@ -4,7 +4,7 @@ import numpy as np
 from numpy.random import Generator
 
 from tensorfuzz import Array, Arrays, hookimpl
-from tensorfuzz.mutators.base import NumericMutator, Work
+from tensorfuzz.mutators.base import NumericMutator, Work, blend
 
 _FINEST = 1e-7  # About the precision of float32.
 
@@ -69,11 +69,13 @@ class Momentum(NumericMutator):
         def change(work: Work) -> Array:
             draw = work.draw
             again = draw.chance(0.6)
-            step = work.parent - np.where(again, work.of(previous), work.of(seeds))
+            step, afar = work.parent - work.of(previous), np.flatnonzero(~again)
+            step[afar] = work.parent[afar] - work.of(seeds)[afar]
             step *= np.where(again, draw.log_between(0.2, 10), draw.log_between(0.02, 4))
-            if (still := ~step.any(axis=1)).any():  # A seed has come no way yet.
-                step[still] = (draw.normal() * (0.1 * work.layout.reach))[still]
-            return np.asarray(work.parent + step)
+            still = np.flatnonzero(~(step != 0).any(axis=1))  # A seed has come no way yet.
+            step[still] = draw.normal(len(still)) * (0.1 * work.layout.reach)
+            step += work.parent
+            return np.asarray(step)
 
         return self._apply(change, inputs, rng, together=1)
 
@@ -94,7 +96,7 @@ class Integer(NumericMutator):
             return np.asarray(parent + step * draw.region(loose=1, most=0.3))
         grid = _power_of_two_below(layout.width.max() * draw.log_between(1e-3, 0.5))
         grid = np.where(draw.chance(0.25), 1, grid)
-        return np.where(draw.region(whole=0.3), np.rint(parent / grid) * grid, parent)
+        return blend(draw.region(whole=0.3), np.rint(parent / grid) * grid, parent)
 
 
 def _power_of_two_below(values: Array) -> Array:

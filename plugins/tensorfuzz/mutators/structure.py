@@ -7,17 +7,19 @@ from numpy.random import Generator
 from pydantic import PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Corpus, Range, hookimpl
-from tensorfuzz.mutators.base import NumericMutator, Work
+from tensorfuzz.mutators.base import NumericMutator, Work, blend, for_rows
 from tensorfuzz.mutators.text import splice_text
 
 
 def _sometimes_roughened(values: Array, work: Work, probability: float) -> Array:
     """Nearly equal is where cancellation bites, and nearly 0 is where squares underflow."""
     draw = work.draw
-    noise = draw.normal()
-    noise *= draw.chance(probability) * draw.log_between(1e-9, 1e-2) * work.layout.width
-    noise += values
-    return noise
+    rows = draw.rows(probability)
+    noise = draw.normal(len(rows))
+    noise *= draw.log_between(1e-9, 1e-2)[rows] * work.layout.width
+    values = values if values.shape == work.parent.shape else values.repeat(noise.shape[1], axis=1)
+    values[rows] += noise
+    return values
 
 
 class Fill(NumericMutator):
@@ -33,7 +35,7 @@ class Fill(NumericMutator):
         own = np.take_along_axis(parent, place, axis=1)
         anywhere = layout.low + layout.width * draw.between(0, 1)
         value = draw.one_of([0, 0, layout.low, layout.high, anywhere, anywhere, own, draw.signs()])
-        return np.where(draw.region(whole=0.2), _sometimes_roughened(value, work, 0.15), parent)
+        return blend(draw.region(whole=0.2), _sometimes_roughened(value, work, 0.15), parent)
 
 
 class Copy(NumericMutator):
@@ -55,7 +57,7 @@ class Copy(NumericMutator):
                 copied = _copy_within(work.parent.reshape(shape), rng).reshape(work.parent.shape)
                 mask = (copied != work.parent) & draw.region(whole=0.8)
             factor = draw.one_of([1, 1, 1, 1, 1, 1, -1, draw.log_between(0.25, 4)])
-            return np.where(mask, _sometimes_roughened(factor * copied, work, 0.4), work.parent)
+            return blend(mask, _sometimes_roughened(factor * copied, work, 0.4), work.parent)
 
         return self._apply(change, inputs, rng)
 
@@ -87,12 +89,12 @@ class Push(NumericMutator):
     def mutate(self, inputs: Arrays, bounds: Mapping[str, Range], rng: Generator) -> Arrays:
         def change(work: Work) -> Array:
             draw, (low, high) = work.draw, work.bounds(bounds)
-            # To the nearer bound or the further one; or at random, all one way or each its own.
-            by_position = (work.parent - low > high - work.parent) ^ draw.chance(0.5)
-            by_chance = draw.uniform() < draw.one_of([0, 0.5, 0.5, 1])
-            upwards = np.where(draw.chance(0.5), by_position, by_chance)
-            mask = draw.region(loose=0.75, whole=0.3)
-            return np.where(mask, np.where(upwards, high, low), work.parent)
+            # At random, all one way or each its own; or to the nearer bound or the further one.
+            upwards = draw.uniform() < draw.one_of([0, 0.5, 0.5, 1])
+            rows = draw.rows(0.5)
+            middle = for_rows(low, rows) / 2 + for_rows(high, rows) / 2
+            upwards[rows] = (work.parent[rows] > middle) ^ draw.chance(0.5)[rows]
+            return blend(draw.region(loose=0.75, whole=0.3), blend(upwards, high, low), work.parent)
 
         return self._apply(change, inputs, rng)
 
@@ -107,10 +109,13 @@ class Rescale(NumericMutator):
     def _change(self, work: Work) -> Array:
         draw, parent = work.draw, work.parent
         mask = draw.region(whole=0.5)
-        mean = (parent * mask).sum(axis=1, keepdims=True) / mask.sum(axis=1, keepdims=True)
-        centre = mean.astype(parent.dtype) * draw.chance(0.3)
-        factor = 10 ** (draw.signs() * draw.log_between(0.03, 30))
-        return np.where(mask, centre + factor * (parent - centre), parent)
+        centre, rows = np.zeros((len(parent), 1), parent.dtype), draw.rows(0.3)
+        weights = mask[rows].astype(parent.dtype)
+        centre[rows, 0] = np.einsum("ij,ij->i", parent[rows], weights) / weights.sum(axis=1)
+        scaled = parent - centre
+        scaled *= 10 ** (draw.signs() * draw.log_between(0.03, 30))
+        scaled += centre
+        return blend(mask, scaled, parent)
 
 
 class Splice(NumericMutator):
@@ -130,7 +135,8 @@ class Splice(NumericMutator):
     @hookimpl
     def mutate(self, inputs: Arrays, corpus: Corpus, seed_ids: Array, rng: Generator) -> Arrays:
         # Half take a recent relative, which unlike a stranger lies within max_change.
-        by_seed = np.argsort(corpus.seed_ids, kind="stable")
+        narrow = corpus.seed_ids.astype(np.min_scalar_type(corpus.seed_ids.max()))
+        by_seed = np.argsort(narrow, kind="stable")  # Narrow integers sort in linear time.
         first, end = np.searchsorted(corpus.seed_ids[by_seed], [seed_ids, seed_ids + 1])
         relatives = by_seed[rng.integers(np.maximum(first, end - 32), end)]
         strangers = rng.integers(len(corpus), size=len(seed_ids))
@@ -139,9 +145,10 @@ class Splice(NumericMutator):
         def change(work: Work) -> Array:
             draw, parent = work.draw, work.parent
             partner = work.layout.flatten(corpus.inputs[work.name][partners])
-            on_line = parent + draw.between(-1, 1) * (partner - parent)
-            spliced = np.where(draw.region(loose=0.5), partner, parent)
-            return np.where(draw.chance(0.5), on_line, spliced)
+            child, rows = blend(draw.region(loose=0.5), partner, parent), draw.rows(0.5)
+            start = parent[rows]
+            child[rows] = start + draw.between(-1, 1)[rows] * (partner[rows] - start)
+            return child
 
         texts = {n: splice_text(inputs[n], corpus.inputs[n][partners], rng) for n in self._texts}
         return {**self._apply(change, inputs, rng), **texts}

@@ -42,7 +42,7 @@ def _portions(total: int) -> list[int]:
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("path", metavar="MODEL.keras", type=click.Path(dir_okay=False, path_type=Path))
-@click.option("--dimensions", default=100, type=click.IntRange(2))
+@click.option("--dimensions", default=50, type=click.IntRange(2))
 @click.option("--training-points", default=4_000_000, type=click.IntRange(_BATCH))
 @click.option("--test-points", default=10_000_000, type=click.IntRange(1))
 @click.option("--random-seed", default=0, type=click.IntRange(0))
