@@ -32,7 +32,10 @@ def fuzz(
     random_seed: int = 0,
     run_dir: str | PathLike[str] | None = None,
     allow_flaky: bool = False,
+    corpus_memory: int | str = "1 GiB",
     workers: int = 1,
+    cluster: str | None = None,
+    worker_timeout: float = 60,
     **unknown: Any,
 ) -> Result:
     """Search for inputs on which `model` fails. The keywords are the keys of a config file.
@@ -62,7 +65,10 @@ def fuzz(
         random_seed: The same seed and settings give the same run.
         run_dir: A new folder for the findings. Without it, nothing is written.
         allow_flaky: Count a run as clean if its only failures do not repeat.
-        workers: The number of processes that search. Only 1 is supported.
+        corpus_memory: The most memory that the corpus may take.
+        workers: Processes that mutate and run the model. More than one needs the extra `ray`.
+        cluster: The address of a Ray cluster to put the workers on. Default: this machine.
+        worker_timeout: Seconds after which a worker counts as hung.
         unknown: Refused, with the nearest spelling.
 
     Raises:

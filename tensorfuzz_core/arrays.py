@@ -1,6 +1,6 @@
 """Batches: named columns with the batch axis first."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -43,7 +43,46 @@ def frozen(columns: Arrays) -> Arrays:
     return MappingProxyType({name: read_only(column) for name, column in columns.items()})
 
 
+class Deferred(Mapping[str, Array]):
+    """Rows that lie in pieces or in another process, and are fetched only if someone reads them."""
+
+    def __init__(self, rows: Array, fetch: Callable[[Array], Arrays]) -> None:
+        self.rows, self.fetch = rows, fetch
+        self.fetched: Arrays | None = None
+
+    @classmethod
+    def joining(cls, parts: Sequence[Arrays], sizes: Sequence[int]) -> "Deferred":
+        starts = np.cumsum([0, *sizes])
+
+        def fetch(rows: Array) -> Arrays:
+            owners = np.searchsorted(starts[1:-1], rows, "right")
+            involved = np.unique(owners) if len(rows) else [0]
+            fetched = concatenate(
+                [take(parts[at], rows[owners == at] - starts[at]) for at in involved]
+            )
+            if (np.diff(owners) >= 0).all():
+                return frozen(fetched)
+            return take(fetched, np.argsort(np.argsort(owners, kind="stable")))
+
+        return cls(np.arange(starts[-1]), fetch)
+
+    def whole(self) -> Arrays:
+        self.fetched = self.fetched or self.fetch(self.rows)
+        return self.fetched
+
+    def __getitem__(self, name: str) -> Array:
+        return self.whole()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.whole())
+
+    def __len__(self) -> int:
+        return len(self.whole())
+
+
 def take(columns: Arrays, rows: Array | slice) -> Arrays:
+    if isinstance(columns, Deferred) and columns.fetched is None:
+        return Deferred(columns.rows[rows], columns.fetch)
     return frozen({name: column[rows] for name, column in columns.items()})
 
 

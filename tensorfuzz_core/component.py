@@ -4,14 +4,18 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import pluggy
+from pydantic import BaseModel
 
-from tensorfuzz_core.arrays import Array, Arrays, as_column
+from tensorfuzz_core.arrays import Array, Arrays, Deferred, as_column
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError, suggest, summarize
 from tensorfuzz_core.hookspecs import PROJECT, SPECS
+
+_PYDANTICS = frozenset(dir(BaseModel))
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,8 @@ class Component:
         for name, value in arguments.items():
             if isinstance(value, Lazy):
                 arguments[name] = value.compute() if name in found.wanted else None
+            elif isinstance(value, Deferred) and name in found.wanted:
+                arguments[name] = value.whole()
         return found.call(**arguments)
 
     def fault(self, problem: str) -> TensorFuzzError:
@@ -118,7 +124,7 @@ class Component:
         marked = {
             options.get("specname") or name: getattr(self.plugin, name)
             for name in dir(self.plugin)
-            if not name.startswith(("_", "model_"))
+            if not name.startswith(("_", "model_")) and name not in _PYDANTICS
             if (options := manager.parse_hookimpl_opts(self.plugin, name)) is not None
         }
         if not marked and callable(self.plugin):
@@ -126,7 +132,8 @@ class Component:
             return {self._main_hook: _Hook(partial(_call_with, self.plugin, wanted), wanted)}
         self._check_hook_names(set(marked))
         wants = {hook: self._check_arguments(hook, method) for hook, method in marked.items()}
-        manager.register(self.plugin, self.name)
+        # Only the hooks, since pluggy would inspect each of a model's many other attributes.
+        manager.register(SimpleNamespace(**marked), self.name)
         return {hook: _Hook(getattr(manager.hook, hook), wanted) for hook, wanted in wants.items()}
 
     def _check_hook_names(self, marked: set[str]) -> None:

@@ -4,10 +4,10 @@ import tomllib
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
 
 from tensorfuzz_core.descriptions import Range
 from tensorfuzz_core.errors import ConfigError, suggest
@@ -16,6 +16,7 @@ from tensorfuzz_core.user_code import UserFiles
 
 DEFAULT_SECONDS = 60.0
 EVERY_INPUT = "*"
+IN_PROCESS = {"workers": 1, "cluster": None}
 
 _Model = TypeVar("_Model", bound=BaseModel)
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -102,7 +103,14 @@ class Config(BaseModel):
     """A new or empty folder to save in."""
     allow_flaky: bool = False
     """Count a run as clean if its only failures do not repeat."""
-    workers: Literal[1] = 1
+    corpus_memory: Annotated[ByteSize, Field(gt=0)] = ByteSize(2**30)
+    """The most memory that the corpus may take, in bytes or as in "512 MiB"."""
+    workers: Annotated[int, Field(gt=0, le=1024)] = 1
+    """Processes that mutate and run the model. More than one needs the extra `ray`."""
+    cluster: str | None = None
+    """The address of a Ray cluster to put the workers on. Default: this machine."""
+    worker_timeout: _Positive = 60
+    """Seconds after which a worker counts as hung, unless its calls have been nearly as slow."""
 
     @field_validator("regressions", mode="before")
     @classmethod

@@ -1,18 +1,23 @@
 """The rows that the search keeps, and where each came from."""
 
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensorfuzz_core.arrays import Array, Arrays, prefixed, read_only, row_count, take, under
+from tensorfuzz_core.descriptions import Column
 from tensorfuzz_core.exchange import Corpus
 
-MEMORY_LIMIT = 2**30
 # Rows kept only for a closeness that has since been beaten are cleared out in bulk.
 _TOLERATED_BEATEN = 256
 _LINEAGE_LENGTH = 32
 _CHUNK_BYTES = 2**24
+# For each row: its ids and lineage, and the default index's point and links.
+_OVERHEAD_BYTES = 600
+_SHARE_AFTER_PRUNING = 0.75
+_FEWEST_SPARE_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +38,24 @@ class Chunk:
         return take({"ids": view.ids} | prefixed("inputs", view.inputs), self.rows)
 
 
+def parents_of(corpus: Corpus, rows: Array) -> Array:
+    """Return the position of each row's parent, or its own where the parent has gone."""
+    wanted = corpus.parent_ids[rows]
+    found = np.searchsorted(corpus.ids, wanted)
+    return np.where(corpus.ids[found] == wanted, found, rows)
+
+
+def row_bytes(columns: Mapping[str, Column], seeds: Arrays) -> int:
+    """Return the most that one row can take."""
+    total = 0
+    for name, column in columns.items():
+        total += seeds[name].nbytes // len(seeds[name])
+        if column.dtype.kind == "T":
+            characters = column.max_length or np.strings.str_len(seeds[name]).max()
+            total += 4 * int(characters) * math.prod(column.shape)
+    return total
+
+
 def surviving_rows(ids: Array, chunks: Iterable[Arrays]) -> Iterator[Arrays]:
     """Yield the inputs of stored chunks, less the rows that have left the corpus since."""
     missing = len(ids)
@@ -45,82 +68,100 @@ def surviving_rows(ids: Array, chunks: Iterable[Arrays]) -> Iterator[Arrays]:
 
 
 class CorpusStore:
-    def __init__(self, seeds: Arrays) -> None:
-        self.seed_count = self._size = count = row_count(seeds)
-        ids = np.arange(1, count + 1)
-        self._inputs = {name: column.copy() for name, column in seeds.items()}
-        self._facts = {
+    """Its arrays are made once, at full size, and pruned in place. The system gives them memory
+    only as they fill, and no second copy is ever needed."""
+
+    def __init__(self, seeds: Arrays, row_bytes: int, memory: int, largest_batch: int) -> None:
+        self.seed_count, self.row_bytes = row_count(seeds), row_bytes
+        capacity = memory // (row_bytes + _OVERHEAD_BYTES)
+        # A step's rows are added before any are pruned.
+        self.most_rows = max(
+            capacity - min(largest_batch, capacity // 4), self.seed_count + _FEWEST_SPARE_ROWS
+        )
+        self.seeds_fit = self.seed_count + _FEWEST_SPARE_ROWS <= capacity
+        self._size = self._size_after_pruning = 0
+        ids = np.arange(1, self.seed_count + 1)
+        facts = {
             "ids": ids,
-            "parent_ids": ids.copy(),
-            "seed_ids": np.arange(count),
-            "novel": np.ones(count, bool),
-            "lineage": np.zeros((count, _LINEAGE_LENGTH), np.uint16),
+            "parent_ids": ids,
+            "seed_ids": np.arange(len(ids)),
+            "novel": np.ones(len(ids), bool),
+            "lineage": np.zeros((len(ids), _LINEAGE_LENGTH), np.uint16),
         }
-        self.row_bytes = sum(column.nbytes for column in seeds.values()) // count
+        self._inputs, self._facts = (
+            {
+                n: np.empty((self.most_rows + largest_batch, *c.shape[1:]), c.dtype)
+                for n, c in each.items()
+            }
+            for each in (seeds, facts)
+        )
         self._mutators = {"": 0}
         """The number that stands for each in a lineage."""
         self._chunks: list[Chunk] = []
-        self._size_after_pruning = count
-        self.view = self._make_view()
+        self.append(seeds, facts)
+        self._size_after_pruning = self.seed_count
 
     def __len__(self) -> int:
         return self._size
 
     def add(self, inputs: Arrays, facts: Arrays, mutators: list[str]) -> Array:
         """Append rows, whose `facts` are the other fields of Corpus. Return their positions."""
-        start, end = self._size, self._size + len(mutators)
         numbers = [self._mutators.setdefault(name, len(self._mutators)) for name in mutators]
         earlier = self._facts["lineage"][np.searchsorted(self.view.ids, facts["parent_ids"]), 1:]
-        facts = {**facts, "lineage": np.column_stack([earlier, numbers])}
+        self.append(inputs, {**facts, "lineage": np.column_stack([earlier, numbers])})
+        return np.arange(self._size - len(mutators), self._size)
+
+    def append(self, inputs: Arrays, facts: Arrays) -> None:
+        start, end = self._size, self._size + row_count(facts)
         for stored, new in ((self._inputs, inputs), (self._facts, facts)):
-            for name, column in stored.items():
-                if end > len(column):
-                    stored[name] = np.empty((end + end // 2, *column.shape[1:]), column.dtype)
-                    stored[name][:start] = column[:start]
-                stored[name][start:end] = new[name]
+            for name, rows in new.items():
+                self._with_room(stored, name, end)[start:end] = rows
         self._size = end
         self.view = self._make_view()
-        return np.arange(start, end)
 
-    def parents_of(self, rows: Array) -> Array:
-        """Return the position of each row's parent, or its own where the parent has gone."""
-        wanted = self.view.parent_ids[rows]
-        found = np.searchsorted(self.view.ids, wanted)
-        return np.where(self.view.ids[found] == wanted, found, rows)
+    def retain(self, keep: Array) -> None:
+        positions = np.flatnonzero(keep)
+        block = max(1, _CHUNK_BYTES // 4 // self.row_bytes)
+        for start in range(len(keep) if keep.all() else int(keep.argmin()), len(positions), block):
+            sources = positions[start : start + block]
+            for column in (*self._inputs.values(), *self._facts.values()):
+                column[start : start + len(sources)] = column[sources]
+        self._size = self._size_after_pruning = len(positions)
+        self.view = self._make_view()
 
-    def lineage(self, row_id: int, mutator: str) -> tuple[str, ...]:
+    def lineage(self, row: int, mutator: str) -> tuple[str, ...]:
         """Return the last mutators that led to a child of a row in the corpus."""
         names = list(self._mutators)
-        numbers = self._facts["lineage"][np.searchsorted(self.view.ids, row_id), 1:]
+        numbers = self._facts["lineage"][row, 1:]
         return (*(names[number] for number in numbers if number), mutator)
+
+    @property
+    def is_full(self) -> bool:
+        return self._size > self.most_rows
+
+    @property
+    def room_when_full(self) -> int:
+        """How many rows beside the seeds a full corpus is cut back to."""
+        return int(_SHARE_AFTER_PRUNING * (self.most_rows - self.seed_count))
 
     def needs_pruning(self) -> bool:
         grown = self._size - self._size_after_pruning
-        over = self._size * self.row_bytes > MEMORY_LIMIT
-        return grown > max(_TOLERATED_BEATEN, self._size_after_pruning // 2) or (over and grown > 0)
+        return self.is_full or grown > max(_TOLERATED_BEATEN, self._size_after_pruning // 2)
 
     def prune(self, leaders: Array) -> tuple[Array, Array]:
-        """Drop beaten rows and, past the memory limit, the oldest novel ones.
+        """Drop beaten rows and, if that leaves too many, the oldest of the rest.
 
         Seeds and `leaders` stay. Return each old position's new one, and the novel ids dropped.
         """
         needed = np.zeros(self._size, bool)
-        needed[: self.seed_count] = True
-        needed[leaders] = needed[self.parents_of(leaders)] = True
-        keep = needed | self.view.novel
-        evicted = np.zeros(0, int)
-        if keep.sum() * self.row_bytes > MEMORY_LIMIT:
-            excess = keep.sum() - 3 * MEMORY_LIMIT // (4 * self.row_bytes)
-            evicted = np.flatnonzero(keep & ~needed)[:excess]
-            keep[evicted] = False
-        evicted_ids = self.view.ids[evicted]
-        if not keep.all():
-            # Into new arrays: a plugin may still hold a view of the old ones.
-            self._inputs = {n: column[keep] for n, column in self.view.inputs.items()}
-            self._facts = {n: column[: self._size][keep] for n, column in self._facts.items()}
-        self._size = self._size_after_pruning = int(keep.sum())
-        self.view = self._make_view()
-        return np.cumsum(keep) - 1, evicted_ids
+        needed[: self.seed_count] = needed[leaders] = True
+        keep, ids = needed | self.view.novel, self.view.ids
+        keep[parents_of(self.view, leaders)] = True
+        if self.is_full and (excess := keep.sum() - self.seed_count - self.room_when_full) > 0:
+            keep[np.flatnonzero(keep & ~needed)[:excess]] = False
+        evicted = ids[self.view.novel & ~keep]
+        self.retain(keep)
+        return np.cumsum(keep) - 1, evicted
 
     def save_state(self) -> Arrays:
         """Return all but the inputs, which `chunks` holds."""
@@ -142,20 +183,25 @@ class CorpusStore:
         return self._chunks
 
     def load_state(self, state: Arrays) -> None:
-        self._facts = {name: state[name].copy() for name in self._facts}
+        self._size = 0
+        self.append({}, {name: state[name] for name in self._facts})
         self._mutators = {name: number for number, name in enumerate(state["mutators"].tolist())}
-        self._size, self._size_after_pruning = len(state["ids"]), int(state["size_after_pruning"])
+        self._size_after_pruning = int(state["size_after_pruning"])
 
     def load_rows(self, batches: Iterable[Arrays]) -> None:
-        self._inputs = {
-            n: np.empty((self._size, *c.shape[1:]), c.dtype) for n, c in self._inputs.items()
-        }
         done = 0
         for batch in batches:
-            for name, column in batch.items():
-                self._inputs[name][done : done + len(column)] = column
+            for name, rows in batch.items():
+                self._with_room(self._inputs, name, self._size)[done : done + len(rows)] = rows
             done += row_count(batch)
         self.view = self._make_view()
+
+    def _with_room(self, columns: dict[str, Array], name: str, rows: int) -> Array:
+        """Only rows that must be kept, or a cap that has been lowered, need more than there is."""
+        if rows > len(column := columns[name]):
+            columns[name] = np.empty((rows + rows // 2, *column.shape[1:]), column.dtype)
+            columns[name][: len(column)] = column
+        return columns[name]
 
     def _make_view(self) -> Corpus:
         facts = {n: read_only(c[: self._size]) for n, c in self._facts.items() if n != "lineage"}

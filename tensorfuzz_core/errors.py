@@ -1,7 +1,8 @@
 """The errors that users see, and the wording that they share."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
+from typing import Any
 
 
 class TensorFuzzError(Exception):
@@ -10,6 +11,14 @@ class TensorFuzzError(Exception):
 
 class ConfigError(TensorFuzzError):
     """The settings, seeds or model given to a run are not usable."""
+
+
+class FatalInputError(TensorFuzzError):
+    """An input hangs or ends the process that runs it, so it cannot be confirmed or shrunk."""
+
+    def __init__(self, message: str, inputs: Mapping[str, Any]) -> None:
+        super().__init__(message)
+        self.inputs = inputs
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

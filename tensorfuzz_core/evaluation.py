@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, frozen, row_count, take
+from tensorfuzz_core.arrays import Array, Arrays, concatenate, frozen, row_count, take
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.exchange import Trace
 from tensorfuzz_core.runner import Runner, blank_trace, join_traces, take_trace
@@ -23,6 +23,19 @@ class Evaluation:
     """`(n,)` objects: an exception or None."""
     ran: Array
     """`(n,)` booleans: the row has outputs."""
+
+    @classmethod
+    def joined(cls, runs: list[Self], inputs: Arrays) -> Self:
+        references = [run.reference for run in runs if run.reference is not None]
+        return cls(
+            inputs=inputs,
+            model=join_traces([run.model for run in runs]),
+            reference=frozen(concatenate(references)) if references else None,
+            **{
+                n: np.concatenate([getattr(run, n) for run in runs])
+                for n in ("seed_ids", "errors", "ran")
+            },
+        )
 
     def __len__(self) -> int:
         return len(self.seed_ids)

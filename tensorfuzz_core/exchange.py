@@ -56,7 +56,7 @@ class Trace:
 class Corpus:
     """The rows kept so far, oldest first. The seeds come first, and stay.
 
-    A row's position holds for one step. Its id holds for the whole run.
+    These arrays, and a row's position, hold for one step. Its id holds for the whole run.
     """
 
     inputs: Arrays
@@ -106,6 +106,7 @@ class Outcome:
     """What became of a step's rows. Rows dropped for breaking a limit are left out."""
 
     inputs: Arrays
+    """Read these before `observe` returns. With several workers they are fetched on demand."""
     parent_ids: Array
     """`(n,)`"""
     seed_ids: Array

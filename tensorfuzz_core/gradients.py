@@ -4,7 +4,7 @@ Objectives are plain NumPy, so the slope of closeness by the outputs is found by
 which costs no execution. The model then carries that slope back to its inputs.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,39 +26,52 @@ _NUDGED_ELEMENTS = 2**16
 _Parts = dict[str, dict[str, Array]]
 
 
+@dataclass
+class Allowance:
+    executions: int | None
+    spent: int = 0
+
+    def take(self, rows: int) -> int:
+        """Pay for as many of these rows as can be afforded, and return how many that is."""
+        if self.executions is not None:
+            rows = min(rows, (self.executions - self.spent) // COST)
+        self.spent += COST * rows
+        return rows
+
+
 class Gradients:
-    def __init__(
-        self, evaluator: Evaluator, judges: list[Judge], limits: Limits, budget: Budget
-    ) -> None:
+    def __init__(self, evaluator: Evaluator, judges: list[Judge], limits: Limits) -> None:
         self._evaluator, self._judges = evaluator, judges
-        self._limits, self._budget = limits, budget
+        self._limits = limits
         self._differentiable: list[Runner] = []
 
-    def probe(self, row: Arrays) -> bool:
+    def probe(self, row: Arrays, budget: Budget) -> bool:
         """Find out which of the models give gradients, on one row that they are known to run."""
-        if self._budget.affordable(COST) == COST:
+        if budget.affordable(COST) == COST:
             runners = self._evaluator.runners
             self._differentiable = [each for each in runners if each.gradient(row, {}, {})]
-            self._budget.executions += COST * bool(self._differentiable)
+            budget.executions += COST * bool(self._differentiable)
         return bool(self._differentiable)
 
-    def __call__(self, rows: Arrays, seed_ids: Array, signals: Array, reserved: int) -> Arrays:
-        """Return each row's gradient, leaving `reserved` executions for the rest of the step."""
+    def __call__(
+        self, rows: Arrays, seed_ids: Array, signals: Array, allowance: Allowance
+    ) -> Arrays:
         rows, valid = self._limits.enforce(rows, seed_ids)
         floats = [name for name in self._limits.ranges if rows[name].dtype.kind == "f"]
-        slopes = {name: np.zeros(rows[name].shape) for name in floats}
-        affordable = (self._budget.affordable(reserved + COST * len(signals)) - reserved) // COST
-        chosen = np.flatnonzero(valid & (signals >= 0))[:affordable]
-        if not len(chosen):
+        slopes = {n: np.zeros(rows[n].shape, np.result_type(rows[n], np.float32)) for n in floats}
+        chosen = np.flatnonzero(valid & (signals >= 0))
+        if not len(chosen := chosen[: allowance.take(len(chosen))]):
             return slopes
-        self._budget.executions += COST * len(chosen)
         run = self._evaluator.evaluate(take(rows, chosen), seed_ids[chosen], tapped=True)
         if not (usable := run.ran).any():
             return slopes
         run, chosen = run.take(usable), chosen[usable]
         for gradient in self._backward(run, self._weights_in_chunks(run, signals[chosen])):
             for name in slopes.keys() & gradient.keys():
-                slopes[name][chosen] += np.nan_to_num(gradient[name], posinf=1e38, neginf=-1e38)
+                slope = gradient[name]
+                if not np.isfinite(slope).all():
+                    slope = np.nan_to_num(slope, posinf=1e38, neginf=-1e38)
+                slopes[name][chosen] += slope
         return slopes
 
     def _backward(self, run: Evaluation, weights: _Parts) -> list[Arrays]:

@@ -148,7 +148,8 @@ class MutatorSpec(CommonSpec):
         """Return the changed columns, one child for each row of `inputs`.
 
         The engine enforces the limits and the dtype afterwards, and ignores columns that the run
-        does not mutate.
+        does not mutate. Unless it takes `gradient`, this may be called from a second thread, but
+        never twice at once.
 
         - `seeds`, `seed_ids`: each parent's original seed, and its position in `corpus`.
         - `ranges`: the range of each numeric column that this mutator is to change.
@@ -180,10 +181,11 @@ class IndexSpec(CommonSpec):
     """Decides which coverage is new."""
 
     @hookspec
-    def admit(self, vectors: Array, ids: Array, rng: Generator) -> ArrayLike:
+    def admit(self, vectors: Array, ids: Array, parent_ids: Array, rng: Generator) -> ArrayLike:
         """Return `(n,)` booleans for the new rows, compared within the batch too, and keep them.
 
-        `vectors` is `(n, d)` and finite. `ids` are the ids that the rows will have in the corpus.
+        `vectors` is `(n, d)` and finite. `ids` are the ids that the rows will have in the corpus,
+        and `parent_ids` those of the rows that they were made from.
         """
 
     @hookspec

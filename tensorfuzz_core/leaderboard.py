@@ -76,6 +76,19 @@ class Leaderboard:
         self.rows[seed_ids, signals] = positions
         self._closeness[seed_ids, signals] = closeness
 
+    def thin(self, most: int) -> None:
+        """Leave at most this many leaders beside the seeds, and the best for each signal.
+
+        The seeds that are furthest behind on a signal go back to being their own leaders.
+        """
+        places = np.argsort(np.argsort(-self._closeness, axis=0, kind="stable"), axis=0)
+        led = self.rows >= len(self.rows)
+        by_merit = self.rows[led][np.argsort(places[led], kind="stable")]
+        _, first = np.unique(by_merit, return_index=True)
+        staying = np.union1d(by_merit[np.sort(first)[:most]], self.rows[places == 0])
+        seeds, signals = np.nonzero(led & ~np.isin(self.rows, staying))
+        self.crown(seeds, signals, seeds, joint_closeness(self._seed_rulings)[seeds, signals])
+
     def settle(self, objective: int, group: str) -> None:
         """Mark the seeds and signals that lead to a group which has been found."""
         ruling = self._seed_rulings[objective]

@@ -1,22 +1,16 @@
 """Shares a step's parents among the mutators, in favour of those that pay off."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from types import MappingProxyType
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from tensorfuzz_core.arrays import NUMERIC_KINDS, Array, Arrays, concatenate, read_only, take
-from tensorfuzz_core.budget import Budget
-from tensorfuzz_core.component import Component, Lazy
-from tensorfuzz_core.corpus import CorpusStore
+from tensorfuzz_core.arrays import Array, Arrays, take
+from tensorfuzz_core.component import Component
 from tensorfuzz_core.descriptions import Context
 from tensorfuzz_core.errors import ConfigError
 from tensorfuzz_core.exchange import Outcome
-from tensorfuzz_core.gradients import Gradients
-from tensorfuzz_core.limits import Limits
 from tensorfuzz_core.results import Yield
 
 # The share of executions spread evenly. A mutator that makes exact zeros or ties earns nothing
@@ -28,33 +22,31 @@ _FAILURE_REWARD = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
-class Children:
-    """A step's mutants. Every array has one entry for each."""
+class Order:
+    """The children that a step is to make. Every array has one entry for each."""
 
-    inputs: Arrays
-    parent_ids: Array
+    parents: Array
+    """Positions in the corpus."""
     seed_ids: Array
     signals: Array
     makers: Array
-    """Positions in the list of mutators."""
+    """Positions in the list of mutators, with each one's children together."""
 
-    def take(self, rows: Array) -> Self:
-        facts = {f.name: getattr(self, f.name)[rows] for f in fields(self) if f.name != "inputs"}
-        return replace(self, inputs=take(self.inputs, rows), **facts)
+    @classmethod
+    def joined(cls, orders: list[Self]) -> Self:
+        names = [each.name for each in fields(cls)]
+        return cls(**{n: np.concatenate([getattr(order, n) for order in orders]) for n in names})
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
 
 class Mutation:
-    def __init__(
-        self,
-        mutators: Mapping[Component, tuple[str, ...]],
-        limits: Limits,
-        corpus: CorpusStore,
-        gradients: Gradients | None,
-        budget: Budget,
-    ) -> None:
-        self._targets, self.mutators = mutators, list(mutators)
-        self._limits, self._corpus = limits, corpus
-        self._gradients, self._budget = gradients, budget
+    def __init__(self, mutators: list[Component]) -> None:
+        self.mutators = mutators
         # Recent totals by mutator. Executions exceed rows where a mutator takes gradients.
         self._rows = np.ones(len(mutators))
         self._executions = np.ones(len(mutators))
@@ -62,35 +54,24 @@ class Mutation:
         self._totals = np.zeros((4, len(mutators)), int)
         """For the whole run, the counts of a Yield."""
 
-    def mutate(
-        self, parents: Array, signals: Array, rng_for: Callable[[Component | str], Any]
-    ) -> Children:
-        chosen = np.zeros(1, int)
-        if len(self.mutators) > 1:
-            chosen = self._choose(len(parents), rng_for("mutation"))
-        # Dealt out in turn, so that each gets a like mix of parents.
-        makers = chosen[np.arange(len(parents)) % len(chosen)]
-        order = np.argsort(makers, kind="stable")
-        parents, signals, makers = parents[order], signals[order], makers[order]
-        batches = []
-        for maker in sorted(set(makers.tolist())):
-            mine, before = makers == maker, self._budget.executions
-            mutator = self.mutators[maker]
-            rng = Lazy(partial(rng_for, mutator))
-            batches.append(self._ask(mutator, parents[mine], signals[mine], rng, len(parents)))
-            self._rows[maker] += mine.sum()
-            self._executions[maker] += mine.sum() + self._budget.executions - before
-            self._totals[0, maker] += self._budget.executions - before
-        return Children(
-            inputs=concatenate(batches),
-            parent_ids=self._corpus.view.ids[parents],
-            seed_ids=self._corpus.view.seed_ids[parents],
-            signals=signals,
-            makers=makers,
+    def deal(
+        self, parents: Array, seed_ids: Array, signals: Array, rng: np.random.Generator
+    ) -> Order:
+        chosen = (
+            self._choose(len(parents), rng) if len(self.mutators) > 1 else np.zeros(1, np.uint16)
         )
+        # Dealt out in turn, so that each gets a like mix of parents.
+        makers = np.resize(chosen.astype(np.uint16), len(parents))
+        order = Order(parents=parents, seed_ids=seed_ids, signals=signals, makers=makers)
+        return order.take(np.argsort(makers, kind="stable"))
 
-    def observe(self, outcome: Outcome, children: Children) -> None:
-        makers = children.makers
+    def charge(self, order: Order, gradient_costs: Array) -> None:
+        rows = np.bincount(order.makers, minlength=len(self.mutators))
+        self._rows += rows
+        self._executions += rows + gradient_costs
+        self._totals[0] += gradient_costs
+
+    def observe(self, outcome: Outcome, makers: Array) -> None:
         for maker, mutator in enumerate(self.mutators):
             if mutator.has("observe") and (mine := makers == maker).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
@@ -151,58 +132,6 @@ class Mutation:
         effort = (1 - _EVEN_SHARE) * payoff / payoff.sum() + _EVEN_SHARE / len(payoff)
         odds = effort * (self._rows + 1) / (self._executions + 1)
         return np.asarray(odds / odds.sum())
-
-    def _ask(
-        self, mutator: Component, parents: Array, signals: Array, rng: Lazy, reserved: int
-    ) -> Arrays:
-        corpus, limits = self._corpus.view, self._limits
-        inputs, seed_ids = take(corpus.inputs, parents), corpus.seed_ids[parents]
-        numeric = [name for name in self._targets[mutator] if name in limits.ranges]
-
-        def gradient(rows: Arrays, stand_in_for: Array) -> Arrays:
-            assert self._gradients is not None
-            whole = self._merged(mutator, take(inputs, stand_in_for), rows)
-            return self._gradients(whole, seed_ids[stand_in_for], signals[stand_in_for], reserved)
-
-        with np.errstate(all="ignore"):  # The limits bring infinities back, and drop NaN.
-            changed = mutator.call(
-                "mutate",
-                inputs=inputs,
-                seeds=Lazy(lambda: take(limits.seeds, seed_ids)),
-                ranges=MappingProxyType({name: limits.ranges[name] for name in numeric}),
-                rng=rng,
-                bounds=Lazy(lambda: {name: limits.bounds(name, seed_ids) for name in numeric}),
-                previous=Lazy(lambda: take(corpus.inputs, self._corpus.parents_of(parents))),
-                corpus=corpus,
-                seed_ids=read_only(seed_ids),
-                signals=read_only(signals),
-                gradient=gradient if self._gradients else None,
-            )
-        return self._merged(mutator, inputs, changed)
-
-    def _merged(self, mutator: Component, parents: Arrays, changed: object) -> Arrays:
-        """Return the parents with a mutator's changes, once those are checked."""
-        mutated = self._limits.mutated
-        if changed is None:
-            raise mutator.fault("returned nothing from mutate(). Is a return statement missing?")
-        if not isinstance(changed, Mapping) or not changed.keys() & set(mutated):
-            raise mutator.fault(
-                f"must return a mapping from names to arrays, with one of {list(mutated)} in it."
-            )
-        children = dict(parents)
-        for name, values in changed.items():
-            if name not in parents:
-                raise mutator.fault(f"returned {name!r}, which is not one of {list(parents)}.")
-            if name in mutated:
-                parent = parents[name]
-                child = children[name] = mutator.rows(values, len(parent), f"the column {name!r}")
-                kinds = NUMERIC_KINDS if parent.dtype.kind in NUMERIC_KINDS else "T"
-                if child.shape != parent.shape or child.dtype.kind not in kinds:
-                    raise mutator.fault(
-                        f"turned {name!r} from {parent.dtype} of shape {parent.shape} into "
-                        f"{child.dtype} of shape {child.shape}."
-                    )
-        return children
 
 
 def find_targets(

@@ -14,7 +14,9 @@ class Novelty:
         self._coverage, self.index, self._note = coverage, index, note
         self._width: int | None = None
 
-    def admit(self, run: Evaluation, ids: Array, eligible: Array, rng: Lazy) -> Array:
+    def admit(
+        self, run: Evaluation, ids: Array, parent_ids: Array, eligible: Array, rng: Lazy
+    ) -> Array:
         """Return a mask of the eligible rows that the index took in."""
         novel, rows = np.zeros(len(run), bool), np.flatnonzero(eligible)
         if not len(rows):
@@ -24,7 +26,13 @@ class Novelty:
             self._note(f"{self._coverage.title} gave non-finite vectors. Such rows are not kept.")
             vectors, rows = vectors[finite], rows[finite]
         if len(rows):
-            new = self.index.call("admit", vectors=read_only(vectors), ids=ids[rows], rng=rng)
+            new = self.index.call(
+                "admit",
+                vectors=read_only(vectors),
+                ids=ids[rows],
+                parent_ids=parent_ids[rows],
+                rng=rng,
+            )
             novel[rows] = self.index.mask(new, len(rows), "a mask of new rows")
         return novel
 

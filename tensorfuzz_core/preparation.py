@@ -1,20 +1,23 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
+import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tensorfuzz_core.approaches import Approaches
 from tensorfuzz_core.arrays import Arrays, row_count, take
 from tensorfuzz_core.assembly import Assembler
+from tensorfuzz_core.breeding import Breeder
 from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import Config
-from tensorfuzz_core.corpus import CorpusStore
+from tensorfuzz_core.corpus import CorpusStore, row_bytes
 from tensorfuzz_core.descriptions import Context, ModelInfo
 from tensorfuzz_core.errors import ConfigError, suggest
 from tensorfuzz_core.evaluation import Evaluator
@@ -32,15 +35,19 @@ from tensorfuzz_core.reporting import Reporting
 from tensorfuzz_core.results import Plan
 from tensorfuzz_core.runner import Runner
 from tensorfuzz_core.search import Search, automatic_batch_size
-from tensorfuzz_core.seeding import Seeding
+from tensorfuzz_core.seeding import Seeding, StoredSeeds
 from tensorfuzz_core.seeds import cast_for_model
 from tensorfuzz_core.user_code import UserFiles
+
+if TYPE_CHECKING:
+    from tensorfuzz_core.workers.pool import Pool
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     config: Config
     search: Search
+    breeder: Breeder
     components: list[Component]
     reporting: Reporting
     seed_limits: Mapping[str, Any]
@@ -93,9 +100,11 @@ class Preparation:
         self.components: list[Component] = []
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
 
-    def prepare(self, regressions: Regressions) -> Prepared:
+    def prepare(self, regressions: Regressions, source: object = None) -> Prepared:
+        """`source` takes the place of the config's seeds."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
-        seeding = Seeding(self._set_up(self._assembler.seeds(config.seeds)), config.inputs or {})
+        origin = self._assembler.seeds(config.seeds if source is None else source)
+        seeding = Seeding(self._set_up(origin), config.inputs or {})
         evaluator, seeds = self._load(seeding)
         regressions = regressions.fitted(seeds) if len(regressions) else regressions
         seeds, regression_seed_ids = regressions.among(seeds)
@@ -109,7 +118,7 @@ class Preparation:
             raise ConfigError("`executions` must cover the seeds and the regression inputs.")
         steering = pipeline.sampler.wants("sample", "leaders")
         batch_size = config.batch_size or PRESETS[config.search].batch_size
-        corpus = CorpusStore(limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note))
+        corpus = self._corpus(limits, budget, batch_size)
         if steering and not evaluator.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
         chunk = batch_size or min(256, automatic_batch_size(10**9, corpus.row_bytes))
@@ -121,9 +130,9 @@ class Preparation:
             pipeline = replace(pipeline, coverage=coverage)
 
         judges = [Judge(objective, limits.seeds, seed_run) for objective in pipeline.objectives]
-        gradients = Gradients(evaluator, judges, limits, budget)
+        gradients = Gradients(evaluator, judges, limits)
         wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
-        differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)))
+        differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)), budget)
         self._context = replace(
             self._context,
             columns=dict(limits.columns),
@@ -145,11 +154,24 @@ class Preparation:
             self._set_up(component)
         targets = find_targets(pipeline.mutators, self._context_for, limits.mutated)
         coverage, index = pipeline.coverage, pipeline.index
+        breeder = Breeder(
+            targets=targets,
+            limits=limits,
+            evaluator=evaluator,
+            gradients=gradients if differentiable else None,
+            randomness=self._randomness,
+            tapped=steering,
+            overlaps=(os.cpu_count() or 1) > 1,
+        )
+        if self._pool:
+            self._pool.equip(
+                breeder, StoredSeeds(columns=dict(limits.seeds), suggested=seeding.suggested)
+            )
         search = Search(
             sampler=pipeline.sampler,
-            mutation=Mutation(
-                targets, limits, corpus, gradients if differentiable else None, budget
-            ),
+            mutation=Mutation(list(targets)),
+            produce=(self._pool or breeder).produce,
+            workers=config.workers,
             limits=limits,
             evaluator=evaluator,
             judges=judges,
@@ -169,24 +191,60 @@ class Preparation:
         return Prepared(
             config=config,
             search=search,
+            breeder=breeder,
             components=self.components,
             reporting=self.reporting,
             seed_limits=seeding.suggested,
             chunk=chunk,
         )
 
-    def _load(self, seeding: Seeding) -> tuple[Evaluator, Arrays]:
-        config, inputs = self._config, self._config.inputs or {}
-        given = {"model": config.model, "reference": config.reference}
+    @cached_property
+    def runners(self) -> list[Runner]:
+        """The model, and the reference if there is one."""
+        given = {"model": self._config.model, "reference": self._config.reference}
         models = [
-            self._assembler.model(key, v)
-            for key, v in given.items()
-            if v is not None or key == "model"
+            self._assembler.model(k, v) for k, v in given.items() if v is not None or k == "model"
         ]
-        model, *others = runners = [
-            Runner(self._set_up(component), adaptation, self.reporting.note)
+        return [
+            Runner(
+                self._pool.remote(component) if self._pool else self._set_up(component),
+                adaptation,
+                self.reporting.note,
+            )
             for component, adaptation in models
         ]
+
+    @cached_property
+    def _pool(self) -> "Pool | None":
+        if self._config.workers == 1 and self._config.cluster is None:
+            return None
+        from tensorfuzz_core.workers.pool import Pool
+
+        return Pool(self._config, self._files, self._cleanup, self.reporting.note)
+
+    def _corpus(self, limits: Limits, budget: Budget, batch_size: int | None) -> CorpusStore:
+        config, note, size = (
+            self._config,
+            self.reporting.note,
+            row_bytes(limits.columns, limits.seeds),
+        )
+        rows = limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note)
+        largest_batch = batch_size or automatic_batch_size(10**12, size, config.workers)
+        try:
+            corpus = CorpusStore(rows, size, config.corpus_memory, largest_batch)
+        except (MemoryError, ValueError):
+            raise ConfigError(
+                "This machine cannot set aside that much: lower corpus_memory."
+            ) from None
+        if not corpus.seeds_fit:
+            note(
+                "The seeds fill corpus_memory, so few other rows are kept. Raise it, or use fewer."
+            )
+        return corpus
+
+    def _load(self, seeding: Seeding) -> tuple[Evaluator, Arrays]:
+        inputs = self._config.inputs or {}
+        model, *others = runners = self.runners
         seeds = seeding.columns(_to_fit_seeds_to([each.adapter.for_seeds for each in runners]))
         for runner in runners:
             runner.bind(seeds, inputs)

@@ -22,9 +22,9 @@ class Randomness:
     def for_setup(self, component: Component) -> np.random.Generator:
         return np.random.Generator(self._seeded(f"setup.{_name(component)}"))
 
-    def for_step(self, step: int, owner: Component | str) -> np.random.Generator:
+    def for_step(self, step: int, owner: Component | str, share: int = 0) -> np.random.Generator:
         # Jumping along one stream is several times as fast as seeding a new one.
-        if (name := _name(owner)) not in self._streams:
+        if (name := _name(owner) + f"/{share}" * bool(share)) not in self._streams:
             bits = self._seeded(name)
             self._streams[name] = bits, bits.state
         bits, start = self._streams[name]

@@ -10,7 +10,7 @@ import tomli_w
 from pydantic import BaseModel
 
 from tensorfuzz_core.assembly import Assembler
-from tensorfuzz_core.config import EVERY_INPUT, Config, InputConfig, validate
+from tensorfuzz_core.config import EVERY_INPUT, IN_PROCESS, Config, InputConfig, validate
 from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.preparation import Preparation, Prepared
 from tensorfuzz_core.user_code import UserFiles
@@ -23,7 +23,10 @@ _AS_GIVEN = (
     "batch_size",
     "random_seed",
     "allow_flaky",
+    "corpus_memory",
     "workers",
+    "cluster",
+    "worker_timeout",
 )
 
 
@@ -32,9 +35,9 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
     files = UserFiles([folder])
     config, assembler = validate(Config, settings, files), Assembler(files)
     with ExitStack() as cleanup:
-        prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(
-            Regressions({}, {})
-        )
+        prepared = Preparation(
+            config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler
+        ).prepare(Regressions({}, {}))
     run_dir = run_dir or (config.run_dir and files.resolve(config.run_dir))
     resolved = {key: getattr(config, key) for key in _AS_GIVEN} | {
         "seconds": config.time_limit,

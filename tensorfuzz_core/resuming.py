@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from tensorfuzz_core.arrays import Arrays, row_count
-from tensorfuzz_core.config import Config, validate
+from tensorfuzz_core.config import IN_PROCESS, Config, validate
 from tensorfuzz_core.errors import ConfigError, suggest
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.gradients import COST
-from tensorfuzz_core.plugin import Plugin, hookimpl
 from tensorfuzz_core.preparation import Preparation, Prepared
 from tensorfuzz_core.results import Finding, Plan, Result
+from tensorfuzz_core.seeding import StoredSeeds
 from tensorfuzz_core.session import Session
 from tensorfuzz_core.storage import checkpoint, sameness
 from tensorfuzz_core.storage.database import Database
@@ -22,19 +22,6 @@ from tensorfuzz_core.storage.files import read_errors
 from tensorfuzz_core.storage.reading import opened, read_header, read_result
 from tensorfuzz_core.storage.settings import taken_up
 from tensorfuzz_core.storage.store import reopen
-
-
-class StoredSeeds(Plugin):
-    columns: Any
-    suggested: Any
-
-    @hookimpl
-    def load_seeds(self) -> Any:
-        return self.columns
-
-    @hookimpl
-    def limits(self) -> Any:
-        return self.suggested
 
 
 def resume(folder: Path, given: Mapping[str, Any]) -> Result:
@@ -62,7 +49,7 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
     settings |= {
         "seeds": settings.get("seeds", seeds),
         **dict.fromkeys(sameness.BUDGETS),
-        "workers": 1,
+        **IN_PROCESS,
     }
     config = validate(Config, settings, files)
     with ExitStack() as cleanup:

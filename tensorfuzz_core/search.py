@@ -1,26 +1,27 @@
 """The fuzzing loop."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from tensorfuzz_core.approaches import Approaches
 from tensorfuzz_core.arrays import Array, Arrays, read_only, take
+from tensorfuzz_core.breeding import Brood, Job
 from tensorfuzz_core.budget import Budget
 from tensorfuzz_core.component import Component, Lazy
 from tensorfuzz_core.corpus import CorpusStore
 from tensorfuzz_core.errors import TensorFuzzError
 from tensorfuzz_core.evaluation import Evaluation, Evaluator
-from tensorfuzz_core.exchange import Outcome, Parents
+from tensorfuzz_core.exchange import Corpus, Outcome, Parents
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.history import Chronicle
 from tensorfuzz_core.judging import Judge, Ruling, joint_closeness
 from tensorfuzz_core.leaderboard import Leaderboard
 from tensorfuzz_core.limits import Limits
-from tensorfuzz_core.mutation import Children, Mutation
+from tensorfuzz_core.mutation import Mutation, Order
 from tensorfuzz_core.novelty import Novelty
 from tensorfuzz_core.randomness import Randomness
 from tensorfuzz_core.results import History
@@ -33,17 +34,24 @@ _REPLAYS = 10
 _STATE = ("started", "steps", "dropped", "_admitted", "_dropped_in_a_row", "_any_mutant_ran")
 
 
-def automatic_batch_size(executions: int, row_bytes: int) -> int:
+def automatic_batch_size(executions: int, row_bytes: int, workers: int = 1) -> int:
     """Small batches climb in fewer executions and large ones run faster, so the size doubles as
     the run goes on. No clock is involved, which keeps runs repeatable."""
-    doublings = (executions // (2 * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)).bit_length()
-    return max(1, min(_SMALLEST_BATCH << doublings, _LARGEST_BATCH, _BATCH_BYTES // row_bytes))
+    doublings = (
+        executions // (2 * workers * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
+    ).bit_length()
+    return workers * max(
+        1, min(_SMALLEST_BATCH << doublings, _LARGEST_BATCH, _BATCH_BYTES // row_bytes)
+    )
 
 
 @dataclass(kw_only=True)
 class Search:
     sampler: Component
     mutation: Mutation
+    produce: Callable[[Job, Corpus], tuple[Brood, Evaluation | None]]
+    """Mutates, enforces the limits and predicts: here, or on the workers."""
+    workers: int
     limits: Limits
     evaluator: Evaluator
     judges: list[Judge]
@@ -75,7 +83,7 @@ class Search:
     def start(self) -> None:
         """Take in the seeds, which are in the corpus already, and try the regression inputs."""
         self.started, ids = True, self.corpus.view.ids
-        self._admitted += int(self._admit(self.seed_run, self._seed_rulings, ids).sum())
+        self._admitted += int(self._admit(self.seed_run, self._seed_rulings, ids, ids).sum())
         self._record_failures(self.seed_run, self._seed_rulings, ids, lambda row: ())
         self._try_again(np.arange(len(self.regressions)), alone=True)
         self.chronicle.add(self._sample_progress())
@@ -90,35 +98,32 @@ class Search:
 
     def step(self) -> None:
         self.steps += 1
-        parents, signals = self._sample()
-        children = self._enforce_limits(self.mutation.mutate(parents, signals, self._rng))
-        if children is None:
+        children, run = self._produce(*self._sample())
+        if run is None:
             return
-        ids = self.budget.executions + 1 + np.arange(len(children.seed_ids))
-        run = self.evaluator.evaluate(children.inputs, children.seed_ids, self.steering)
+        ids = self.budget.executions + 1 + np.arange(len(run))
         self.budget.executions += len(run)
         self.approaches.record(run.model.risks)
         rulings = self._judge(run)
         fresh = self._record_failures(run, rulings, ids, partial(self._lineage, children))
-        novel = self._admit(run, rulings, ids)
-        closeness = joint_closeness(rulings)
-        gain = self.board.gains(children.seed_ids, closeness)
-        self._keep(children, ids, novel, closeness)
-        failed = _any_failed(rulings)
+        parent_ids = self.corpus.view.ids[children.parents]
+        novel = self._admit(run, rulings, ids, parent_ids)
+        closeness, failed = joint_closeness(rulings), _any_failed(rulings)
         outcome = Outcome(
-            inputs=children.inputs,
-            parent_ids=read_only(children.parent_ids),
+            inputs=run.inputs,
+            parent_ids=read_only(parent_ids),
             seed_ids=read_only(children.seed_ids),
             signals=read_only(children.signals),
             closeness=read_only(closeness),
-            gain=read_only(gain),
+            gain=read_only(self.board.gains(children.seed_ids, closeness)),
             novel=read_only(novel),
             failed=read_only(failed),
             repeated=read_only(failed & ~fresh),
         )
-        self.mutation.observe(outcome, children)
+        self.mutation.observe(outcome, children.makers)
         for observer in self.observers:
             observer.call("observe", outcome=outcome)
+        self._keep(outcome, ids, children.makers)
         self._admitted += int(novel.sum())
         if self.chronicle.is_due(self.steps):
             self.chronicle.add(self._sample_progress())
@@ -161,7 +166,7 @@ class Search:
 
     def _sample(self) -> tuple[Array, Array]:
         size = self.batch_size or automatic_batch_size(
-            self.budget.executions - self.corpus.seed_count, self.corpus.row_bytes
+            self.budget.executions - self.corpus.seed_count, self.corpus.row_bytes, self.workers
         )
         count, sampler = self.budget.affordable(size), self.sampler
         choice = sampler.call(
@@ -184,17 +189,21 @@ class Search:
             checked.append(array.astype(int))
         return checked[0], checked[1]
 
-    def _enforce_limits(self, children: Children) -> Children | None:
-        inputs, valid = self.limits.enforce(children.inputs, children.seed_ids)
-        children = replace(children, inputs=inputs)
-        self.dropped += int((~valid).sum())
-        if valid.any():
-            self._dropped_in_a_row, self._any_mutant_ran = 0, True
-            return children if valid.all() else children.take(valid)
-        self._dropped_in_a_row += len(valid)
+    def _produce(self, parents: Array, signals: Array) -> tuple[Order, Evaluation | None]:
+        corpus, left = self.corpus.view, self.budget.executions_left
+        order = self.mutation.deal(
+            parents, corpus.seed_ids[parents], signals, self._rng("mutation")
+        )
+        job = Job(order=order, step=self.steps, spare=None if left is None else left - len(order))
+        brood, run = self.produce(job, corpus)
+        self.mutation.charge(order, brood.gradient_costs)
+        self.budget.executions += int(brood.gradient_costs.sum())
+        self.dropped += len(order) - len(brood.order)
+        self._any_mutant_ran |= run is not None
+        self._dropped_in_a_row = self._dropped_in_a_row + len(order) if run is None else 0
         if self._dropped_in_a_row >= _MOST_DROPPED_IN_A_ROW:
             raise self._nothing_tested()
-        return None
+        return brood.order, run
 
     def check_something_was_tested(self) -> None:
         if self.dropped and not self._any_mutant_ran:
@@ -206,9 +215,9 @@ class Search:
             "being tested. Either `project` leaves the other limits, or a mutator gives NaN."
         )
 
-    def _lineage(self, children: Children, row: int) -> tuple[str, ...]:
+    def _lineage(self, children: Order, row: int) -> tuple[str, ...]:
         maker = self.mutation.mutators[children.makers[row]]
-        return self.corpus.lineage(int(children.parent_ids[row]), maker.name)
+        return self.corpus.lineage(int(children.parents[row]), maker.name)
 
     def _record_failures(
         self,
@@ -224,35 +233,35 @@ class Search:
             self.board.settle(self.judges.index(group.judge), group.name)
         return fresh
 
-    def _admit(self, run: Evaluation, rulings: list[Ruling], ids: Array) -> Array:
+    def _admit(
+        self, run: Evaluation, rulings: list[Ruling], ids: Array, parent_ids: Array
+    ) -> Array:
         if self.novelty is None:
             return np.zeros(len(run), bool)
         index = self.novelty.index
         # Failures stay out, or the search would spend itself on one bug.
         eligible = run.ran & ~_any_failed(rulings)
-        return self.novelty.admit(run, ids, eligible, Lazy(lambda: self._rng(index)))
+        return self.novelty.admit(run, ids, parent_ids, eligible, Lazy(lambda: self._rng(index)))
 
-    def _keep(self, children: Children, ids: Array, novel: Array, closeness: Array) -> None:
+    def _keep(self, outcome: Outcome, ids: Array, makers: Array) -> None:
         """Add the novel rows and the new leaders to the corpus."""
-        if not (novel.any() or closeness.size):
-            return
-        winners, signals = self.board.winners(children.seed_ids, children.signals, closeness)
-        kept = np.union1d(np.flatnonzero(novel), winners)
-        if not len(kept):
+        seed_ids, closeness = outcome.seed_ids, outcome.closeness
+        winners, signals = self.board.winners(seed_ids, outcome.signals, closeness)
+        if not len(kept := np.union1d(np.flatnonzero(outcome.novel), winners)):
             return
         facts = {
             "ids": ids,
-            "parent_ids": children.parent_ids,
-            "seed_ids": children.seed_ids,
-            "novel": novel,
+            "parent_ids": outcome.parent_ids,
+            "seed_ids": seed_ids,
+            "novel": outcome.novel,
         }
-        makers = [self.mutation.mutators[maker].name for maker in children.makers[kept]]
-        positions = self.corpus.add(take(children.inputs, kept), take(facts, kept), makers)
+        names = [self.mutation.mutators[maker].name for maker in makers[kept]]
+        positions = self.corpus.add(take(outcome.inputs, kept), take(facts, kept), names)
         positions = positions[np.searchsorted(kept, winners)]
-        self.board.crown(
-            children.seed_ids[winners], signals, positions, closeness[winners, signals]
-        )
+        self.board.crown(seed_ids[winners], signals, positions, closeness[winners, signals])
         if self.corpus.needs_pruning():
+            if self.corpus.is_full:
+                self.board.thin(self.corpus.room_when_full)
             moved_to, evicted = self.corpus.prune(self.board.rows.ravel())
             self.board.rows = moved_to[self.board.rows]
             if self.novelty and len(evicted):

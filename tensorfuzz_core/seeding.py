@@ -8,8 +8,24 @@ from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import EVERY_INPUT, InputConfig, validate
 from tensorfuzz_core.descriptions import ModelInfo
 from tensorfuzz_core.errors import ConfigError, suggest
+from tensorfuzz_core.plugin import Plugin, hookimpl
 from tensorfuzz_core.seeds import check_values, choose_mutated
 from tensorfuzz_core.user_code import UserFiles
+
+
+class StoredSeeds(Plugin):
+    """Seeds that a run has loaded before, with the limits that their source gave."""
+
+    columns: Any
+    suggested: Any
+
+    @hookimpl
+    def load_seeds(self) -> Any:
+        return self.columns
+
+    @hookimpl
+    def limits(self) -> Any:
+        return self.suggested
 
 
 class Seeding:

@@ -5,7 +5,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from tensorfuzz_core.errors import TensorFuzzError
+import numpy as np
+
+from tensorfuzz_core.arrays import Arrays
+from tensorfuzz_core.errors import FatalInputError, TensorFuzzError
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.refining import refine, shrinking_allowance
 from tensorfuzz_core.interrupts import Interrupts
@@ -17,6 +20,7 @@ from tensorfuzz_core.storage.store import RunStore, finding_path
 
 _PROGRESS_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 4
+_LARGEST_REUSED_BYTES = 31 * 2**20
 
 
 class Session:
@@ -79,14 +83,19 @@ class Session:
                 stop_reason = work()
             except KeyboardInterrupt:
                 return self._finish("interrupted", between_steps=False)
-            except Exception:
+            except Exception as error:
                 with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
                     self._finish("error", between_steps=False)
+                    if isinstance(error, FatalInputError):
+                        error.args = (f"{error} {self._save_fatal(error.inputs)}",)
                 raise
             return self._finish("interrupted" if self._interrupts.requested else stop_reason)
 
     def _loop(self) -> str:
         search, budget = self._search, self._search.budget
+        # Freeing one large block tells glibc to reuse such blocks. Otherwise it would hand each
+        # step's arrays back to the system, and a fifth of the time would go on page faults.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         with budget.clock_running():
             if not search.started:
                 search.start()
@@ -145,6 +154,11 @@ class Session:
             self._reporting.send("on_progress", progress=self._progress())
             self._reporting.send("on_finish", result=result)
         return result
+
+    def _save_fatal(self, inputs: Arrays) -> str:
+        if self.store is None:
+            return "The error's attribute `inputs` holds it."
+        return f"It is saved in {self.store.save_fatal(inputs)}."
 
     def _placed(self, finding: Finding, confirmed: bool) -> Finding:
         folder = self._plan.run_dir

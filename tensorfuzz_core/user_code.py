@@ -1,6 +1,5 @@
 """Loads the object that "file.py:name" stands for."""
 
-import copy
 import importlib.util
 import os
 import re
@@ -28,10 +27,13 @@ class UserFiles:
         self._folders, self._by_setting = folders, by_setting or {}
         self._modules: dict[Path, ModuleType] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_modules": {}}  # Another process loads them for itself.
+
     def of(self, key: str) -> "UserFiles":
         """Return the files as one setting, such as "objectives.mine", names them."""
-        files = copy.copy(self)
-        files._folders = self._by_setting.get(key.partition(".")[0], self._folders)
+        files = UserFiles(self._by_setting.get(key.partition(".")[0], self._folders))
+        files._modules = self._modules
         return files
 
     def resolve(self, path: str | Path) -> Path:

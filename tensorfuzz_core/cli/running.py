@@ -37,6 +37,7 @@ _NEW_FOLDER = click.Path(path_type=Path)
 @click.option("--executions", type=int, help="Stop after running this many inputs.")
 @click.option("--max-findings", type=int, help="Stop at this many findings.")
 @click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0.")
+@click.option("--workers", type=int, help="Processes that search. More than one needs Ray.")
 @click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
 @click.option(
     "--set",

@@ -20,6 +20,7 @@ _moved_model_option = click.option("--model", help="The same model, if it has mo
 @click.option("--seconds", type=float, help="A new total for the whole run.")
 @click.option("--executions", type=int, help="A new total for the whole run.")
 @click.option("--max-findings", type=int, help="A new total for the whole run.")
+@click.option("--workers", type=int, help="Processes that search. More than one needs Ray.")
 @_moved_model_option
 @json_option
 def resume(folder: Path, as_json: bool, **flags: Any) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array
+from tensorfuzz_core.arrays import Array, frozen
 from tensorfuzz_core.evaluation import Evaluation
 from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, severity_of
 from tensorfuzz_core.findings.example import Example
@@ -53,7 +53,7 @@ class Batch:
     def evidence(self, row: int) -> Evidence:
         run = self.run.take(np.array([row]))
         example = Example(
-            inputs=run.inputs,
+            inputs=frozen(run.inputs),
             seed_id=int(run.seed_ids[0]),
             severity=severity_of(self.ruling, row),
             lineage=self.lineage_of(row),

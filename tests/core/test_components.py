@@ -168,7 +168,7 @@ def never_loaded():
         ({"objectives": ["nonfinit"]}, "called 'nonfinit'. Did you mean 'nonfinite'?"),
         ({"search": "papre"}, "Did you mean 'paper'?"),
         ({"executions": 0}, "Bad value for 'executions'"),
-        ({"workers": 2}, "Bad value for 'workers'"),
+        ({"workers": 0}, "Bad value for 'workers'"),
         ({"inputs": {"x": {"range": (1, 0)}}}, "the low end must come first"),
         ({"inputs": {"x": {"range": (0, np.inf)}}}, "must be finite"),
         ({"inputs": {"x": {"range": 1}}}, "write it as [low, high]"),

@@ -1,5 +1,8 @@
 """Budgets, repeatability, the corpus and the presets."""
 
+import copy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -84,7 +87,7 @@ def test_every_row_of_the_corpus_stays_near_the_seed_that_it_descends_from():
     corpora = []
 
     def sample(corpus, count, rng):
-        corpora.append(corpus)
+        corpora.append(copy.deepcopy(replace(corpus, inputs=dict(corpus.inputs))))
         return rng.integers(len(corpus), size=count)
 
     inputs = {"x": {"range": (0, 1), "max_change": 0.01}}
@@ -124,8 +127,7 @@ def test_leaders_are_the_closest_rows_even_after_the_corpus_is_pruned():
     assert min(np.diff(sizes)) < -100
 
 
-def test_past_the_memory_limit_old_rows_leave_the_corpus_and_the_index(monkeypatch):
-    monkeypatch.setattr("tensorfuzz_core.corpus.MEMORY_LIMIT", 200 * SEEDS[0].nbytes)
+def test_past_the_memory_limit_old_rows_leave_the_corpus_and_the_index():
     held = set()
 
     class Everything(Plugin):
@@ -138,7 +140,9 @@ def test_past_the_memory_limit_old_rows_leave_the_corpus_and_the_index(monkeypat
         def forget(self, ids):
             held.difference_update(ids.tolist())
 
-    result = fuzz(sound, search="paper", index=Everything(), executions=3000)
+    result = fuzz(
+        sound, search="paper", index=Everything(), executions=3000, corpus_memory="120 KiB"
+    )
     assert len(held) == result.corpus_size <= 200
     assert {1, 2, 3, 4, 3000} <= held
 

@@ -1,0 +1,1 @@
+"""Several workers on Ray. Nothing here is imported by a run with one."""

@@ -1,0 +1,87 @@
+"""Starts Ray on this machine, in touch with no other, or joins a cluster."""
+
+import logging
+import os
+import signal
+import site
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tensorfuzz_core.errors import ConfigError, summarize
+
+_ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+_LOCAL = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+    "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
+}
+_OBJECT_STORE_BYTES = 2**29
+
+
+def connect(address: str | None, workers: int, cleanup: ExitStack) -> tuple[Any, bool]:
+    """Return the module, and whether Ray was started here. One that runs already is joined."""
+    with _environment(_ALWAYS | ({} if address else _LOCAL)), _own_signal_handler():
+        try:
+            import ray
+            import tblib  # noqa: F401
+        except ImportError as error:
+            raise ConfigError(
+                'Several workers need the extra `ray`: run pip install ".[ray]" in the checkout.'
+            ) from error
+        started = not ray.is_initialized()
+        if started:
+            try:
+                _initialise(ray, address, workers, cleanup)
+            except Exception as error:
+                target = f"reach the Ray cluster at {address}" if address else "start Ray"
+                raise ConfigError(f"Cannot {target}: {summarize(error)}") from error
+    if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
+        raise ConfigError(f"{workers} workers need a CPU each, and the Ray cluster has {cpus:g}.")
+    return ray, started and not address
+
+
+def _initialise(ray: Any, address: str | None, workers: int, cleanup: ExitStack) -> None:
+    quiet = {"logging_level": logging.ERROR, "log_to_driver": False}
+    if address:
+        cleanup.callback(ray.shutdown)
+        ray.init(address, **quiet)
+        return
+    # Ray asks the clouds' metadata addresses who hosts it, unless its home holds this file.
+    home = cleanup.enter_context(TemporaryDirectory(prefix="tensorfuzz-"))
+    Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+    cleanup.callback(ray.shutdown)
+    with _environment({"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}):
+        ray.init(
+            "local",
+            num_cpus=workers,
+            include_dashboard=False,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            _node_ip_address="127.0.0.1",
+            **quiet,
+        )
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values.keys() & os.environ.keys()}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            os.environ.pop(name, None)
+        os.environ.update(before)
+
+
+@contextmanager
+def _own_signal_handler() -> Iterator[None]:
+    """Ray's would exit without saving the run."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)

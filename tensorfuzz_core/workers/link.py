@@ -1,0 +1,136 @@
+"""The driver's hold on one worker, which it can replace."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, take
+from tensorfuzz_core.errors import TensorFuzzError
+from tensorfuzz_core.exchange import Corpus
+from tensorfuzz_core.workers.messages import Update
+from tensorfuzz_core.workers.worker import Worker
+
+_T = TypeVar("_T")
+_STARTING_PATIENCE = 15  # Loading may mean a download.
+_SLOWDOWN = 10
+_CLOSING_SECONDS = 2
+_UPDATE_BYTES = 2**26
+
+
+class WorkerLostError(TensorFuzzError):
+    def __init__(self, hung_for: float | None) -> None:
+        self.hung = hung_for is not None
+        self.what = f"hung for {hung_for:.0f} s" if hung_for else "died"
+        hint = (
+            "If it is only slow, raise worker_timeout."
+            if self.hung
+            else "It crashed or was killed."
+        )
+        super().__init__(f"A worker {self.what} while it loaded or ran the model. {hint}")
+
+
+@dataclass(frozen=True)
+class Ticket:
+    reply: Any
+    sent: float
+    seconds: float
+
+
+class Link:
+    def __init__(self, ray: Any, timeout: float, note: Callable[[str], None]) -> None:
+        self._ray, self._timeout, self._note = ray, timeout, note
+        self._actor: Any = None
+        self._setup: list[tuple[Any, ...]] = []
+        self._starting: list[Ticket] = []
+        self._known_ids: Array | None = None
+        """Those in the worker's copy of the corpus, once that holds more than the seeds."""
+        self.longest = 0.0
+
+    def set_up(self, task: str, *arguments: Any) -> None:
+        """Start a task that any replacement will need too."""
+        self._setup.append((task, *arguments))
+        self._start(self._setup[-1])
+
+    def wait_until_ready(self) -> None:
+        while self._starting:
+            self.receive(self._starting.pop(0), counts=False)
+
+    def replace(self) -> None:
+        self.stop()
+        self._known_ids, self._starting = None, []
+        for task in self._setup:
+            self._start(task)
+        self.wait_until_ready()
+
+    def close(self) -> None:
+        if self._actor is not None:
+            self.receive(self.send("close", seconds=_CLOSING_SECONDS))
+
+    def stop(self) -> None:
+        if self._actor is not None:
+            self._ray.kill(self._actor)
+            self._actor = None
+
+    def ask(self, task: str, *arguments: Any) -> Any:
+        return self.receive(self.send(task, *arguments))
+
+    def persist(self, work: Callable[[], _T]) -> _T:
+        """Do some work, and again on a new worker if this one has died."""
+        try:
+            self.wait_until_ready()
+            return work()
+        except WorkerLostError as lost:
+            if lost.hung:
+                raise
+        self._note("A worker died, and was replaced.")
+        self.replace()
+        return work()
+
+    def send(self, task: str, *arguments: Any, seconds: float | None = None) -> Ticket:
+        seconds = seconds or max(self._timeout, _SLOWDOWN * self.longest)
+        return Ticket(self._actor.do.remote(task, *arguments), time.monotonic(), seconds)
+
+    def receive(self, ticket: Ticket, counts: bool = True) -> Any:
+        exceptions, waited_from = self._ray.exceptions, time.monotonic()
+        try:
+            # A reply that came while another worker was being replaced is not late.
+            reply = self._ray.get(
+                ticket.reply, timeout=max(1, ticket.sent + ticket.seconds - waited_from)
+            )
+        except exceptions.GetTimeoutError:
+            raise WorkerLostError(ticket.seconds) from None
+        except exceptions.RayTaskError as error:
+            raise TensorFuzzError(f"A worker could not send its result: {error.cause}") from error
+        except exceptions.RayError as error:
+            raise WorkerLostError(None) from error
+        if counts:
+            self.longest = max(self.longest, time.monotonic() - waited_from)
+        for text in reply.notes:
+            self._note(text)
+        if reply.error:
+            raise reply.error.rebuilt()
+        return reply.value
+
+    def update_for(self, corpus: Corpus) -> Update:
+        """Return what the worker's corpus lacks. A long backlog is sent ahead, in pieces."""
+        known = self._known_ids
+        known = np.flatnonzero(corpus.ids == corpus.parent_ids) + 1 if known is None else known
+        start = int(np.searchsorted(corpus.ids, known[-1], "right"))
+        keep = np.isin(known, corpus.ids[:start]) if start < len(known) else None
+        self._known_ids = corpus.ids.copy()
+        facts = {f.name: getattr(corpus, f.name) for f in fields(corpus) if f.name != "inputs"}
+        piece = max(1, _UPDATE_BYTES * len(corpus) // sum(c.nbytes for c in corpus.inputs.values()))
+        while True:
+            rows = slice(start, start := start + piece)
+            update = Update(keep=keep, inputs=take(corpus.inputs, rows), facts=take(facts, rows))
+            if start >= len(corpus):
+                return update
+            self.ask("update", update)
+            keep = None
+
+    def _start(self, task: tuple[Any, ...]) -> None:
+        self._actor = self._actor or self._ray.remote(num_cpus=1)(Worker).remote()
+        self._starting.append(self.send(*task, seconds=_STARTING_PATIENCE * self._timeout))

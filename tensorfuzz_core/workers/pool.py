@@ -1,0 +1,112 @@
+"""Shares each step among the workers. The driver keeps the corpus, the index and the findings."""
+
+import os
+import sys
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, Arrays, Deferred
+from tensorfuzz_core.breeding import Breeder, Brood, Job, joined
+from tensorfuzz_core.component import Component
+from tensorfuzz_core.config import IN_PROCESS, Config
+from tensorfuzz_core.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.exchange import Corpus
+from tensorfuzz_core.user_code import UserFiles
+from tensorfuzz_core.workers import cluster
+from tensorfuzz_core.workers.link import Link
+from tensorfuzz_core.workers.messages import unpacked
+from tensorfuzz_core.workers.shares import Share
+
+
+class RemoteModel(Component):
+    """Seeds and findings run on a worker too, so the driver needs no runtime and cannot crash."""
+
+    def __init__(self, local: Component, link: Link) -> None:
+        super().__init__(local.kind, local.name, local.plugin, key=local.key)
+        self.title, self._link = local.title, link
+
+    def call_unguarded(self, hook: str, **arguments: object) -> Any:
+        ask = partial(self._link.ask, "call", self.key, hook, arguments)
+        return self._link.persist(ask) if self.has(hook) else None
+
+
+class Pool:
+    def __init__(
+        self, config: Config, files: UserFiles, cleanup: ExitStack, note: Callable[[str], None]
+    ) -> None:
+        self._ray, is_local = cluster.connect(config.cluster, config.workers, cleanup)
+        self._note, self._step = note, 0
+        self._links = [Link(self._ray, config.worker_timeout, note) for _ in range(config.workers)]
+        cleanup.callback(self._close)
+        theirs = config.model_copy(update=IN_PROCESS | {"seeds": None, "reporters": None})
+        run = self._pickled((theirs, files))
+        environment = _local_environment(config.workers) if is_local else {}
+        for link in self._links:
+            link.set_up("load", os.getcwd(), sys.path, environment, run)
+
+    def remote(self, model: Component) -> Component:
+        return RemoteModel(model, self._links[0])
+
+    def equip(self, breeder: Breeder, seeds: object) -> None:
+        self._breeder = breeder
+        learners = [m.name for m in breeder.targets if m.has("observe") or m.has("save_state")]
+        self._breeds_here = bool(learners)
+        if learners:
+            self._note(f"The mutator {learners[0]!r} has state, so whole rows go to the workers.")
+        source = self._pickled(seeds)
+        for link in self._links:
+            link.set_up("equip", source)
+        for link in self._links:
+            link.persist(link.wait_until_ready)
+
+    def produce(self, job: Job, corpus: Corpus) -> tuple[Brood, Evaluation | None]:
+        self._step, links = job.step, self._links[: len(job.order)]
+        shares = []
+        for number, link in enumerate(links):
+            order = job.order.take(slice(number, None, len(links)))
+            own = replace(
+                job, order=order, spare=job.spare and job.spare // len(links), share=number
+            )
+            bred = self._breeder.breed(own, corpus) if self._breeds_here else None
+            shares.append(Share(link, own, corpus, bred, self._note))
+        broods, runs = [], []
+        for share in shares:
+            brood, run = share.result()
+            inputs = Deferred(np.arange(len(brood.order)), partial(self._fetch, job.step, share))
+            broods.append(replace(brood, inputs=inputs))
+            runs.append(run and unpacked(run, inputs))
+        return joined(broods, runs)
+
+    def _fetch(self, step: int, share: Share, rows: Array) -> Arrays:
+        if step != self._step:
+            raise TensorFuzzError("A plugin read the inputs of an earlier step. It must copy them.")
+        return share.rows(rows)
+
+    def _pickled(self, value: object) -> bytes:
+        try:
+            return bytes(self._ray.cloudpickle.dumps(value))
+        except Exception as error:
+            raise ConfigError(
+                f"A Python object in the settings cannot be sent to the workers: "
+                f"{summarize(error)}. Give it as a path, or as file.py:name."
+            ) from error
+
+    def _close(self) -> None:
+        for link in self._links:
+            with suppress(TensorFuzzError):  # It is dead or busy, and is killed either way.
+                link.close()
+            link.stop()
+
+
+def _local_environment(workers: int) -> dict[str, str]:
+    """Each worker gets its share of the cores, and the home that Ray was not given."""
+    threads = str(max(1, (os.cpu_count() or 1) // workers))
+    shared = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), threads)
+    homes = dict.fromkeys(("HOME", "USERPROFILE"), os.path.expanduser("~"))
+    return {name: os.environ.get(name, value) for name, value in (shared | homes).items()}

@@ -1,0 +1,79 @@
+"""One worker's share of a step, seen through whatever becomes of the worker."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from tensorfuzz_core.arrays import Array, Arrays, frozen, take
+from tensorfuzz_core.breeding import Brood, Job
+from tensorfuzz_core.errors import FatalInputError, TensorFuzzError
+from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.exchange import Corpus
+from tensorfuzz_core.workers.link import Link, Ticket, WorkerLostError
+
+_ATTEMPTS = 3
+
+
+class Share:
+    """It is sent as soon as it is made. `bred` holds the children if the driver has made them."""
+
+    def __init__(
+        self, link: Link, job: Job, corpus: Corpus, bred: Brood | None, note: Callable[[str], None]
+    ) -> None:
+        self._link, self._job, self._corpus, self._bred, self._note = link, job, corpus, bred, note
+        self._ticket = link.persist(self._send)
+
+    def result(self) -> tuple[Brood, Evaluation | None]:
+        for attempt in range(_ATTEMPTS):
+            try:
+                reply = self._link.receive(self._send() if attempt else self._ticket)
+                return (self._bred, reply) if self._bred else reply
+            except WorkerLostError as error:
+                lost = error
+            self._note(f"A worker {lost.what}, and was replaced.")
+            self._link.replace()
+            if attempt == 1 or (lost.hung and not attempt):
+                self._look_for_a_fatal_input()
+        raise TensorFuzzError(
+            f"Workers were lost {_ATTEMPTS} times on one batch, and on none of its inputs alone. "
+            f"The last {lost.what}. If they run out of memory, lower batch_size."
+        )
+
+    def rows(self, positions: Array) -> Arrays:
+        if self._bred:
+            return take(self._bred.inputs, positions)
+
+        def fetch() -> Arrays:
+            if (rows := self._link.ask("rows", self._job.step, positions)) is None:
+                self._breed()  # The worker that made them has been replaced since.
+                return fetch()
+            return frozen(rows)
+
+        return self._link.persist(fetch)
+
+    def _send(self) -> Ticket:
+        if self._bred:
+            return self._link.send("run", frozen(self._bred.inputs), self._bred.order.seed_ids)
+        return self._link.send("produce", self._job, self._link.update_for(self._corpus))
+
+    def _breed(self) -> Brood:
+        return self._bred or self._link.ask("breed", self._job, self._link.update_for(self._corpus))
+
+    def _look_for_a_fatal_input(self) -> None:
+        """One row at a time, which costs one more worker where halving would cost a dozen."""
+        seed_ids, started = self._breed().order.seed_ids, time.monotonic()
+        inputs = self.rows(np.arange(len(seed_ids)))
+        for rows in np.arange(len(seed_ids))[:, None]:
+            try:
+                self._link.persist(
+                    partial(self._link.ask, "run", take(inputs, rows), seed_ids[rows])
+                )
+            except WorkerLostError as lost:
+                raise FatalInputError(
+                    f"The model {'hangs' if lost.hung else 'crashes its process'} on an input made "
+                    f"from seed {seed_ids[rows][0]}: a worker {lost.what} on it, run alone.",
+                    take(inputs, rows),
+                ) from None
+        self._link.longest = max(self._link.longest, time.monotonic() - started)
