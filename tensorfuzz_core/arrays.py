@@ -44,7 +44,7 @@ def frozen(columns: Arrays) -> Arrays:
 
 
 class Deferred(Mapping[str, Array]):
-    """Rows that lie in pieces or in another process, and are fetched only if someone reads them."""
+    """Rows that are in another process, and are fetched only if someone reads them."""
 
     def __init__(self, rows: Array, fetch: Callable[[Array], Arrays]) -> None:
         self.rows, self.fetch = rows, fetch

@@ -81,7 +81,7 @@ class Evaluator:
         pieces: list[_Piece] = []
         for start in range(0, count, chunk):
             pieces += self._isolate(take(inputs, slice(start, start + chunk)), tapped)
-        errors = np.full(count, None, object)
+        errors = np.empty(count, object)
         sizes = [piece.count for piece in pieces]
         errors[np.cumsum([0, *sizes[:-1]])] = [piece.error for piece in pieces]
         traces = self._join(pieces, tapped)

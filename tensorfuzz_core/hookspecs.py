@@ -148,8 +148,7 @@ class MutatorSpec(CommonSpec):
         """Return the changed columns, one child for each row of `inputs`.
 
         The engine enforces the limits and the dtype afterwards, and ignores columns that the run
-        does not mutate. Unless it takes `gradient`, this may be called from a second thread, but
-        never twice at once.
+        does not mutate.
 
         - `seeds`, `seed_ids`: each parent's original seed, and its position in `corpus`.
         - `ranges`: the range of each numeric column that this mutator is to change.

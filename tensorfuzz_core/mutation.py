@@ -17,6 +17,7 @@ from tensorfuzz_core.results import Yield
 # until the moment that it finds the bug.
 _EVEN_SHARE = 0.25
 _MEMORY = 4000  # Executions over which a mutator's record fades.
+_TURN_ROWS = 8192
 _NOVELTY_REWARD = 0.01
 _FAILURE_REWARD = 1.0
 
@@ -119,7 +120,8 @@ class Mutation:
 
     def _choose(self, count: int, rng: np.random.Generator) -> Array:
         """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""
-        turns = 1 + round(count**0.5 / 3)
+        # Large steps come late in a run, when speed counts for more than variety within a step.
+        turns = min(1 + round(count**0.5 / 3), max(3, _TURN_ROWS // count))
         # Evenly spaced draws, so that a mutator with a good share runs on every step.
         order = rng.permutation(len(self.mutators))
         ladder = np.cumsum(self._odds()[order])[:-1]

@@ -1,6 +1,5 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-import os
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -161,7 +160,6 @@ class Preparation:
             gradients=gradients if differentiable else None,
             randomness=self._randomness,
             tapped=steering,
-            overlaps=(os.cpu_count() or 1) > 1,
         )
         if self._pool:
             self._pool.equip(

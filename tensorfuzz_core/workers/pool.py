@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz_core.arrays import Array, Arrays, Deferred
-from tensorfuzz_core.breeding import Breeder, Brood, Job, joined
+from tensorfuzz_core.breeding import Breeder, Brood, Job
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import IN_PROCESS, Config
 from tensorfuzz_core.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.evaluation import Evaluation
 from tensorfuzz_core.exchange import Corpus
+from tensorfuzz_core.mutation import Order
 from tensorfuzz_core.user_code import UserFiles
 from tensorfuzz_core.workers import cluster
 from tensorfuzz_core.workers.link import Link
@@ -81,7 +82,7 @@ class Pool:
             inputs = Deferred(np.arange(len(brood.order)), partial(self._fetch, job.step, share))
             broods.append(replace(brood, inputs=inputs))
             runs.append(run and unpacked(run, inputs))
-        return joined(broods, runs)
+        return _joined(broods, runs)
 
     def _fetch(self, step: int, share: Share, rows: Array) -> Arrays:
         if step != self._step:
@@ -110,3 +111,17 @@ def _local_environment(workers: int) -> dict[str, str]:
     shared = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), threads)
     homes = dict.fromkeys(("HOME", "USERPROFILE"), os.path.expanduser("~"))
     return {name: os.environ.get(name, value) for name, value in (shared | homes).items()}
+
+
+def _joined(
+    broods: Sequence[Brood], runs: Sequence[Evaluation | None]
+) -> tuple[Brood, Evaluation | None]:
+    """Join the shares of a step. Their inputs stay where they are."""
+    ran = [run for run in runs if run is not None]
+    if len(broods) == 1:
+        return broods[0], ran[0] if ran else None
+    order = Order.joined([brood.order for brood in broods])
+    inputs = Deferred.joining([brood.inputs for brood in broods], [len(b.order) for b in broods])
+    costs = np.sum([brood.gradient_costs for brood in broods], axis=0)
+    brood = Brood(order=order, inputs=inputs, gradient_costs=costs)
+    return brood, Evaluation.joined(ran, inputs) if ran else None

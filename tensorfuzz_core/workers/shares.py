@@ -55,7 +55,7 @@ class Share:
 
     def _send(self) -> Ticket:
         if self._bred:
-            return self._link.send("run", frozen(self._bred.inputs), self._bred.order.seed_ids)
+            return self._link.send("run", self._bred.inputs, self._bred.order.seed_ids)
         return self._link.send("produce", self._job, self._link.update_for(self._corpus))
 
     def _breed(self) -> Brood:

@@ -46,7 +46,7 @@ class Worker:
     def equip(self, source: bytes) -> None:
         prepared = self._preparation.prepare(Regressions({}, {}), pickle.loads(source))
         self._breeder, self._corpus = (
-            replace(prepared.breeder, overlaps=False),
+            prepared.breeder,
             prepared.search.corpus,
         )
 
@@ -75,7 +75,7 @@ class Worker:
         return (run := self._breeder.run(frozen(inputs), seed_ids)) and packed(run)
 
     def rows(self, step: int, positions: Array) -> Arrays | None:
-        return frozen(take(self._held[step], positions)) if step in self._held else None
+        return take(self._held[step], positions) if step in self._held else None
 
     def close(self) -> None:
         self._cleanup.close()

@@ -1,5 +1,8 @@
 """The approximate nearest-neighbour index."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 from pydantic import Field, PrivateAttr
 
@@ -8,7 +11,7 @@ from tensorfuzz.indexes.neighbours import Neighbours
 
 _LARGEST = 1e15  # Squared distances must fit in float32.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 256, 4096
-_POPULAR_POINTS = 192
+_POPULAR_POINTS, _MOST_SEARCHES = 192, 256
 # Of the radius. Distances that only bound the true ones must not hold a calibrated radius up.
 _SURELY_OLD = 0.85
 _PROJECTED_WIDTH = 32
@@ -45,7 +48,7 @@ class Hnsw(Plugin):
         # One NaN would silently ruin every later search.
         usable = np.flatnonzero(np.isfinite(vectors).all(axis=1))
         # New rows are compared in pairs, so chunks grow only as such rows get rare.
-        size = int(np.clip(self._seen // 32, _SMALLEST_CHUNK, _LARGEST_CHUNK))
+        size = min(max(self._seen // 32, _SMALLEST_CHUNK), _LARGEST_CHUNK)
         for start in range(0, len(usable), size):
             rows = usable[start : start + size]
             points = self._prepare(chunk := vectors.take(rows, axis=0))
@@ -115,7 +118,7 @@ class Hnsw(Plugin):
     def _distance_bounds(
         self, stored: Neighbours, points: Array, parent_ids: Array | None
     ) -> Array:
-        """Return distances that are never too low, and are too high only well inside the radius.
+        """Return distances that are true wherever that decides what gets in.
 
         Most rows lie near their parent, or near a point that others have, and need no search.
         """
@@ -124,18 +127,24 @@ class Hnsw(Plugin):
         bounds, near = np.full(len(points), np.inf, np.float32), _SURELY_OLD * self._radius
         if parent_ids is not None:
             bounds = stored.distances(points, np.searchsorted(self._ids[:-1], parent_ids))
-        used = []
-        for popular in (self._popular, None):
-            if len(rows := np.flatnonzero(bounds > near)) and (popular is None or len(popular)):
-                rest = points.take(rows, axis=0)
-                found = (
-                    stored.nearest(rest) if popular is None else stored.nearest_among(rest, popular)
-                )
+        used = [self._popular[:0]]
+
+        def tighten(rows: Array, search: Callable[[Array], Array]) -> None:
+            if len(rows):
+                found = search(rest := points.take(rows, axis=0))
                 bounds[rows] = np.minimum(bounds[rows], stored.distances(rest, found))
                 used.append(found[bounds[rows] <= near])
-        if used:
-            found, counts = np.unique(np.concatenate(used), return_counts=True)
-            self._popular = found[np.argsort(-counts, kind="stable")[:_POPULAR_POINTS]]
+
+        if len(self._popular):
+            tighten(np.flatnonzero(bounds > near), partial(stored.nearest_among, self._popular))
+        doubtful = np.flatnonzero(bounds > near)
+        if near and self.radius is None:  # Only the furthest few can get in, so search for those.
+            doubtful = doubtful[np.argsort(-bounds[doubtful], kind="stable")]
+            bounds[doubtful[_MOST_SEARCHES:]] = near
+            doubtful = doubtful[:_MOST_SEARCHES]
+        tighten(doubtful, stored.nearest)
+        found, counts = np.unique(np.concatenate(used), return_counts=True)
+        self._popular = found[np.argsort(-counts, kind="stable")[:_POPULAR_POINTS]]
         return bounds
 
     def _calibrate(self, distances: Array, is_whole: bool) -> float:

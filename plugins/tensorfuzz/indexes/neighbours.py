@@ -49,7 +49,7 @@ class Neighbours:
         self._graph.set_ef(_LONG_SEARCH if thorough else _QUICK_SEARCH)
         return np.asarray(self._graph.knn_query(points, k=1, num_threads=1)[0][:, 0], int)
 
-    def nearest_among(self, points: Array, candidates: Array) -> Array:
+    def nearest_among(self, candidates: Array, points: Array) -> Array:
         table = self._table_for(self._points[candidates]).astype(np.float32)
         return np.asarray(candidates[self._scan(points, table)])
 

@@ -11,6 +11,8 @@ from pydantic import PrivateAttr
 from tensorfuzz import Array, Arrays, Column, Context, Plugin, Range, hookimpl
 from tensorfuzz.mutators.draws import Draws, Pool
 
+# With its usual buffer, NumPy copies out a value for each row in order to join rows up.
+_BUFFER_SIZE = 512
 _ROOMY_IN_FLOAT32 = 1e15  # Even the square of a value fits.
 
 
@@ -119,7 +121,9 @@ class NumericMutator(Plugin):
         names = list(self._layouts)
         if len(names) > 1 and rng.random() >= together:
             names = [names[rng.integers(len(names))]]
-        return {n: change(self._work(n, inputs, rng)).reshape(inputs[n].shape) for n in names}
+        with np.errstate():  # It puts the buffer size back.
+            np.setbufsize(_BUFFER_SIZE)
+            return {n: change(self._work(n, inputs, rng)).reshape(inputs[n].shape) for n in names}
 
     def _work(self, name: str, inputs: Arrays, rng: np.random.Generator) -> Work:
         layout = self._layouts[name]

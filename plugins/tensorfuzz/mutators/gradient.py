@@ -11,7 +11,7 @@ from tensorfuzz.mutators.base import NumericMutator, Work, for_rows
 from tensorfuzz.mutators.steps import root_mean_square, step_sizes
 
 # A climb costs 3 executions a step, against 3 for all the children of one parent.
-_RESTARTED_ROWS = 0.15
+_RESTARTED_ROWS, _MOST_RESTARTS = 0.15, 16
 
 _Gradient = Callable[[Arrays, Array], Arrays]
 
@@ -67,7 +67,7 @@ class Gradient(NumericMutator):
 
         children = self._apply(step, inputs, rng, together=1)
         restarts = np.flatnonzero(signals >= 0)
-        restarts = restarts[rng.random(len(restarts)) < _RESTARTED_ROWS]
+        restarts = restarts[rng.random(len(restarts)) < _RESTARTED_ROWS][:_MOST_RESTARTS]
         if len(restarts) and rng.random() < self.restarts:
             for name, rows in self._climb(inputs, bounds, restarts, gradient, rng).items():
                 children[name][restarts] = rows

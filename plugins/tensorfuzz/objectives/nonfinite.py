@@ -8,6 +8,8 @@ from pydantic import PrivateAttr
 from tensorfuzz import Array, Arrays, Context, ModelInfo, Plugin, Risk, Verdict, hookimpl
 from tensorfuzz._outputs import as_names, choose_outputs, flat, hidden_layers
 
+_SHORT_ROW = 64
+
 
 class NonFinite(Plugin):
     """Fails when an output holds NaN or infinity."""
@@ -70,8 +72,11 @@ class NonFinite(Plugin):
 
 def _extremes(values: Array) -> list[Array]:
     """Overflow shows as an output that grows, and a log or division at 0 as one that shrinks."""
+    if values.shape[1] < _SHORT_ROW:  # NumPy is slow to reduce many short runs of memory.
+        values = np.asfortranarray(values)
     sizes = np.abs(values)
-    smallest = np.where(sizes > 0, sizes, np.inf).min(axis=1)
+    sizes[~(sizes > 0)] = np.inf
+    smallest = sizes.min(axis=1)
     return [
         np.arcsinh(values.max(axis=1), dtype=float),
         np.arcsinh(-values.min(axis=1), dtype=float),
