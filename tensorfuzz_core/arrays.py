@@ -1,5 +1,6 @@
 """Batches: named columns with the batch axis first."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
@@ -11,6 +12,7 @@ Array: TypeAlias = NDArray[Any]
 Arrays: TypeAlias = Mapping[str, Array]
 
 NUMERIC_KINDS = "biuf"
+_ALIGNMENT = 64
 TEXT = np.dtypes.StringDType()
 
 
@@ -36,6 +38,15 @@ def read_only(array: Array) -> Array:
     view = array.view()
     view.flags.writeable = False
     return view
+
+
+def empty_like_rows(column: Array, count: int) -> Array:
+    """Return room for rows, aligned so that a runtime can read them where they lie."""
+    shape = (count, *column.shape[1:])
+    if column.dtype.kind == "T":
+        return np.empty(shape, column.dtype)
+    memory = np.empty(math.prod(shape) * column.itemsize + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, column.dtype, memory, -memory.ctypes.data % _ALIGNMENT)
 
 
 def frozen(columns: Arrays) -> Arrays:
@@ -103,7 +114,7 @@ def row_count(columns: Arrays) -> int:
 
 def flat(column: Array) -> Array:
     """Return `(n, d)` whatever the shape of a row, also when n is 0."""
-    return column.reshape(len(column), int(np.prod(column.shape[1:])))
+    return column.reshape(len(column), math.prod(column.shape[1:]))
 
 
 def prefixed(prefix: str, columns: Arrays) -> dict[str, Array]:

@@ -11,6 +11,7 @@ from tensorfuzz_core.arrays import (
     NUMERIC_KINDS,
     Array,
     Arrays,
+    empty_like_rows,
     read_only,
     take,
 )
@@ -63,9 +64,7 @@ class Breeder:
 
     def breed(self, job: Job, corpus: Corpus) -> Brood:
         order, allowance = job.order, Allowance(job.spare)
-        inputs = {
-            n: np.empty((len(order), *c.shape[1:]), c.dtype) for n, c in corpus.inputs.items()
-        }
+        inputs = {n: empty_like_rows(c, len(order)) for n, c in corpus.inputs.items()}
         valid, costs = np.empty(len(order), bool), np.zeros(len(self.targets), int)
         ends = np.searchsorted(order.makers, np.arange(len(costs) + 1)).tolist()
         for maker, mutator in enumerate(self.targets):
@@ -73,11 +72,12 @@ class Breeder:
                 continue
             mine, before = order.take(rows), allowance.spent
             rng = Lazy(partial(self.randomness.for_step, job.step, mutator, job.share))
-            # Each mutator's rows are limited at once, while they are still in the cache.
             children = self._ask(mutator, mine, corpus, rng, allowance)
-            children, valid[rows] = self.limits.enforce(children, mine.seed_ids)
+            # Each mutator's rows are limited at once, while they are still in the cache.
+            room = {name: column[rows] for name, column in inputs.items()}
+            children, valid[rows] = self.limits.enforce(children, mine.seed_ids, room)
             for name, column in children.items():
-                inputs[name][rows] = column
+                room[name][...] = column
             costs[maker] = allowance.spent - before
         kept = slice(None) if valid.all() else valid
         return Brood(order=order.take(kept), inputs=take(inputs, kept), gradient_costs=costs)

@@ -1,6 +1,7 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
 from dataclasses import dataclass, replace
+from itertools import accumulate
 from typing import Self
 
 import numpy as np
@@ -81,9 +82,9 @@ class Evaluator:
         pieces: list[_Piece] = []
         for start in range(0, count, chunk):
             pieces += self._isolate(take(inputs, slice(start, start + chunk)), tapped)
-        errors = np.empty(count, object)
-        sizes = [piece.count for piece in pieces]
-        errors[np.cumsum([0, *sizes[:-1]])] = [piece.error for piece in pieces]
+        errors, sizes = np.empty(count, object), [piece.count for piece in pieces]
+        for start, piece in zip(accumulate([0, *sizes]), pieces, strict=False):
+            errors[start] = piece.error
         traces = self._join(pieces, tapped)
         return Evaluation(
             inputs=inputs,

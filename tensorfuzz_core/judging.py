@@ -111,7 +111,7 @@ class Judge:
             run,
             seed_ids=read_only(run.seed_ids),
             risks=MappingProxyType(run.model.risks),
-            errors=Lazy(lambda: tuple(run.errors)),
+            errors=Lazy(lambda: tuple(run.errors.tolist())),
         )
         return answer if isinstance(answer, Verdict) else Verdict(answer)
 
@@ -130,7 +130,9 @@ class Judge:
     def _hits_and_groups(self, verdict: Verdict, count: int) -> tuple[Array, Array]:
         component, what = self.component, "a mask of failures"
         if verdict.group is None:
-            return component.mask(verdict.failed, count, what)[:, None], np.zeros((count, 1), TEXT)
+            return component.mask(verdict.failed, count, what)[:, None], np.broadcast_to(
+                np.array("", TEXT), (count, 1)
+            )
         hits = component.mask(verdict.failed, count, what, axes=2)
         if hits.ndim == 1:
             return hits[:, None], component.rows(verdict.group, count, "groups", axes=1)[:, None]
@@ -153,8 +155,12 @@ class Judge:
                 f"returned {closeness.shape[1]} closeness signals, and before that "
                 f"{self._closeness_count}. It must give the same signals for every batch."
             )
-        failed = hits.any(axis=1, keepdims=True)
-        signals = np.where(hits if hits.shape == closeness.shape else failed, -np.inf, closeness)
+        signals, failed = closeness, np.zeros((len(hits), 1), bool)
+        if hits.any():
+            failed = np.asarray(hits.any(axis=1, keepdims=True))
+            signals = np.where(
+                hits if hits.shape == closeness.shape else failed, -np.inf, closeness
+            )
         if self.climbs_severity:
             known = -np.inf if severity is None else severity[:, None]
             signals = np.hstack([signals, np.where(failed, known, -np.inf)])
@@ -173,4 +179,4 @@ def signal_owners(judges: list[Judge]) -> Array:
 
 
 def joint_closeness(rulings: list[Ruling]) -> Array:
-    return np.hstack([ruling.closeness for ruling in rulings])
+    return np.hstack([r.closeness for r in rulings if r.closeness.size] or [rulings[0].closeness])

@@ -47,15 +47,14 @@ class Leaderboard:
 
     def gains(self, seed_ids: Array, closeness: Array) -> Array:
         """Return how far each row beats its seed's leaders, as `Outcome.gain` defines it."""
-        standing = self._closeness[seed_ids]
-        beats = closeness > standing
-        if not beats.any():
-            return np.zeros(closeness.shape)
-        self._top = np.maximum(self._top, closeness.max(axis=0))
-        self._bottom = np.minimum(self._bottom, np.where(beats, closeness, np.inf).min(axis=0))
+        standing, gains = self._closeness.take(seed_ids, axis=0), np.zeros(closeness.shape)
+        rows, signals = beats = _positions(closeness > standing)
+        np.maximum.at(self._top, signals, closeness[beats])
+        np.minimum.at(self._bottom, signals, closeness[beats])
         with np.errstate(all="ignore"):
-            share = (closeness - standing) / (self._top - self._bottom)
-        return np.where(beats, np.nan_to_num(share, nan=1).clip(np.finfo(float).tiny, 1), 0)
+            share = (closeness[beats] - standing[beats]) / (self._top - self._bottom)[signals]
+        gains[rows, signals] = np.maximum(np.fmin(share, 1), np.finfo(float).tiny)
+        return gains
 
     def winners(self, seed_ids: Array, signals: Array, closeness: Array) -> tuple[Array, Array]:
         """Return the rows and the signals of the new leaders: the best for each seed and signal.
@@ -63,10 +62,11 @@ class Leaderboard:
         A row also wins by a tie on the signal that it was made for. Leaders then drift across
         plateaus, such as the last few floats before an edge, where some points fail and most not.
         """
-        standing = self._closeness[seed_ids]
-        aimed = signals[:, None] == np.arange(closeness.shape[1])
-        valued = closeness > -np.inf
-        rows, won = np.nonzero((closeness > standing) | (aimed & (closeness == standing) & valued))
+        standing = self._closeness.take(seed_ids, axis=0)
+        rows, won = level = _positions(closeness >= standing)
+        ties = (signals[rows] == won) & (closeness[level] > -np.inf)
+        wins = (closeness[level] > standing[level]) | ties
+        rows, won = rows[wins], won[wins]
         order = np.argsort(-closeness[rows, won], kind="stable")
         rows, won = rows[order], won[order]
         _, first = np.unique(seed_ids[rows] * closeness.shape[1] + won, return_index=True)
@@ -100,3 +100,8 @@ class Leaderboard:
             self._settled[:, signals] |= leads_there & ~ruling.hits
         elif leads_there.shape[1] == len(signals):
             self._settled[:, signals] |= leads_there
+
+
+def _positions(mask: Array) -> tuple[Array, Array]:
+    """Several times as fast as `np.nonzero` on two axes."""
+    return np.divmod(np.flatnonzero(mask), max(1, mask.shape[1]))

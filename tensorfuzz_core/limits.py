@@ -96,14 +96,19 @@ class Limits:
         shape = (len(seed_ids), *self.columns[name].shape)
         return Range(*(np.broadcast_to(end, shape) for end in self._numeric[name].bounds(seed_ids)))
 
-    def enforce(self, rows: Arrays, seed_ids: Array) -> tuple[Arrays, Array]:
-        """Return the rows moved inside the limits, and a mask of those for which that worked."""
+    def enforce(
+        self, rows: Arrays, seed_ids: Array, room: Arrays | None = None
+    ) -> tuple[Arrays, Array]:
+        """Return the rows moved inside the limits, and a mask of those for which that worked.
+
+        Numbers are written in `room`, if it is given, which spares the caller a copy.
+        """
         limited, valid = dict(rows), np.ones(len(seed_ids), bool)
         with np.errstate(over="ignore", invalid="ignore"):
             for name, limits in self._numeric.items():
                 if np.isnan(rows[name].min()):
                     valid &= ~flat(np.isnan(rows[name])).any(axis=1)
-                limited[name] = limits.enforce(rows[name], seed_ids)
+                limited[name] = limits.enforce(rows[name], seed_ids, room[name] if room else None)
             for name, text_limits in self.texts.items():
                 limited[name] = text_limits.enforce(rows[name], seed_ids)
             for name, project in self._projections.items():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tensorfuzz_core.results import Yield
 # until the moment that it finds the bug.
 _EVEN_SHARE = 0.25
 _MEMORY = 4000  # Executions over which a mutator's record fades.
+_GRADIENT_BATCH = 512
 _TURN_ROWS = 8192
 _NOVELTY_REWARD = 0.01
 _FAILURE_REWARD = 1.0
@@ -69,21 +70,22 @@ class Mutation:
     def charge(self, order: Order, gradient_costs: Array) -> None:
         rows = np.bincount(order.makers, minlength=len(self.mutators))
         self._rows += rows
-        self._executions += rows + gradient_costs
+        # Gradients come in small batches, so the larger the steps, the more rows' time each takes.
+        self._executions += rows + gradient_costs * max(1, len(order) / _GRADIENT_BATCH)
         self._totals[0] += gradient_costs
 
     def observe(self, outcome: Outcome, makers: Array) -> None:
         for maker, mutator in enumerate(self.mutators):
             if mutator.has("observe") and (mine := makers == maker).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
-        closer = outcome.gain.any(axis=1)
+        closer: Any = np.unique(np.flatnonzero(outcome.gain > 0) // max(1, outcome.gain.shape[1]))
         for total, rows in zip(
-            self._totals, (..., outcome.novel, closer, outcome.failed), strict=True
+            self._totals, (slice(None), outcome.novel, closer, outcome.failed), strict=True
         ):
             total += np.bincount(makers[rows], minlength=len(total))
         if len(self.mutators) == 1:
             return
-        aimed = np.flatnonzero(outcome.signals >= 0)
+        aimed = closer[outcome.signals[closer] >= 0]
         reward = _NOVELTY_REWARD * outcome.novel * (outcome.signals < 0)
         reward[aimed] += np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
         reward += _FAILURE_REWARD * (outcome.failed & ~outcome.repeated)

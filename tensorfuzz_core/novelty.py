@@ -22,7 +22,8 @@ class Novelty:
         if not len(rows):
             return novel
         vectors = self._cover(run.take(eligible))
-        if not (finite := np.isfinite(vectors).all(axis=1)).all():
+        if not np.isfinite(vectors).all():
+            finite = np.isfinite(vectors).all(axis=1)
             self._note(f"{self._coverage.title} gave non-finite vectors. Such rows are not kept.")
             vectors, rows = vectors[finite], rows[finite]
         if len(rows):

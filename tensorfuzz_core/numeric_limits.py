@@ -46,14 +46,15 @@ class NumericLimits:
             return self._low[seed_ids], self._high[seed_ids]
         return self._low, self._high
 
-    def enforce(self, values: Array, seed_ids: Array) -> Array:
+    def enforce(self, values: Array, seed_ids: Array, out: Array | None = None) -> Array:
         """Return the nearest allowed values. NaN has none, and is left for the caller to drop."""
         low, high = self.bounds(seed_ids)
         if self._levels:
             values = self._level_value(np.rint(self._level_of(values)))
         if self._dtype.kind != "f":
             values = np.rint(np.nan_to_num(values.astype(np.float64)))
-        return np.asarray(np.clip(values, low, high), self._dtype)
+        out = np.empty(values.shape, self._dtype) if out is None else out
+        return np.asarray(np.clip(values, low, high, out=out, casting="unsafe"))
 
     def allows(self, values: Array, seed_ids: Array) -> Array:
         low, high = self.bounds(seed_ids)

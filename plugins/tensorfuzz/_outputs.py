@@ -1,15 +1,14 @@
 """Helpers for the plugins that pick among a model's outputs."""
 
+import math
 from collections.abc import Sequence
 from difflib import get_close_matches
-
-import numpy as np
 
 from tensorfuzz import Array, ConfigError, Context, ModelInfo
 
 
 def flat(column: Array) -> Array:
-    return column.reshape(len(column), int(np.prod(column.shape[1:])))
+    return column.reshape(len(column), math.prod(column.shape[1:]))
 
 
 def as_names(option: str | Sequence[str] | None) -> list[str]:

@@ -11,7 +11,7 @@ from tensorfuzz.indexes.neighbours import Neighbours
 
 _LARGEST = 1e15  # Squared distances must fit in float32.
 _SMALLEST_CHUNK, _LARGEST_CHUNK = 256, 4096
-_POPULAR_POINTS, _MOST_SEARCHES = 192, 256
+_POPULAR_POINTS, _MOST_SEARCHES = 128, 96
 # Of the radius. Distances that only bound the true ones must not hold a calibrated radius up.
 _SURELY_OLD = 0.85
 _PROJECTED_WIDTH = 32
@@ -46,7 +46,8 @@ class Hnsw(Plugin):
     def admit(self, vectors: Array, ids: Array, parent_ids: Array | None = None) -> Array:
         new = np.zeros(len(vectors), bool)
         # One NaN would silently ruin every later search.
-        usable = np.flatnonzero(np.isfinite(vectors).all(axis=1))
+        finite = np.isfinite(vectors)
+        usable = np.arange(len(vectors)) if finite.all() else np.flatnonzero(finite.all(axis=1))
         # New rows are compared in pairs, so chunks grow only as such rows get rare.
         size = min(max(self._seen // 32, _SMALLEST_CHUNK), _LARGEST_CHUNK)
         for start in range(0, len(usable), size):

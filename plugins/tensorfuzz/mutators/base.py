@@ -20,7 +20,8 @@ def blend(mask: Array, chosen: Array, others: Array) -> Array:
     """`np.where` for floats, by their bits: it is ten times as fast on a scattered mask."""
     bits = np.dtype(f"i{others.itemsize}")
     ours, theirs = chosen.astype(others.dtype, copy=False).view(bits), others.view(bits)
-    mixed = (ours ^ theirs) * mask
+    mixed = ours ^ theirs
+    mixed = np.multiply(mixed, mask, out=mixed if mixed.shape == mask.shape else None)
     mixed ^= theirs
     return np.asarray(mixed.view(others.dtype))
 

@@ -82,16 +82,19 @@ class Draws:
         choice = self.rng.integers(len(options), size=(self._count, 1))
         return np.asarray(np.choose(choice, options), self._dtype)
 
-    def region(self, loose: float = 0, most: float = 1, whole: float = 0) -> Array:
+    def region(
+        self, loose: float = 0, most: float = 1, whole: float = 0, count: int | None = None
+    ) -> Array:
         """Return a mask for each row.
 
         The share `loose` of rows get scattered elements, from one up to the share `most`. The
         rest get one slice, which is the entire row for the share `whole` of them.
         """
-        scattered = self.rng.binomial(self._count, loose)
-        if scattered == self._count:
+        count = self._count if count is None else count
+        scattered = self.rng.binomial(count, loose)
+        if scattered == count:
             return self._scattered(scattered, most)
-        slices = self._slices(self._count - scattered, whole)
+        slices = self._slices(count - scattered, whole)
         return np.concatenate([self._scattered(scattered, most), slices]) if scattered else slices
 
     def _scattered(self, count: int, most: float) -> Array:

@@ -11,6 +11,7 @@ from tensorfuzz.mutators.base import NumericMutator, Work
 
 _CHANNEL_COUNTS = (1, 3, 4)
 _SMALLEST_SIDE = 12
+_ANGLES = 64
 
 
 class ImageMutator(NumericMutator):
@@ -55,28 +56,30 @@ class Warp(ImageMutator):
     """The largest rotation."""
 
     def _change(self, work: Work) -> Array:
-        images, child, canvas = self._images_and_canvas(work)
+        shape, rng = work.layout.shape, work.rng
+        images, child = self._as_images(work.parent, shape), np.empty_like(work.parent)
         count, height, width, channels = images.shape
-        rotates = work.rng.random((count, 1)) < 0.5
-        angle, rise, slide = 2 * work.rng.random((3, count, 1), np.float32) - 1
-        angle = np.radians(self.degrees * angle) * rotates
-        rise, slide = ~rotates * rise * self.shift * height, ~rotates * slide * self.shift * width
+        turned = rng.binomial(count, 0.5)
         # Each pixel is read from the one nearest to where it comes from, repeating edges.
-        y, x = np.indices((height, width), np.float32).reshape(2, -1)
-        y, x, cos, sin = y - (height - 1) / 2, x - (width - 1) / 2, np.cos(angle), np.sin(angle)
-        sources = _nearest(y * cos - x * sin, rise, height)
-        sources *= width
-        sources += _nearest(x * cos + y * sin, slide, width)
-        sources += np.arange(count, dtype=np.int32)[:, None] * (height * width)
-        canvas[...] = (
-            images.reshape(-1, channels).take(sources, 0, mode="clip").reshape(images.shape)
+        y, x = (np.arange(side, dtype=np.float32) - (side - 1) / 2 for side in (height, width))
+        rise, slide = self.shift * (2 * rng.random((2, count - turned, 1), np.float32) - 1)
+        sources = np.empty((count, height, width), np.intp)
+        rows, columns = _nearest(y + rise * height, height), _nearest(x + slide * width, width)
+        np.add(width * rows[:, :, None], columns[:, None], out=sources[turned:])
+        # Rows share a few angles, since working out a rotation costs more than applying it.
+        angle = np.radians(self.degrees) * (2 * rng.random((min(turned, _ANGLES), 1, 1)) - 1)
+        cos, sin, y = np.cos(angle).astype(y.dtype), np.sin(angle).astype(y.dtype), y[:, None]
+        turns = width * _nearest(y * cos - x * sin, height) + _nearest(x * cos + y * sin, width)
+        turns.take(np.arange(turned), 0, sources[:turned], "wrap")
+        sources += np.arange(count)[:, None, None] * (height * width)
+        self._as_images(child, shape)[...] = images.reshape(-1, channels).take(
+            sources, 0, mode="clip"
         )
         return child
 
 
-def _nearest(from_middle: Array, shift: Array, side: int) -> Array:
-    from_middle += shift + side / 2
-    return np.asarray(from_middle.clip(0, side - 1, out=from_middle).astype(np.int32))
+def _nearest(from_middle: Array, side: int) -> Array:
+    return np.asarray((from_middle + side / 2).clip(0, side - 1).astype(np.intp))
 
 
 class Tone(ImageMutator):

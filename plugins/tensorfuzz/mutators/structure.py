@@ -1,5 +1,6 @@
 """Mutators that make what noise never does: exact zeros, ties, corners and extreme sizes."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -55,7 +56,8 @@ class Copy(NumericMutator):
                 mask = draw.region(whole=0.6)
             else:
                 copied = _copy_within(work.parent.reshape(shape), rng).reshape(work.parent.shape)
-                mask = (copied != work.parent) & draw.region(whole=0.8)
+                mask, rows = copied != work.parent, draw.rows(0.2)
+                mask[rows] &= draw.region(count=len(rows))
             factor = draw.one_of([1, 1, 1, 1, 1, 1, -1, draw.log_between(0.25, 4)])
             return blend(mask, _sometimes_roughened(factor * copied, work, 0.4), work.parent)
 
@@ -68,17 +70,23 @@ def _copy_within(parent: Array, rng: Generator) -> Array:
     axes = [axis for axis in range(1, parent.ndim) if parent.shape[axis] > 1]
     choice = rng.integers(len(axes) or 1, size=len(parent))
     for number, axis in enumerate(axes):
-        rows, size = np.flatnonzero(choice == number)[:, None], parent.shape[axis]
-        index = np.arange(size)
+        rows, size = np.flatnonzero(choice == number), parent.shape[axis]
         # A flat vector often holds several things of one length, such as two boxes.
-        lengths = index[1:][size % index[1:] == 0]
-        length = np.where(rng.random(rows.shape) < 0.6, 1, rng.choice(lengths, rows.shape))
-        pieces = size // length
-        source = rng.integers(pieces)
-        target = (source + rng.integers(1, pieces)) % pieces
-        covered = (index // length == target) | (rng.random(rows.shape) < 0.2)
-        origin = np.where(covered, source * length + index % length, index)
-        copied.swapaxes(1, axis)[rows[:, 0]] = parent.swapaxes(1, axis)[rows, origin]
+        lengths = np.flatnonzero(size % np.arange(1, size) == 0) + 1
+        is_long, which, source, step, to_all = rng.random((5, len(rows)))
+        pieces = size // np.where(is_long < 0.4, lengths[(which * len(lengths)).astype(int)], 1)
+        source = (source * pieces).astype(int)
+        target = (source + 1 + (step * (pieces - 1)).astype(int)) % pieces
+        lines = copied.reshape(len(parent), math.prod(parent.shape[1:axis]), -1)
+        width = lines.shape[2] // pieces
+        plan = np.stack([rows, width, source * width, target * width, to_all < 0.2], axis=1)
+        # A row at a time, which touches only the pieces.
+        for row, length, start, place, is_everywhere in plan.tolist():
+            piece = lines[row, :, start : start + length]
+            if is_everywhere:
+                lines[row].reshape(len(piece), -1, length)[...] = piece[:, None]
+            else:
+                lines[row, :, place : place + length] = piece
     return copied
 
 
@@ -143,11 +151,12 @@ class Splice(NumericMutator):
         partners = np.where(rng.random(len(seed_ids)) < 0.5, relatives, strangers)
 
         def change(work: Work) -> Array:
-            draw, parent = work.draw, work.parent
-            partner = work.layout.flatten(corpus.inputs[work.name][partners])
-            child, rows = blend(draw.region(loose=0.5), partner, parent), draw.rows(0.5)
-            start = parent[rows]
-            child[rows] = start + draw.between(-1, 1)[rows] * (partner[rows] - start)
+            draw, parent, cut = work.draw, work.parent, rng.binomial(len(partners), 0.5)
+            child = work.layout.flatten(corpus.inputs[work.name][partners])
+            child[:cut] = blend(draw.region(loose=0.5, count=cut), child[:cut], parent[:cut])
+            child[cut:] -= parent[cut:]
+            child[cut:] *= draw.between(-1, 1)[cut:]
+            child[cut:] += parent[cut:]
             return child
 
         texts = {n: splice_text(inputs[n], corpus.inputs[n][partners], rng) for n in self._texts}

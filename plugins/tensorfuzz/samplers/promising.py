@@ -45,7 +45,7 @@ class Promising(Plugin):
             self._staleness = np.zeros(leaders.rows.shape)
             self._effort, self._reward = np.zeros((2, leaders.rows.shape[1]))
         draw, usual = (self._fertility.draw, 0.7) if self._fertility else (_explore, 0.15)
-        rows, signals = draw(corpus, count, rng), np.full(count, -1)
+        rows, signals = np.zeros(count, int), np.full(count, -1)
         explore = usual if self.explore is None else self.explore
         is_open, self._is_severity = np.asarray(~leaders.settled.all(axis=0)), leaders.is_severity
         turn = (rng.random(count) - explore) / max(1 - explore, 1e-9)
@@ -59,10 +59,14 @@ class Promising(Plugin):
                 shares = [
                     self._signal_odds(chosen & (leaders.objectives == each)) for each in owners
                 ]
-                signals[aimed] = rng.choice(len(chosen), aimed.sum(), p=np.mean(shares, axis=0))
-        for signal in np.unique(signals[signals >= 0]):
-            mine, odds = signals == signal, self._seed_odds(leaders, signal)
-            rows[mine] = leaders.rows[rng.choice(len(odds), mine.sum(), p=odds), signal]
+                signals[aimed] = _draw(np.sum(shares, axis=0), aimed.sum(), rng)
+        for signal in (np.flatnonzero(np.bincount(signals + 1)) - 1).tolist():
+            mine = np.flatnonzero(signals == signal)
+            if signal < 0:
+                rows[mine] = draw(corpus, len(mine), rng)
+            else:
+                seeds = _draw(self._seed_odds(leaders, signal), len(mine), rng)
+                rows[mine] = leaders.rows[:, signal][seeds]
         return Parents(rows, signals=signals)
 
     @hookimpl
@@ -78,9 +82,11 @@ class Promising(Plugin):
         self._effort = self._effort * fade + effort
         self._reward = self._reward * fade + np.bincount(signals, reward, count)
         wasted = outcome.repeated[aimed] & ~self._is_severity[signals]
-        np.add.at(self._staleness, (seeds, signals), 1 + _REPEAT_PENALTY * wasted)
+        np.add.at(
+            self._staleness.reshape(-1), seeds * count + signals, 1.0 + _REPEAT_PENALTY * wasted
+        )
         # Any gain refreshes a leader, whichever signal the child was made for.
-        rows, gained = np.nonzero(outcome.gain)
+        rows, gained = np.divmod(np.flatnonzero(outcome.gain > 0), max(1, count))
         relief = np.minimum(1, 3 * outcome.gain[rows, gained] ** 0.25)
         np.multiply.at(self._staleness, (outcome.seed_ids[rows], gained), 1 - relief)
 
@@ -114,13 +120,19 @@ class Promising(Plugin):
         # A stale seed gives up its place in the queue as well as its own turn.
         place = 1 + np.cumsum(freshness) - freshness
         odds[seeds] = freshness if leaders.is_severity[signal] else freshness / place**3
-        return np.asarray(odds / odds.sum())
+        return odds
+
+
+def _draw(odds: Array, count: int, rng: np.random.Generator) -> Array:
+    """`rng.choice` spends longer on checking its arguments than on a small draw."""
+    ladder = np.cumsum(odds)
+    return np.asarray(np.searchsorted(ladder[:-1], rng.random(count) * ladder[-1], "right"))
 
 
 def _explore(corpus: Corpus, count: int, rng: np.random.Generator) -> Array:
     """Draw evenly from the seeds, the newest novel rows and all novel rows."""
     novel = np.flatnonzero(corpus.novel)
     seed_count = int(corpus.seed_ids.max()) + 1
-    pools = rng.integers(3, size=count)
-    start = np.where(pools == 1, max(0, len(novel) - _NEWEST), 0)
-    return novel[rng.integers(start, np.where(pools == 0, seed_count, len(novel)))]
+    pools = np.array([[0, seed_count], [max(0, len(novel) - _NEWEST), len(novel)], [0, len(novel)]])
+    start, end = pools[rng.integers(3, size=count)].T
+    return np.asarray(novel[start + (rng.random(count) * (end - start)).astype(int)])

@@ -18,12 +18,31 @@ def _as_written() -> bytes:
 
 
 _AS_WRITTEN = _as_written()
+_FEWEST_BYTES_TO_BORROW, _ALIGNMENT = 2**20, 64
 
 
 def to_tensor(column: Array, dtype: Any = None) -> Any:
     if column.dtype.kind == "T":
         return tf.constant(column.tolist(), tf.string)
-    return tf.constant(column if dtype is None else np.asarray(column, dtype.as_numpy_dtype))
+    column = column if dtype is None else np.asarray(column, dtype.as_numpy_dtype)
+    if _can_be_borrowed(column):
+        # DLPack takes only what is writable. TensorFlow never writes in memory that it borrows.
+        lent = column.view()
+        lent.flags.writeable = True
+        return tf.experimental.dlpack.from_dlpack(lent.__dlpack__())
+    return tf.constant(column)
+
+
+def _can_be_borrowed(column: Array) -> bool:
+    """Copying a large batch takes a sixth as long as running a small model on it."""
+    return bool(
+        column.nbytes >= _FEWEST_BYTES_TO_BORROW
+        and column.dtype == np.float32
+        and column.flags.c_contiguous
+        and column.ctypes.data % _ALIGNMENT == 0
+        and isinstance(column.base, np.ndarray)
+        and column.base.flags.writeable
+    )
 
 
 def input_spec(shape: Any, dtype: Any) -> InputSpec:
