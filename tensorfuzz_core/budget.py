@@ -6,6 +6,8 @@ from contextlib import contextmanager
 
 from tensorfuzz_core.config import Config
 
+_LONGEST_STEP_SECONDS = 3
+
 
 class Budget:
     def __init__(self, config: Config) -> None:
@@ -44,6 +46,16 @@ class Budget:
     def affordable(self, count: int) -> int:
         left = self.executions_left
         return count if left is None else max(0, min(count, left))
+
+    def brief(self, count: int) -> int:
+        """Halve a step until it is short enough to save and stop on time.
+
+        Not under an execution budget, where the clock must have no say, so that runs repeat.
+        """
+        if self._config.executions is None and self.seconds > _LONGEST_STEP_SECONDS:
+            while count > 1 and count * self.seconds / self.executions > _LONGEST_STEP_SECONDS:
+                count //= 2
+        return count
 
     def stop_reason(self, findings: int) -> str | None:
         if findings == self._config.max_findings:

@@ -169,6 +169,8 @@ class Search:
             self.budget.executions - self.corpus.seed_count, self.corpus.row_bytes, self.workers
         )
         count, sampler = self.budget.affordable(size), self.sampler
+        if self.batch_size is None:
+            count = self.budget.brief(count)
         choice = sampler.call(
             "sample",
             corpus=self.corpus.view,

@@ -1,6 +1,6 @@
 """Set the whole fuzzer's speed beside that of the bare traced model, in one run.
 
-MODEL is a Keras classifier of MNIST images in [-1, 1]. Run this on an idle machine.
+MODEL is a Keras classifier of MNIST images. Run this on an idle machine.
 """
 
 import tempfile
@@ -17,63 +17,70 @@ import tensorflow as tf
 import tables
 import tensorfuzz
 from contenders import OFF
-from mnist import PIXELS, test_digits
+from mnist import test_digits
+from stages import STAGES, timed_stages
 
 _BATCH_SIZES = (128, 256, 512, 1024, 2048, 4096, 8192)
-_BARE_ROWS = 2**17
-_SEARCHES: dict[str, dict[str, Any]] = {
-    "guided": {},
-    "paper": {"search": "paper"},
-    "paper, batch_size = 1000": {"search": "paper", "batch_size": 1000},
-    "random": {"search": "random"},
-}
+_BARE_SECONDS = 1
+_EXECUTIONS_IN_A_GRADIENT = 3
 
 
-def _bare_rate(traced: Any, images: np.ndarray) -> float:
-    """Return rows a second at the best batch size, from NumPy and back."""
-    rates = []
-    for size in _BATCH_SIZES:
-        batch = np.resize(images, (size, *images.shape[1:]))
-        traced(batch)
-        started = time.perf_counter()
-        for _ in range(_BARE_ROWS // size):
-            traced(batch).numpy()
-        rates.append(_BARE_ROWS / (time.perf_counter() - started))
-    return max(rates)
+class _Mutants(tensorfuzz.Plugin):
+    counts: list[int]
+
+    @tensorfuzz.hookimpl
+    def observe(self, outcome: tensorfuzz.Outcome) -> None:
+        self.counts.append(len(outcome.failed))
 
 
-def _fuzzer_rate(model: Any, images: np.ndarray, settings: dict[str, Any]) -> float:
-    """Return executions a second over the whole call, tracing and the run directory included."""
+def _bare_rate(traced: Any, batch: np.ndarray) -> float:
+    """Return rows a second, from NumPy and back."""
+    traced(batch)
+    started, rows = time.perf_counter(), 0
+    while (elapsed := time.perf_counter() - started) < _BARE_SECONDS:
+        rows += len(traced(batch).numpy())
+    return rows / elapsed
+
+
+def _fuzzer_rate(model: Any, images: np.ndarray, **settings: Any) -> float:
+    """Return rows a second over the whole call, tracing and the run directory included."""
+    mutants = _Mutants(counts=[])
     with tempfile.TemporaryDirectory() as run_dir:
         started = time.perf_counter()
-        result = tensorfuzz.fuzz(
-            model,
-            images,
-            inputs={"*": PIXELS},
-            run_dir=run_dir,
-            reporters={"console": OFF},
-            **settings,
-        )
-        return result.executions / (time.perf_counter() - started)
+        reporters = {"console": OFF, "mutants": mutants}
+        result = tensorfuzz.fuzz(model, images, run_dir=run_dir, reporters=reporters, **settings)
+        elapsed = time.perf_counter() - started
+    plain = len(images) + sum(mutants.counts)
+    return (plain + (result.executions - plain) / _EXECUTIONS_IN_A_GRADIENT) / elapsed
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.argument("path", metavar="MODEL", type=click.Path(exists=True, path_type=Path))
 @click.argument("mnist", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--executions", default=500_000, type=click.IntRange(1))
-@click.option("--rounds", default=3, type=click.IntRange(1))
-def main(path: Path, mnist: Path, executions: int, rounds: int) -> None:
-    model, images = keras.saving.load_model(path), test_digits(mnist, 10)["image"]
+@click.option("--black", default=-1.0, help="The value of a black pixel. White is 1.")
+@click.option("--executions", default=2_000_000, type=click.IntRange(1))
+@click.option("--rounds", default=5, type=click.IntRange(1))
+def main(path: Path, mnist: Path, black: float, executions: int, rounds: int) -> None:
+    model = keras.saving.load_model(path)
+    images = np.float32(black) + (test_digits(mnist, 10)["image"] + 1) / 2 * (1 - black)
     traced = tf.function(model, input_signature=[tf.TensorSpec((None, *images.shape[1:]))])
-    rates: dict[str, list[float]] = {name: [] for name in ("bare model", *_SEARCHES)}
-    for number in range(rounds):  # In turns, so that a slow spell hits every row alike.
-        rates["bare model"].append(_bare_rate(traced, images))
-        for name, settings in _SEARCHES.items():
-            budget = {"executions": executions, "random_seed": number}
-            rates[name].append(_fuzzer_rate(model, images, settings | budget))
-    bare = median(rates["bare model"])
-    rows = [[n, f"{median(each):,.0f}", f"{median(each) / bare:.0%}"] for n, each in rates.items()]
-    click.echo(tables.markdown(["", "executions a second", "of the bare model"], rows))
+    settings = {"inputs": {"*": {"range": (black, 1)}}, "executions": executions}
+    bare: dict[int, list[float]] = {size: [] for size in _BATCH_SIZES}
+    whole = []
+    for number in range(rounds):  # In turns, so that a slow spell hits both alike.
+        for size, rates in bare.items():
+            rates.append(_bare_rate(traced, np.resize(images, (size, *images.shape[1:]))))
+        whole.append(_fuzzer_rate(model, images, random_seed=number, **settings))
+    best = max(bare, key=lambda size: median(bare[size]))
+    rows = [
+        [name, f"{median(each):,.0f}", f"{min(each):,.0f} to {max(each):,.0f}"]
+        for name, each in ((f"bare model, {best} at a time", bare[best]), ("fuzz()", whole))
+    ]
+    click.echo(tables.markdown(["", "rows a second", "across rounds"], rows))
+    click.echo(f"\nfuzz() runs at {median(whole) / median(bare[best]):.0%} of the bare model.\n")
+    with timed_stages() as spent:  # In a run of its own, since looking takes time.
+        _fuzzer_rate(model, images, **settings)
+    click.echo(tables.markdown(list(STAGES), [[f"{spent[s] / spent.total():.0%}" for s in STAGES]]))
 
 
 if __name__ == "__main__":

@@ -98,3 +98,21 @@ def test_what_coverage_measures(coverage, expected):
 
     fuzz(lambda x: {"negated": -x, "first": x[:, 0]}, coverage=coverage, index=index, executions=4)
     np.testing.assert_allclose(seen[0], expected, rtol=1e-6)
+
+
+def test_shortcuts_through_parents_and_popular_points_change_nothing_under_a_fixed_radius():
+    rng, index = np.random.default_rng(0), hnsw(radius=0.7)
+    vectors, ids = rng.normal(size=(6000, 4)).astype(np.float32), np.arange(6000)
+    batches = np.split(ids, 12)
+    new = [index.admit(vectors[rows], rows, rng.integers(rows + 1)) for rows in batches]
+    np.testing.assert_array_equal(np.concatenate(new), by_brute_force(vectors, 0.7))
+
+
+def test_an_outlier_gets_into_a_large_calibrated_index():
+    rng, index = np.random.default_rng(0), hnsw()
+    for step in range(50):
+        vectors = rng.normal(size=(4096, 6))
+        vectors[step] = 50 * rng.normal(size=6)
+        new = index.admit(vectors, 4096 * step + np.arange(4096), np.zeros(4096, int))
+    assert new[step]
+    assert new.sum() < 100

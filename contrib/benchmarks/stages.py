@@ -1,0 +1,43 @@
+"""Measures where a run's time goes, by looking at the stack every millisecond."""
+
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from traceback import walk_stack
+from types import FrameType
+
+# By function name. The first that is anywhere on the stack decides.
+STAGES = {
+    "gradients": ("gradient",),
+    "model": ("predict", "trace"),
+    "mutators": ("mutate",),
+    "index": ("admit",),
+    "sampler": ("sample", "observe"),
+    "objectives": ("judge",),
+    "set-up and saving": ("prepare", "save", "on_finish"),
+    "engine": ("fuzz",),
+}
+
+
+@contextmanager
+def timed_stages() -> Iterator[Counter[str]]:
+    spent: Counter[str] = Counter()
+    last = time.perf_counter_ns()
+
+    def look(number: int, frame: FrameType | None) -> None:
+        nonlocal last
+        # A signal waits for native code to return, so each look stands for all the time since.
+        names, now = {each.f_code.co_name for each, _ in walk_stack(frame)}, time.perf_counter_ns()
+        stage = next((s for s, marks in STAGES.items() if not names.isdisjoint(marks)), "engine")
+        spent[stage] += now - last
+        last = time.perf_counter_ns()
+
+    before = signal.signal(signal.SIGALRM, look)
+    signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+    try:
+        yield spent
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)

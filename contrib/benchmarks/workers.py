@@ -1,0 +1,72 @@
+"""Compare one worker with several, on a model that keeps one core busy.
+
+Run it on an idle machine, under .ci/isolated.
+"""
+
+import socket
+import tempfile
+import time
+from statistics import median
+
+import click
+import numpy as np
+
+import tables
+import tensorfuzz
+
+
+def _laborious(x: np.ndarray) -> np.ndarray:
+    """Elementwise work, which NumPy does on one thread."""
+    for _ in range(500):
+        x = np.sin(x + 0.1)
+    return x[:, :10]
+
+
+def _measure(workers: int, seconds: float, random_seed: int) -> tuple[float, float, float]:
+    """Return the rates while searching and over the whole call, and the driver's CPU for a row."""
+    marks: list[float] = []
+
+    class Stopwatch(tensorfuzz.Plugin):
+        @tensorfuzz.hookimpl
+        def on_progress(self) -> None:
+            marks.append(time.process_time())
+
+    with tempfile.TemporaryDirectory() as run_dir:
+        started = time.perf_counter()
+        result = tensorfuzz.fuzz(
+            _laborious,
+            np.random.default_rng(0).random((10, 784), np.float32),
+            workers=workers,
+            seconds=seconds,
+            random_seed=random_seed,
+            run_dir=run_dir,
+            reporters={"console": {"enabled": False}, "stopwatch": Stopwatch()},
+        )
+        count, elapsed = result.executions, time.perf_counter() - started
+    return count / result.seconds, count / elapsed, 1e6 * (marks[-1] - marks[0]) / count
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--workers", default=2, type=click.IntRange(2))
+@click.option("--seconds", default=60.0, type=click.FloatRange(1))
+@click.option("--rounds", default=3, type=click.IntRange(1))
+def main(workers: int, seconds: float, rounds: int) -> None:
+    if [name for _, name in socket.if_nameindex()] != ["lo"]:
+        raise click.UsageError("Run this under .ci/isolated.")
+    figures: dict[int, list[tuple[float, ...]]] = {1: [], workers: []}
+    for number in range(rounds):
+        for count, measured in figures.items():
+            measured.append(_measure(count, seconds, number))
+    one, many = (
+        [median(column) for column in zip(*each, strict=True)] for each in figures.values()
+    )
+    names = ("rows a second, searching", "rows a second, whole call", "driver's CPU, us a row")
+    rows = [
+        [n, f"{a:,.0f}", f"{b:,.0f}", f"{b / a:.2f}"]
+        for n, a, b in zip(names, one, many, strict=True)
+    ]
+    click.echo(tables.markdown(["", "1 worker", f"{workers} workers", "ratio"], rows))
+
+
+if __name__ == "__main__":
+    main()

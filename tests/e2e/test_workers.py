@@ -1,0 +1,186 @@
+"""Several workers on Ray. Whatever starts Ray runs under .ci/isolated, with only loopback."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import COMMAND, ROOT, SEEDS, command
+from tensorfuzz import load_corpus, load_run
+
+ISOLATED = str(ROOT / ".ci/isolated")
+MODELS = """
+import ctypes, os, signal, time
+import numpy as np
+from tensorfuzz import Plugin, Verdict, hookimpl
+
+calls = 0
+
+def buggy(x):
+    global calls
+    calls += 1
+    with open("pids", "a") as file:
+        print(os.getpid(), file=file)
+    # Each of these files is one death: some in a step, some while a finding is confirmed.
+    if os.path.exists(f"die-{calls}"):
+        os.remove(f"die-{calls}")
+        os.kill(os.getpid(), signal.SIGKILL)
+    if calls == 150 and "DRIVER" in os.environ:
+        os.kill(int(os.environ["DRIVER"]), getattr(signal, os.environ["SIGNAL"]))
+    if (x[:, 5] == 1).any():
+        raise KeyError("five")
+    return {"a": np.log(x[:, 0]), "b": np.sqrt(5.7 - x.sum(axis=1)), "c": np.sin(9 * x)}
+
+def high(outputs):
+    peak = outputs["c"].sum(axis=1)
+    return Verdict(peak > 5.5, closeness=peak, severity=peak)
+
+def fatal(act):
+    def model(x):
+        if (x[:, 0] > 0.99).any():
+            act()
+        return x
+    return model
+
+crashes, hangs = fatal(lambda: ctypes.string_at(0)), fatal(lambda: time.sleep(1000))
+
+class Reader(Plugin):
+    "Checks every row against its outputs, which fetches them all."
+    @hookimpl
+    def judge(self, inputs, outputs):
+        return (np.sin(9 * inputs["x"]) != outputs["c"]).any(axis=1)
+"""
+CONFIG = """
+model = "models.py:buggy"
+seeds = "seeds.npy"
+executions = 12_000
+workers = 2
+corpus_memory = "200 KiB"
+inputs.x.range = [0, 1]
+objectives.high.use = "models.py:high"
+"""
+
+
+@pytest.fixture(autouse=True)
+def _project(_work_in_a_scratch_folder):
+    if sys.platform != "linux" or subprocess.run([ISOLATED, "true"]).returncode:
+        pytest.skip("Ray is only started in a network namespace, and none can be made here")
+    Path("models.py").write_text(MODELS)
+    Path("fuzz.toml").write_text(CONFIG)
+    np.save("seeds.npy", SEEDS)
+
+
+def isolated(*arguments, status):
+    done = subprocess.run(
+        [ISOLATED, *map(str, arguments)], capture_output=True, text=True, timeout=400
+    )
+    assert done.returncode == status, done.stderr
+    return done
+
+
+def outcome(folder):
+    result = load_run(folder)
+    findings = [(f.id, f.hits, f.inputs["x"].tolist()) for f in result.findings]
+    return result.executions, findings, load_corpus(folder)["x"].tolist()
+
+
+@pytest.fixture(scope="module")
+def undisturbed():
+    return {}
+
+
+@pytest.fixture
+def expected(undisturbed):
+    if not undisturbed:
+        done = isolated(COMMAND, "run", "fuzz.toml", "--run-dir", "calm", "--json", status=1)
+        undisturbed.update(outcome=outcome("calm"), json=json.loads(done.stdout))
+        undisturbed["pids"] = set(Path("pids").read_text().split())
+    return undisturbed
+
+
+def test_two_workers_find_what_one_does(expected):
+    assert command("run", "fuzz.toml", "--workers", 1, "--run-dir", "one").returncode == 1
+    groups = {each["group"] for each in expected["json"]["findings"]}
+    assert groups == {finding.group for finding in load_run("one").findings}
+    assert groups == {"a", "b", "", "KeyError at models.py:20"}
+    assert (expected["json"]["executions"], len(expected["pids"])) == (12_000, 2)
+
+
+def test_killed_workers_are_replaced_and_change_nothing(expected):
+    for call in (9, 40, 90):
+        Path(f"die-{call}").touch()
+    done = isolated(COMMAND, "run", "fuzz.toml", "--run-dir", "run", status=1)
+    assert "A worker died, and was replaced." in done.stderr
+    assert not list(Path().glob("die-*"))
+    assert outcome("run") == expected["outcome"]
+
+
+@pytest.mark.parametrize(("signal", "status"), [("SIGTERM", 130), ("SIGKILL", -9)])
+def test_a_run_that_is_stopped_resumes_on_new_workers(signal, status, expected):
+    line = f"DRIVER=$$ SIGNAL={signal} exec {COMMAND} run fuzz.toml --run-dir run"
+    isolated("sh", "-c", line, status=status)
+    isolated(COMMAND, "resume", "run", status=1)
+    assert outcome("run") == expected["outcome"]
+
+
+@pytest.mark.parametrize(
+    ("model", "message"), [("crashes", "crashes its process"), ("hangs", "hangs")]
+)
+def test_an_input_that_takes_a_worker_down_is_named_and_saved(model, message):
+    settings = (f"model=models.py:{model}", "worker_timeout=4", "objectives.high.enabled=false")
+    flags = ("--run-dir", "run", *(f"--set={each}" for each in settings))
+    done = isolated(COMMAND, "run", "fuzz.toml", *flags, status=2)
+    assert re.search(f"Error: The model {message} on an input .* run/fatal.npz", done.stderr)
+    assert np.load("run/fatal.npz")["x"][0, 0] > 0.99
+    assert load_run("run").stop_reason == "error"
+
+
+LIVE = """
+import sys
+import numpy as np, tensorflow as tf, tensorfuzz
+from models import Reader
+
+class Drift(tensorfuzz.Plugin):
+    @tensorfuzz.hookimpl
+    def mutate(self, inputs): return {"x": inputs["x"] + 0.01}
+    @tensorfuzz.hookimpl
+    def observe(self, outcome): assert len(outcome.inputs["x"]) == len(outcome.failed)
+
+run = dict(seeds="seeds.npy", inputs={"x": {"range": (0, 1)}}, workers=2, executions=2000)
+result = tensorfuzz.fuzz(tf.function(lambda x: tf.sqrt(5.5 - tf.reduce_sum(x, 1))), **run)
+print([each.group for each in result.findings], result.executions, "gradient" in result.plan.pipeline["mutator"])
+for mutators in (None, [Drift()]):
+    print(tensorfuzz.fuzz(lambda x: {"c": np.sin(9 * x)}, objectives=[Reader()], mutators=mutators, **run).clean)
+"""
+
+
+def test_live_objects_gradients_and_plugins_that_read_inputs_work_on_workers():
+    printed = isolated(sys.executable, "-c", LIVE, status=0).stdout
+    assert printed == "['Sqrt'] 2000 True\nTrue\nTrue\n"
+
+
+CLUSTER = """
+import subprocess, sys, ray
+address = ray.init(num_cpus=2, include_dashboard=False).address_info["gcs_address"]
+for workers in (2, 3):
+    flags = [f"--set=cluster='{address}'", f"--workers={workers}", "--executions=1500"]
+    print(subprocess.run([sys.argv[1], "run", "fuzz.toml", *flags]).returncode)
+"""
+
+
+def test_workers_join_a_cluster_that_has_room_for_them():
+    start = 'echo {} > ~/ray_bootstrap_config.yaml; exec "$@"'
+    done = isolated("sh", "-c", start, "-", sys.executable, "-c", CLUSTER, COMMAND, status=0)
+    assert done.stdout.split()[-2:] == ["1", "2"]
+    assert "3 workers need a CPU each, and the Ray cluster has 2" in done.stderr
+
+
+def test_one_worker_never_imports_ray():
+    Path("ray.py").write_text("raise ImportError")
+    assert command("run", "fuzz.toml", "--workers", 1, PYTHONPATH=".").returncode == 1
+    done = isolated("env", "PYTHONPATH=.", COMMAND, "run", "fuzz.toml", status=2)
+    assert "need the extra `ray`" in done.stderr
