@@ -128,9 +128,9 @@ class Triage:
 
     def _by_output(self, ruling: Ruling, rows: Array) -> dict[Key, Array]:
         """Outputs that only ever fail together are most often one fault, and share a group."""
-        if ruling.hits.shape[1] == 1:
+        if ruling.hits.shape[1] == 1 or not len(rows):
             return {Key(name, False): found for name, found in ruling.rows_by_group(rows).items()}
-        names = ruling.groups[0].tolist()
+        names = ruling.groups[rows[0]].tolist()  # A row that raised has none.
         patterns, which = np.unique(ruling.hits[rows], axis=0, return_inverse=True)
         groups: dict[str, list[int]] = {}
         for number, pattern in enumerate(patterns):

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import signal
 import site
 import threading
@@ -19,6 +20,7 @@ _LOCAL = {
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
 }
 _OBJECT_STORE_BYTES = 2**29
+_TOKEN = secrets.token_hex(32)
 
 
 def connect(address: str | None, workers: int, cleanup: ExitStack) -> tuple[Any, bool]:
@@ -53,7 +55,8 @@ def _initialise(ray: Any, address: str | None, workers: int, cleanup: ExitStack)
     home = cleanup.enter_context(TemporaryDirectory(prefix="tensorfuzz-"))
     Path(home, "ray_bootstrap_config.yaml").write_text("{}")
     cleanup.callback(ray.shutdown)
-    with _environment({"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}):
+    homes = {"HOME": home, "USERPROFILE": home, "PYTHONUSERBASE": site.getuserbase()}
+    with _environment(homes | _credentials()):
         ray.init(
             "local",
             num_cpus=workers,
@@ -62,6 +65,14 @@ def _initialise(ray: Any, address: str | None, workers: int, cleanup: ExitStack)
             _node_ip_address="127.0.0.1",
             **quiet,
         )
+
+
+def _credentials() -> dict[str, str]:
+    """Ray reads its token once in a process, so it must not make one in each run's home."""
+    if os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        return {}
+    usual = Path.home() / ".ray" / "auth_token"
+    return {"RAY_AUTH_TOKEN_PATH": str(usual)} if usual.exists() else {"RAY_AUTH_TOKEN": _TOKEN}
 
 
 @contextmanager

@@ -38,6 +38,17 @@ def test_two_bugs_are_two_findings_and_max_findings_caps_them():
     assert (len(capped.findings), capped.stop_reason) == (1, "max_findings")
 
 
+def test_a_row_that_raises_does_not_blur_the_groups_beside_it():
+    def model(x):
+        if (x[:, 2] == 1).any():
+            raise KeyError
+        return {"a": np.log(x[:, 0]), "b": np.log(x[:, 1])}
+
+    result = fuzz(model, np.float32([[1, 1, 1], [0, 1, 0], [1, 0, 0]]), executions=3)
+    groups = [each.group for each in result.findings if each.objective == "nonfinite"]
+    assert (groups, result.flaky) == (["a", "b"], ())
+
+
 def test_a_failing_seed_is_a_finding_and_the_search_goes_on():
     result = fuzz(breaks_above(0.1), executions=500)
     (finding,) = result.findings

@@ -76,7 +76,7 @@ def _project(_work_in_a_scratch_folder):
 
 def isolated(*arguments, status):
     done = subprocess.run(
-        [ISOLATED, *map(str, arguments)], capture_output=True, text=True, timeout=400
+        [ISOLATED, *map(str, arguments)], capture_output=True, text=True, timeout=200
     )
     assert done.returncode == status, done.stderr
     return done
@@ -152,9 +152,11 @@ class Drift(tensorfuzz.Plugin):
 
 run = dict(seeds="seeds.npy", inputs={"x": {"range": (0, 1)}}, workers=2, executions=2000)
 result = tensorfuzz.fuzz(tf.function(lambda x: tf.sqrt(5.5 - tf.reduce_sum(x, 1))), **run)
-print([each.group for each in result.findings], result.executions, "gradient" in result.plan.pipeline["mutator"])
+groups = [each.group for each in result.findings]
+print(groups, result.executions, "gradient" in result.plan.pipeline["mutator"])
+run["objectives"] = [Reader()]
 for mutators in (None, [Drift()]):
-    print(tensorfuzz.fuzz(lambda x: {"c": np.sin(9 * x)}, objectives=[Reader()], mutators=mutators, **run).clean)
+    print(tensorfuzz.fuzz(lambda x: {"c": np.sin(9 * x)}, mutators=mutators, **run).clean)
 """
 
 
