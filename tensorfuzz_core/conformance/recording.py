@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from tensorfuzz_core.assembly import Assembler
@@ -26,7 +27,8 @@ class Call:
         if arguments.get("gradient"):
             answers = iter(self.gradients)
             arguments["gradient"] = lambda rows, parents: copy.deepcopy(next(answers))
-        return component.call(self.hook, **arguments)
+        with np.errstate(all="ignore"):  # As in the run.
+            return component.call(self.hook, **arguments)
 
 
 class Recorded(Component):

@@ -57,7 +57,7 @@ class Gradient(NumericMutator):
                 ~rises & (here > for_rows(low, first))
             )
             size = root_mean_square(slope)
-            directions = np.concatenate([np.sign(slope), slope / size])
+            directions = np.concatenate([np.sign(slope), slope / np.where(size > 0, size, 1)])
             child = directions[shared + len(first) * draw.chance(0.5)[:, 0]]
             level = np.flatnonzero(~(size[shared, 0] > 0))
             child[level] = draw.normal(len(level))
