@@ -102,6 +102,11 @@ def expected(undisturbed):
     return undisturbed
 
 
+def test_these_tests_have_only_loopback():
+    links = isolated("sh", "-c", "ip -brief link show up", status=0).stdout.splitlines()
+    assert [line.split()[0] for line in links] == ["lo"]
+
+
 def test_two_workers_find_what_one_does(expected):
     assert command("run", "fuzz.toml", "--workers", 1, "--run-dir", "one").returncode == 1
     groups = {each["group"] for each in expected["json"]["findings"]}
