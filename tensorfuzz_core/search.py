@@ -26,7 +26,7 @@ from tensorfuzz_core.novelty import Novelty
 from tensorfuzz_core.randomness import Randomness
 from tensorfuzz_core.results import History
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 32, 4096
+_SMALLEST_BATCH, _LARGEST_BATCH = 32, 8192
 _BATCH_BYTES = 2**25
 _STEPS_BEFORE_DOUBLING = 50
 _MOST_DROPPED_IN_A_ROW = 20_000

@@ -66,18 +66,26 @@ def main(path: Path, mnist: Path, black: float, executions: int, rounds: int) ->
     traced = tf.function(model, input_signature=[tf.TensorSpec((None, *images.shape[1:]))])
     settings = {"inputs": {"*": {"range": (black, 1)}}, "executions": executions}
     bare: dict[int, list[float]] = {size: [] for size in _BATCH_SIZES}
-    whole = []
-    for number in range(rounds):  # In turns, so that a slow spell hits both alike.
+    # The bare model is optimised. By default the fuzzer's is not, since that hides faults.
+    optimised = {"use": "keras", "model": model, "optimize": True}
+    models = {"fuzz()": model, "fuzz(), optimize = true": optimised}
+    whole: dict[str, list[float]] = {name: [] for name in models}
+    for number in range(rounds):  # In turns, so that a slow spell hits all alike.
         for size, rates in bare.items():
             rates.append(_bare_rate(traced, np.resize(images, (size, *images.shape[1:]))))
-        whole.append(_fuzzer_rate(model, images, random_seed=number, **settings))
+        for name, rates in whole.items():
+            rates.append(_fuzzer_rate(models[name], images, random_seed=number, **settings))
     best = max(bare, key=lambda size: median(bare[size]))
     rows = [
-        [name, f"{median(each):,.0f}", f"{min(each):,.0f} to {max(each):,.0f}"]
-        for name, each in ((f"bare model, {best} at a time", bare[best]), ("fuzz()", whole))
+        [
+            name,
+            f"{median(each):,.0f}",
+            f"{min(each):,.0f} to {max(each):,.0f}",
+            f"{median(each) / median(bare[best]):.0%}",
+        ]
+        for name, each in ({f"bare model, {best} at a time": bare[best]} | whole).items()
     ]
-    click.echo(tables.markdown(["", "rows a second", "across rounds"], rows))
-    click.echo(f"\nfuzz() runs at {median(whole) / median(bare[best]):.0%} of the bare model.\n")
+    click.echo(tables.markdown(["", "rows a second", "across rounds", "of bare"], rows) + "\n")
     with timed_stages() as spent:  # In a run of its own, since looking takes time.
         _fuzzer_rate(model, images, **settings)
     click.echo(tables.markdown(list(STAGES), [[f"{spent[s] / spent.total():.0%}" for s in STAGES]]))
