@@ -32,7 +32,7 @@ def resume(folder: Path, given: Mapping[str, Any]) -> Result:
 
 def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
     with ExitStack() as cleanup:
-        run = _Reopened(folder, given, cleanup)
+        run = _Reopened(folder, {**given, **IN_PROCESS}, cleanup)
         chosen = {each.id for each in _chosen(run.saved.findings, ids)}
         session = run.session("shrink")
         groups = [group for group in run.prepared.search.findings.found if group.id in chosen]

@@ -17,6 +17,7 @@ from tensorfuzz_core.errors import ConfigError, summarize
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOCAL = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this keeps Ray on loopback.
+    "RAY_worker_niceness": "0",  # At Ray's own, a busy machine starves them until they seem hung.
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
 }
 _OBJECT_STORE_BYTES = 2**29

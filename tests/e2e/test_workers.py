@@ -1,6 +1,7 @@
 """Several workers on Ray. Whatever starts Ray runs under .ci/isolated, with only loopback."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -24,7 +25,7 @@ def buggy(x):
     global calls
     calls += 1
     with open("pids", "a") as file:
-        print(os.getpid(), file=file)
+        print(f"{os.getpid()}:{os.nice(0)}", file=file)
     # Each of these files is one death: some in a step, some while a finding is confirmed.
     if os.path.exists(f"die-{calls}"):
         os.remove(f"die-{calls}")
@@ -113,6 +114,7 @@ def test_two_workers_find_what_one_does(expected):
     assert groups == {finding.group for finding in load_run("one").findings}
     assert groups == {"a", "b", "", "KeyError at models.py:20"}
     assert (expected["json"]["executions"], len(expected["pids"])) == (12_000, 2)
+    assert {each.partition(":")[2] for each in expected["pids"]} == {str(os.nice(0))}
 
 
 def test_killed_workers_are_replaced_and_change_nothing(expected):
@@ -125,11 +127,15 @@ def test_killed_workers_are_replaced_and_change_nothing(expected):
 
 
 @pytest.mark.parametrize(("signal", "status"), [("SIGTERM", 130), ("SIGKILL", -9)])
-def test_a_run_that_is_stopped_resumes_on_new_workers(signal, status, expected):
+def test_a_stopped_run_resumes_on_new_workers_and_replays_on_none(signal, status, expected):
     line = f"DRIVER=$$ SIGNAL={signal} exec {COMMAND} run fuzz.toml --run-dir run"
     isolated("sh", "-c", line, status=status)
     isolated(COMMAND, "resume", "run", status=1)
     assert outcome("run") == expected["outcome"]
+    Path("ray.py").write_text("raise ImportError")
+    without_ray = ("env", "PYTHONPATH=.", COMMAND)
+    isolated(*without_ray, "shrink", "run", "--executions", 50, status=0)
+    isolated(*without_ray, "replay", "run", status=1)
 
 
 @pytest.mark.parametrize(
