@@ -61,22 +61,6 @@ class Deferred(Mapping[str, Array]):
         self.rows, self.fetch = rows, fetch
         self.fetched: Arrays | None = None
 
-    @classmethod
-    def joining(cls, parts: Sequence[Arrays], sizes: Sequence[int]) -> "Deferred":
-        starts = np.cumsum([0, *sizes])
-
-        def fetch(rows: Array) -> Arrays:
-            owners = np.searchsorted(starts[1:-1], rows, "right")
-            involved = np.unique(owners) if len(rows) else [0]
-            fetched = concatenate(
-                [take(parts[at], rows[owners == at] - starts[at]) for at in involved]
-            )
-            if (np.diff(owners) >= 0).all():
-                return frozen(fetched)
-            return take(fetched, np.argsort(np.argsort(owners, kind="stable")))
-
-        return cls(np.arange(starts[-1]), fetch)
-
     def whole(self) -> Arrays:
         self.fetched = self.fetched or self.fetch(self.rows)
         return self.fetched

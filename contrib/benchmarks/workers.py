@@ -6,6 +6,7 @@ Run it on an idle machine, under .ci/isolated.
 import socket
 import tempfile
 import time
+from collections.abc import Callable
 from statistics import median
 
 import click
@@ -15,14 +16,20 @@ import tables
 import tensorfuzz
 
 
-def _laborious(x: np.ndarray) -> np.ndarray:
+def _laborious(depth: int) -> Callable[[np.ndarray], np.ndarray]:
     """Elementwise work, which NumPy does on one thread."""
-    for _ in range(500):
-        x = np.sin(x + 0.1)
-    return x[:, :10]
+
+    def model(x: np.ndarray) -> np.ndarray:
+        for _ in range(depth):
+            x = np.sin(x + 0.1)
+        return x[:, :10]
+
+    return model
 
 
-def _measure(workers: int, seconds: float, random_seed: int) -> tuple[float, float, float]:
+def _measure(
+    workers: int, depth: int, seconds: float, random_seed: int
+) -> tuple[float, float, float]:
     """Return the rates while searching and over the whole call, and the driver's CPU for a row."""
     marks: list[float] = []
 
@@ -34,7 +41,7 @@ def _measure(workers: int, seconds: float, random_seed: int) -> tuple[float, flo
     with tempfile.TemporaryDirectory() as run_dir:
         started = time.perf_counter()
         result = tensorfuzz.fuzz(
-            _laborious,
+            _laborious(depth),
             np.random.default_rng(0).random((10, 784), np.float32),
             workers=workers,
             seconds=seconds,
@@ -48,15 +55,16 @@ def _measure(workers: int, seconds: float, random_seed: int) -> tuple[float, flo
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--workers", default=2, type=click.IntRange(2))
+@click.option("--depth", default=500, type=click.IntRange(1), help="The model's layers.")
 @click.option("--seconds", default=60.0, type=click.FloatRange(1))
 @click.option("--rounds", default=3, type=click.IntRange(1))
-def main(workers: int, seconds: float, rounds: int) -> None:
+def main(workers: int, depth: int, seconds: float, rounds: int) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise click.UsageError("Run this under .ci/isolated.")
     figures: dict[int, list[tuple[float, ...]]] = {1: [], workers: []}
     for number in range(rounds):
         for count, measured in figures.items():
-            measured.append(_measure(count, seconds, number))
+            measured.append(_measure(count, depth, seconds, number))
     one, many = (
         [median(column) for column in zip(*each, strict=True)] for each in figures.values()
     )

@@ -47,11 +47,11 @@ def packed(run: Evaluation) -> Evaluation:
     return replace(run, inputs={})
 
 
-def unpacked(run: Evaluation, inputs: Arrays) -> Evaluation:
+def unpacked(run: Evaluation) -> Evaluation:
     errors = run.errors.copy()
     for row in np.flatnonzero(errors):
         errors[row] = errors[row].rebuilt()
-    return replace(run, inputs=inputs, errors=errors)
+    return replace(run, errors=errors)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, Deferred
+from tensorfuzz_core.arrays import Array, Arrays, Deferred, concatenate, frozen, take
 from tensorfuzz_core.breeding import Breeder, Brood, Job
 from tensorfuzz_core.component import Component
 from tensorfuzz_core.config import IN_PROCESS, Config
@@ -76,18 +76,28 @@ class Pool:
             )
             bred = self._breeder.breed(own, corpus) if self._breeds_here else None
             shares.append(Share(link, own, corpus, bred, self._note))
-        broods, runs = [], []
-        for share in shares:
-            brood, run = share.result()
-            inputs = Deferred(np.arange(len(brood.order)), partial(self._fetch, job.step, share))
-            broods.append(replace(brood, inputs=inputs))
-            runs.append(run and unpacked(run, inputs))
-        return _joined(broods, runs)
+        broods, runs = zip(*(share.result() for share in shares), strict=True)
+        starts = np.cumsum([0, *(len(brood.order) for brood in broods)])
+        inputs = Deferred(np.arange(starts[-1]), partial(self._fetch, job.step, shares, starts))
+        brood = Brood(
+            order=Order.joined([brood.order for brood in broods]),
+            inputs=inputs,
+            gradient_costs=np.sum([brood.gradient_costs for brood in broods], axis=0),
+        )
+        ran = [unpacked(run) for run in runs if run is not None]
+        return brood, Evaluation.joined(ran, inputs) if ran else None
 
-    def _fetch(self, step: int, share: Share, rows: Array) -> Arrays:
+    def _fetch(self, step: int, shares: list[Share], starts: Array, rows: Array) -> Arrays:
         if step != self._step:
             raise TensorFuzzError("A plugin read the inputs of an earlier step. It must copy them.")
-        return share.rows(rows)
+        owners = np.searchsorted(starts[1:-1], rows, "right")
+        involved = np.unique(owners) if len(rows) else [0]
+        # All are asked before any is waited for.
+        answers = [shares[at].ask_for(rows[owners == at] - starts[at]) for at in involved]
+        fetched = concatenate([answer() for answer in answers])
+        if (np.diff(owners) >= 0).all():
+            return frozen(fetched)
+        return take(fetched, np.argsort(np.argsort(owners, kind="stable")))
 
     def _pickled(self, value: object) -> bytes:
         try:
@@ -111,17 +121,3 @@ def _local_environment(workers: int) -> dict[str, str]:
     shared = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), threads)
     homes = dict.fromkeys(("HOME", "USERPROFILE"), os.path.expanduser("~"))
     return {name: os.environ.get(name, value) for name, value in (shared | homes).items()}
-
-
-def _joined(
-    broods: Sequence[Brood], runs: Sequence[Evaluation | None]
-) -> tuple[Brood, Evaluation | None]:
-    """Join the shares of a step. Their inputs stay where they are."""
-    ran = [run for run in runs if run is not None]
-    if len(broods) == 1:
-        return broods[0], ran[0] if ran else None
-    order = Order.joined([brood.order for brood in broods])
-    inputs = Deferred.joining([brood.inputs for brood in broods], [len(b.order) for b in broods])
-    costs = np.sum([brood.gradient_costs for brood in broods], axis=0)
-    brood = Brood(order=order, inputs=inputs, gradient_costs=costs)
-    return brood, Evaluation.joined(ran, inputs) if ran else None

@@ -41,17 +41,19 @@ class Share:
             f"The last {lost.what}. If they run out of memory, lower batch_size."
         )
 
-    def rows(self, positions: Array) -> Arrays:
+    def ask_for(self, positions: Array) -> Callable[[], Arrays]:
+        """Ask for some of the children. Return a function that waits for them."""
         if self._bred:
-            return take(self._bred.inputs, positions)
+            return partial(take, self._bred.inputs, positions)
+        ask = partial(self._link.send, "rows", self._job.step, positions)
+        tickets = [ask()]
 
-        def fetch() -> Arrays:
-            if (rows := self._link.ask("rows", self._job.step, positions)) is None:
+        def wait() -> Arrays:
+            while (rows := self._link.receive(tickets.pop() if tickets else ask())) is None:
                 self._breed()  # The worker that made them has been replaced since.
-                return fetch()
             return frozen(rows)
 
-        return self._link.persist(fetch)
+        return partial(self._link.persist, wait)
 
     def _send(self) -> Ticket:
         if self._bred:
@@ -64,7 +66,7 @@ class Share:
     def _look_for_a_fatal_input(self) -> None:
         """One row at a time, which costs one more worker where halving would cost a dozen."""
         seed_ids, started = self._breed().order.seed_ids, time.monotonic()
-        inputs = self.rows(np.arange(len(seed_ids)))
+        inputs = self.ask_for(np.arange(len(seed_ids)))()
         for rows in np.arange(len(seed_ids))[:, None]:
             try:
                 self._link.persist(
