@@ -79,10 +79,8 @@ class Mutation:
             if mutator.has("observe") and (mine := makers == maker).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
         closer: Any = np.unique(np.flatnonzero(outcome.gain > 0) // max(1, outcome.gain.shape[1]))
-        for total, rows in zip(
-            self._totals, (slice(None), outcome.novel, closer, outcome.failed), strict=True
-        ):
-            total += np.bincount(makers[rows], minlength=len(total))
+        credited = [makers, makers[outcome.novel], makers[closer], makers[outcome.failed]]
+        self._totals += [np.bincount(each, minlength=len(self.mutators)) for each in credited]
         if len(self.mutators) == 1:
             return
         aimed = closer[outcome.signals[closer] >= 0]
