@@ -21,6 +21,13 @@ STAGES = {
 }
 
 
+def _name(frame: FrameType) -> str:
+    """The engine names some of its own methods after the hooks that they call."""
+    name = frame.f_code.co_name
+    is_engine = frame.f_globals.get("__name__", "").startswith("tensorfuzz_core")
+    return "" if is_engine and name in ("mutate", "judge") else name
+
+
 @contextmanager
 def timed_stages() -> Iterator[Counter[str]]:
     spent: Counter[str] = Counter()
@@ -29,7 +36,7 @@ def timed_stages() -> Iterator[Counter[str]]:
     def look(number: int, frame: FrameType | None) -> None:
         nonlocal last
         # A signal waits for native code to return, so each look stands for all the time since.
-        names, now = {each.f_code.co_name for each, _ in walk_stack(frame)}, time.perf_counter_ns()
+        names, now = {_name(each) for each, _ in walk_stack(frame)}, time.perf_counter_ns()
         stage = next((s for s, marks in STAGES.items() if not names.isdisjoint(marks)), "engine")
         spent[stage] += now - last
         last = time.perf_counter_ns()

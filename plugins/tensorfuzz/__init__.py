@@ -5,13 +5,13 @@ are chosen by their registered names and are not meant to be imported.
 """
 
 from tensorfuzz import testing
-from tensorfuzz_core.api import fuzz, replay, resume
-from tensorfuzz_core.arrays import Array, Arrays
-from tensorfuzz_core.descriptions import Column, Context, InputSpec, ModelInfo, Range
-from tensorfuzz_core.errors import ConfigError, TensorFuzzError
-from tensorfuzz_core.exchange import Corpus, Leaders, Outcome, Parents, Risk, Trace, Verdict
-from tensorfuzz_core.plugin import Plugin, hookimpl
-from tensorfuzz_core.results import (
+from tensorfuzz_core.host.plugin import Plugin, hookimpl
+from tensorfuzz_core.run.api import fuzz, replay, resume
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.descriptions import Column, Context, InputSpec, ModelInfo, Range
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError
+from tensorfuzz_core.spec.exchange import Corpus, Leaders, Outcome, Parents, Risk, Trace, Verdict
+from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
     History,

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-from tensorfuzz_core.errors import TensorFuzzError, printable
+from tensorfuzz_core.spec.errors import TensorFuzzError, printable
 
 if TYPE_CHECKING:
-    from tensorfuzz_core.results import Result
+    from tensorfuzz_core.spec.results import Result
 
 CLEAN, FOUND, ERROR, INTERRUPTED = 0, 1, 2, 130
 

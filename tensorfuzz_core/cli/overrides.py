@@ -3,9 +3,9 @@
 import tomllib
 from typing import Any
 
-from tensorfuzz_core.assembly import by_name
-from tensorfuzz_core.config import EVERY_INPUT
-from tensorfuzz_core.errors import ConfigError
+from tensorfuzz_core.config.settings import EVERY_INPUT
+from tensorfuzz_core.host.assembly import by_name
+from tensorfuzz_core.spec.errors import ConfigError
 
 _SEVERAL = ("objectives", "mutators", "reporters")
 _SINGLE = ("model", "reference", "seeds", "sampler", "coverage", "index")

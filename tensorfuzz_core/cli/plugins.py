@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorfuzz_core.cli.exiting import ERROR, exit_on_errors
-from tensorfuzz_core.errors import ConfigError, TensorFuzzError, printable, suggest
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, printable, suggest
 
 if TYPE_CHECKING:
-    from tensorfuzz_core.registry import Registry
+    from tensorfuzz_core.host.registry import Registry
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
 
@@ -24,7 +24,7 @@ _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusive
 @click.option("--schema", is_flag=True, help="Print a JSON Schema of the config, for editors.")
 def plugins(kind: str | None, name: str | None, check: bool, schema: bool) -> None:
     """List the installed plugins, without importing any; or show the options of one."""
-    from tensorfuzz_core.registry import GROUPS, Registry
+    from tensorfuzz_core.host.registry import GROUPS, Registry
 
     with exit_on_errors():
         # "objectives", as in the config and the entry-point group, is as good as "objective".
@@ -45,7 +45,7 @@ def plugins(kind: str | None, name: str | None, check: bool, schema: bool) -> No
 
 
 def _list(registry: "Registry", kinds: list[str]) -> None:
-    from tensorfuzz_core.registry import distribution_of
+    from tensorfuzz_core.host.registry import distribution_of
 
     rows = [
         (
@@ -63,7 +63,7 @@ def _list(registry: "Registry", kinds: list[str]) -> None:
 
 
 def _show(registry: "Registry", kind: str, name: str) -> None:
-    from tensorfuzz_core.catalogue import look_up
+    from tensorfuzz_core.host.catalogue import look_up
 
     entry = look_up(registry, kind, name)
     heading = f"{kind} {name}, from {entry.distribution}"
@@ -95,7 +95,7 @@ def _type_of(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
 
 
 def _check(registry: "Registry", kinds: list[str], only: str | None) -> None:
-    from tensorfuzz_core.catalogue import look_up
+    from tensorfuzz_core.host.catalogue import look_up
 
     chosen = [
         (kind, name)
@@ -115,7 +115,7 @@ def _check(registry: "Registry", kinds: list[str], only: str | None) -> None:
 
 
 def _print_schema() -> None:
-    from tensorfuzz_core.schema import config_schema
+    from tensorfuzz_core.cli.schema import config_schema
 
     with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
         schema = config_schema(lambda text: click.echo(f"Left out: {printable(text)}", err=True))

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
-from tensorfuzz_core.errors import TensorFuzzError
+from tensorfuzz_core.spec.errors import TensorFuzzError
 
 if TYPE_CHECKING:
-    from tensorfuzz_core.results import Result
+    from tensorfuzz_core.spec.results import Result
 
 _NEW_FOLDER = click.Path(path_type=Path)
 
@@ -59,7 +59,7 @@ def run(
     """
     if not dry_run:
         exit_with(carry_out(lambda: _run(target, flags, assignments), as_json))
-    from tensorfuzz_core.resolving import resolved_toml
+    from tensorfuzz_core.cli.resolving import resolved_toml
 
     with exit_on_errors(), redirect_stdout(sys.stderr):
         text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])
@@ -91,7 +91,7 @@ def demo(run_dir: Path | None) -> None:
 
 
 def _run(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
-    from tensorfuzz_core.starting import start
+    from tensorfuzz_core.run.starting import start
 
     (settings, folder), run_dir = _settings(target, flags, assignments), flags["run_dir"]
     if run_dir is None and "run_dir" not in settings:
@@ -104,7 +104,7 @@ def _settings(
 ) -> tuple[dict[str, Any], Path]:
     """Return the settings, and the folder that their paths are relative to."""
     from tensorfuzz_core.cli.overrides import override
-    from tensorfuzz_core.config import read_toml
+    from tensorfuzz_core.config.settings import read_toml
 
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"

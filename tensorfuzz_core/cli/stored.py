@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
-from tensorfuzz_core.errors import ConfigError, printable
+from tensorfuzz_core.spec.errors import ConfigError, printable
 
 _run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
 _finding_option = click.option(
@@ -25,7 +25,7 @@ _moved_model_option = click.option("--model", help="The same model, if it has mo
 @json_option
 def resume(folder: Path, as_json: bool, **flags: Any) -> None:
     """Go on with a run, to its own budget or to a larger one."""
-    from tensorfuzz_core import resuming
+    from tensorfuzz_core.run import resuming
 
     exit_with(carry_out(lambda: resuming.resume(folder, _given(flags)), as_json))
 
@@ -37,7 +37,7 @@ def resume(folder: Path, as_json: bool, **flags: Any) -> None:
 @_finding_option
 def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
     """Try a run's failures again. Exit 0 once none of them fails."""
-    from tensorfuzz_core import resuming
+    from tensorfuzz_core.run import resuming
 
     exit_with(carry_out(lambda: resuming.replay(folder, _given(flags), ids)))
 
@@ -56,7 +56,7 @@ def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
 @_moved_model_option
 def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
     """Move a run's findings further back towards their seeds."""
-    from tensorfuzz_core import resuming
+    from tensorfuzz_core.run import resuming
 
     carry_out(lambda: resuming.shrink(folder, _given(flags), ids, rows))
 
@@ -65,8 +65,8 @@ def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
 @_run_argument
 def report(folder: Path) -> None:
     """Write a run's report.html again. No code that the run names is run."""
-    from tensorfuzz_core.component import Component
-    from tensorfuzz_core.registry import Registry
+    from tensorfuzz_core.host.component import Component
+    from tensorfuzz_core.host.registry import Registry
     from tensorfuzz_core.storage.reading import load_run
 
     with exit_on_errors():

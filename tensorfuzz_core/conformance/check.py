@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import take
-from tensorfuzz_core.assembly import by_name
-from tensorfuzz_core.component import Component
+from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.conformance import stage
 from tensorfuzz_core.conformance.recording import Call, Recorded, RecordingAssembler
 from tensorfuzz_core.conformance.snapshots import same
-from tensorfuzz_core.errors import ConfigError, TensorFuzzError, suggest
-from tensorfuzz_core.exchange import Verdict
-from tensorfuzz_core.hookspecs import SPECS
-from tensorfuzz_core.registry import Registry
-from tensorfuzz_core.starting import start
+from tensorfuzz_core.host.assembly import by_name
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.registry import Registry
+from tensorfuzz_core.run.starting import start
+from tensorfuzz_core.spec.arrays import take
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest
+from tensorfuzz_core.spec.exchange import Verdict
+from tensorfuzz_core.spec.hookspecs import SPECS
 from tensorfuzz_core.storage.database import packed, unpacked
-from tensorfuzz_core.user_code import UserFiles
 
 _SEVERAL = ("objective", "mutator", "reporter")
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from tensorfuzz_core.assembly import Assembler
-from tensorfuzz_core.component import Component, Lazy
+from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.conformance.snapshots import same, snapshot
-from tensorfuzz_core.user_code import UserFiles
+from tensorfuzz_core.host.assembly import Assembler
+from tensorfuzz_core.host.component import Component, Lazy
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import read_only
+from tensorfuzz_core.spec.arrays import read_only
 
 
 def snapshot(value: Any) -> Any:

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, flat
-from tensorfuzz_core.descriptions import InputSpec, ModelInfo
-from tensorfuzz_core.plugin import Plugin, hookimpl
+from tensorfuzz_core.host.plugin import Plugin, hookimpl
+from tensorfuzz_core.spec.arrays import Array, Arrays, flat
+from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
 
 _SHAPE = (12, 12, 1)
 _rng = np.random.default_rng(0)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays
-from tensorfuzz_core.results import LayerError
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.results import LayerError
 
 # Unrelated layers differ by 70% or more, and so does one from its own ReLU.
 _MOST_ERROR_IN_A_MATCH = 0.3

@@ -7,14 +7,14 @@ from hashlib import sha256
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Arrays, one_row, row_count, take
-from tensorfuzz_core.errors import TensorFuzzError, summarize
-from tensorfuzz_core.evaluation import Evaluation, Evaluator
+from tensorfuzz_core.execution.executor import Execution, Executor
+from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings import divergence
 from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.judging import Judge, Ruling
-from tensorfuzz_core.limits import Limits
-from tensorfuzz_core.results import Finding, LayerError
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.spec.arrays import Arrays, one_row, row_count, take
+from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.results import Finding, LayerError
 
 _REPEATS = 10
 # Once a row has both failed and passed alone, the model is random and luck needs ruling out.
@@ -25,7 +25,7 @@ _REPEATS_IF_RANDOM = 60
 class Failure:
     """One way to fail: an objective, and one of its groups."""
 
-    judge: Judge
+    objective: Objective
     name: str
     is_cause: bool = False
     """The name is that of an operation in the model, and not one that the objective gives."""
@@ -35,8 +35,10 @@ class Failure:
     @property
     def id(self) -> str:
         # It names a file, so it holds nothing that a path or a shell would act on.
-        digest = sha256(f"{self.judge.name}\0{self.name}".encode(errors="replace")).hexdigest()[:8]
-        return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.judge.name)[:40].strip('-')}-{digest}"
+        digest = sha256(f"{self.objective.name}\0{self.name}".encode(errors="replace")).hexdigest()[
+            :8
+        ]
+        return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.objective.name)[:40].strip('-')}-{digest}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,32 +46,32 @@ class Evidence:
     """A row that fails, and what it gave."""
 
     example: Example
-    run: Evaluation
+    run: Execution
     causes: Mapping[str, str] | None = None
     """For an objective that groups by cause, once the model has been asked."""
 
 
 class Examiner:
-    def __init__(self, evaluator: Evaluator, limits: Limits, note: Callable[[str], None]) -> None:
-        self._evaluator, self.limits, self._note = evaluator, limits, note
-        self.can_explain = evaluator.model.component.has("explain")
-        self._can_compare = evaluator.reference is not None
+    def __init__(self, executor: Executor, limits: Limits, note: Callable[[str], None]) -> None:
+        self._executor, self.limits, self._note = executor, limits, note
+        self.can_explain = executor.model.component.has("explain")
+        self._can_compare = executor.reference is not None
         self.rows_run = 0
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
         """Run a row once, alone and without taps."""
         self.rows_run += 1
-        run = self._evaluator.evaluate(example.inputs, example.seed_ids, tapped=False)
-        ruling = failure.judge.rule(run, steering=False)
-        hit = ruling.groups_hit(0)
+        run = self._executor.execute(example.inputs, example.seed_ids, tapped=False)
+        judgement = failure.objective.judge(run, steering=False)
+        hit = judgement.groups_hit(0)
         if not (hit if failure.is_cause else failure.name in hit):
             return None
         causes = None
-        if explain and ruling.by_cause:
+        if explain and judgement.by_cause:
             causes = self.explain(run.inputs, hit if failure.is_cause else [failure.name])
             if failure.is_cause and failure.name not in causes:
                 return None
-        example = replace(example, severity=severity_of(ruling, 0))
+        example = replace(example, severity=severity_of(judgement, 0))
         return Evidence(example=example, run=run, causes=causes)
 
     def confirm(self, failure: Failure, example: Example) -> Evidence | None:
@@ -88,7 +90,7 @@ class Examiner:
         self.rows_run += row_count(inputs)
         try:
             with np.errstate(all="ignore"):
-                causes = self._evaluator.model.explain(inputs, outputs)
+                causes = self._executor.model.explain(inputs, outputs)
         except TensorFuzzError:
             raise
         except Exception as error:  # The failure stands, and is grouped by its output.
@@ -99,7 +101,7 @@ class Examiner:
 
     def describe(self, failure: Failure, evidence: Evidence, confirmed: bool) -> Finding:
         """Return a finding with no count of hits yet."""
-        example, run, taps = evidence.example, evidence.run, self._evaluator.model.layers
+        example, run, taps = evidence.example, evidence.run, self._executor.model.layers
         own = {n: c for n, c in run.model.outputs.items() if n not in taps and run.ran[0]}
         accounts: list[str] = []
         layers: tuple[LayerError, ...] = ()
@@ -112,17 +114,17 @@ class Examiner:
             accounts = [
                 t for p, t in (causes or {}).items() if p == failure.name or not failure.is_cause
             ]
-            if failure.judge.component.wants("judge", "reference"):
+            if failure.objective.component.wants("judge", "reference"):
                 layers = self._compare(example)
                 accounts += [divergence.account(layers)] if layers else []
         return Finding(
             id=failure.id,
-            objective=failure.judge.name,
+            objective=failure.objective.name,
             group=failure.name,
             execution=0,
             hits=0,
             severity=example.severity,
-            detail=failure.judge.detail(run, failure.name),
+            detail=failure.objective.detail(run, failure.name),
             cause=" ".join(accounts) or None,
             layers=layers,
             is_seed=not example.lineage,
@@ -136,7 +138,7 @@ class Examiner:
         )
 
     def _compare(self, example: Example) -> tuple[LayerError, ...]:
-        runners = self._evaluator.runners
+        runners = self._executor.runners
         if not (self._can_compare and all(runner.info.layers for runner in runners)):
             return ()
         self.rows_run += 2
@@ -151,10 +153,10 @@ class Examiner:
         return divergence.layer_errors(seed, found)
 
 
-def severity_of(ruling: Ruling, row: int) -> float | None:
-    if ruling.severity is None or np.isnan(ruling.severity[row]):
+def severity_of(judgement: Judgement, row: int) -> float | None:
+    if judgement.severity is None or np.isnan(judgement.severity[row]):
         return None
-    return float(ruling.severity[row])
+    return float(judgement.severity[row])
 
 
 def _is_finite(column: np.ndarray) -> bool:

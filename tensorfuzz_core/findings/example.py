@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, prefixed, under
-from tensorfuzz_core.results import Finding
+from tensorfuzz_core.spec.arrays import Array, Arrays, prefixed, under
+from tensorfuzz_core.spec.results import Finding
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, frozen
-from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, severity_of
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.nudging import nudged
 from tensorfuzz_core.findings.triage import Key, Triage
-from tensorfuzz_core.judging import Judge, Ruling
-from tensorfuzz_core.results import Finding
+from tensorfuzz_core.spec.arrays import Array, frozen
+from tensorfuzz_core.spec.results import Finding
 
 # Rounding differs between batch sizes, so one row of a group may hold where another does not.
 _TRIES_PER_STEP = 8
@@ -45,8 +45,8 @@ class Group(Failure):
 class Batch:
     """Rows that have been run and judged by one objective."""
 
-    run: Evaluation
-    ruling: Ruling
+    run: Execution
+    judgement: Judgement
     ids: Array
     lineage_of: Callable[[int], tuple[str, ...]]
 
@@ -55,17 +55,19 @@ class Batch:
         example = Example(
             inputs=frozen(run.inputs),
             seed_id=int(run.seed_ids[0]),
-            severity=severity_of(self.ruling, row),
+            severity=severity_of(self.judgement, row),
             lineage=self.lineage_of(row),
         )
         return Evidence(example=example, run=run)
 
 
 class Findings:
-    def __init__(self, examiner: Examiner, judges: list[Judge], max_findings: int | None) -> None:
-        self.examiner, self.judges, self._max_findings = examiner, judges, max_findings
-        self.triages = {judge: Triage(examiner) for judge in judges}
-        self.groups: dict[tuple[Judge, str], Group] = {}
+    def __init__(
+        self, examiner: Examiner, objectives: list[Objective], max_findings: int | None
+    ) -> None:
+        self.examiner, self.objectives, self._max_findings = examiner, objectives, max_findings
+        self.triages = {objective: Triage(examiner) for objective in objectives}
+        self.groups: dict[tuple[Objective, str], Group] = {}
         self.found: list[Group] = []
         """The confirmed groups, in order."""
 
@@ -79,24 +81,25 @@ class Findings:
 
     def record(
         self,
-        run: Evaluation,
-        rulings: list[Ruling],
+        run: Execution,
+        judgements: list[Judgement],
         ids: Array,
         lineage_of: Callable[[int], tuple[str, ...]],
     ) -> Array:
         """Take in a batch's failures. Return a mask of the rows that hit a group not yet found."""
         hits = []
-        for judge, ruling in zip(self.judges, rulings, strict=True):
-            if ruling.failed.any():
-                batch = Batch(run=run, ruling=ruling, ids=ids, lineage_of=lineage_of)
+        for objective, judgement in zip(self.objectives, judgements, strict=True):
+            if judgement.failed.any():
+                batch = Batch(run=run, judgement=judgement, ids=ids, lineage_of=lineage_of)
                 hits += [
-                    (judge, key, rows, batch) for key, rows in self._sort(judge, batch).items()
+                    (objective, key, rows, batch)
+                    for key, rows in self._sort(objective, batch).items()
                 ]
         fresh = np.zeros(len(run), bool)
-        for judge, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):
-            if batch.ruling.severity is not None:
-                rows = rows[np.argsort(-batch.ruling.severity[rows], kind="stable")]
-            if not (group := self._group_for(judge, key, batch, rows)):
+        for objective, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):
+            if batch.judgement.severity is not None:
+                rows = rows[np.argsort(-batch.judgement.severity[rows], kind="stable")]
+            if not (group := self._group_for(objective, key, batch, rows)):
                 continue
             group.hits += len(rows)
             if group.confirmed:
@@ -112,25 +115,25 @@ class Findings:
         def rank(group: Group) -> tuple[int, float, int]:
             severity = group.finding.severity
             worst_first = np.inf if severity is None else -severity
-            return self.judges.index(group.judge), worst_first, group.execution
+            return self.objectives.index(group.objective), worst_first, group.execution
 
         groups = (group for group in self.groups.values() if group.confirmed == confirmed)
         return [group.counted for group in sorted(groups, key=rank)]
 
-    def _sort(self, judge: Judge, batch: Batch) -> dict[Key, Array]:
-        if batch.ruling.by_cause:
-            return self.triages[judge].sort(batch.run, batch.ruling)
-        by_name = batch.ruling.rows_by_group(np.flatnonzero(batch.ruling.failed))
+    def _sort(self, objective: Objective, batch: Batch) -> dict[Key, Array]:
+        if batch.judgement.by_cause:
+            return self.triages[objective].sort(batch.run, batch.judgement)
+        by_name = batch.judgement.rows_by_group(np.flatnonzero(batch.judgement.failed))
         return {Key(name, False): rows for name, rows in by_name.items()}
 
-    def _group_for(self, judge: Judge, key: Key, batch: Batch, rows: Array) -> Group | None:
+    def _group_for(self, objective: Objective, key: Key, batch: Batch, rows: Array) -> Group | None:
         """Return the group, made if it is new. Return None if there is no room for a finding."""
-        known = self.groups.get((judge, key.name))
+        known = self.groups.get((objective, key.name))
         if not (known and known.confirmed) and self.count == self._max_findings:
             return None
         if known is None:
-            failure = Failure(judge=judge, name=key.name, is_cause=key.is_cause)
-            known = self.groups[judge, key.name] = Group(
+            failure = Failure(objective=objective, name=key.name, is_cause=key.is_cause)
+            known = self.groups[objective, key.name] = Group(
                 **vars(failure),
                 finding=self.examiner.describe(failure, batch.evidence(rows[0]), confirmed=False),
                 execution=int(batch.ids[rows.min()]),
@@ -138,7 +141,7 @@ class Findings:
         return known
 
     def _challenge(self, group: Group, batch: Batch, row: int) -> None:
-        if (severity := severity_of(batch.ruling, row)) is None or group.finding.is_seed:
+        if (severity := severity_of(batch.judgement, row)) is None or group.finding.is_seed:
             return
         standing = (group.challengers[-1] if group.challengers else group.finding).severity
         if standing is None or severity > standing:
@@ -178,10 +181,10 @@ class Findings:
     def _hand_over(self, group: Group, evidence: Evidence, batch: Batch, row: int) -> None:
         """The cause of a group that was named after its output has come to light."""
         causes = evidence.causes or {}
-        self.triages[group.judge].learn(batch.run, batch.ruling, row, causes)
-        del self.groups[group.judge, group.name]
+        self.triages[group.objective].learn(batch.run, batch.judgement, row, causes)
+        del self.groups[group.objective, group.name]
         for cause in causes:
-            if heir := self._group_for(group.judge, Key(cause, True), batch, np.array([row])):
+            if heir := self._group_for(group.objective, Key(cause, True), batch, np.array([row])):
                 heir.hits += group.hits
                 if not heir.confirmed:
                     heir.execution = min(heir.execution, group.execution)

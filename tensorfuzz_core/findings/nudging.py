@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import take
 from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.limits import Limits
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.spec.arrays import take
 
 _SIZES = np.geomspace(1e-7, 1e-3, 16)
 

@@ -6,9 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, frozen, prefixed, row_count, take, under
-from tensorfuzz_core.errors import ConfigError
-from tensorfuzz_core.results import Finding
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, prefixed, row_count, take, under
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.results import Finding
 
 METADATA = "finding"
 _SEED = f"{METADATA}/seed"

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, Array, Arrays, take
 from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.limits import Limits
-from tensorfuzz_core.text_limits import apply_edits, edits_between
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.inputs.text_limits import apply_edits, edits_between
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
 
 _HALVINGS = 10
 # Of the budget. The rest is kept for making the changes that remain smaller.

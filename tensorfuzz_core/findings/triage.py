@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, Array, Arrays, take
-from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.objective import Judgement
 from tensorfuzz_core.findings.examiner import Examiner
-from tensorfuzz_core.judging import Ruling
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
 
 _ROWS_FOR_EACH_CAUSE = 1200
 _MISSES_IN_A_STEP, _MISSES_IN_ALL = 4, 32
@@ -38,16 +38,16 @@ class Triage:
         """For each output, those that have failed whenever it was the first to."""
         self._hits = self._next_check = self._misses = self._spent = 0
 
-    def sort(self, run: Evaluation, ruling: Ruling) -> dict[Key, Array]:
+    def sort(self, run: Execution, judgement: Judgement) -> dict[Key, Array]:
         """Return the rows of each group, starting with any that are sure to be in it."""
-        rows = np.flatnonzero(ruling.failed)
-        symptoms = _symptoms(run, ruling)[rows]
+        rows = np.flatnonzero(judgement.failed)
+        symptoms = _symptoms(run, judgement)[rows]
         before = self._examiner.rows_run
-        sure = self._explain_strangers(run, ruling, rows, symptoms)
+        sure = self._explain_strangers(run, judgement, rows, symptoms)
         self._hits += len(rows)
         if self._hits >= self._next_check:
             self._next_check = int(self._hits * _SPOT_CHECK_GROWTH)
-            self._spot_check(run, ruling, rows, sure)
+            self._spot_check(run, judgement, rows, sure)
         self._spent += self._examiner.rows_run - before
         groups, placed = {}, np.zeros(len(rows), bool)
         for cause, matched in zip(self._always, self._matches(symptoms), strict=True):
@@ -55,10 +55,10 @@ class Triage:
             members = [*(at for at in sure if cause in sure[at]), *np.flatnonzero(matched)]
             if members:
                 groups[Key(cause, True)], placed[members] = rows[members], True
-        return groups | self._by_output(ruling, rows[~placed])
+        return groups | self._by_output(judgement, rows[~placed])
 
-    def learn(self, run: Evaluation, ruling: Ruling, row: int, causes: Iterable[str]) -> None:
-        symptoms = _symptoms(run, ruling)[row]
+    def learn(self, run: Execution, judgement: Judgement, row: int, causes: Iterable[str]) -> None:
+        symptoms = _symptoms(run, judgement)[row]
         self._seen = self._seen | symptoms
         for cause in causes:
             self._always[cause] = self._always.get(cause, symptoms) & symptoms
@@ -90,7 +90,7 @@ class Triage:
         return np.array(matches, bool).reshape(len(matches), len(symptoms))
 
     def _explain_strangers(
-        self, run: Evaluation, ruling: Ruling, rows: Array, symptoms: Array
+        self, run: Execution, judgement: Judgement, rows: Array, symptoms: Array
     ) -> dict[int, list[str]]:
         sure: dict[int, list[str]] = {}
         misses = 0
@@ -102,36 +102,38 @@ class Triage:
             if not strange.any():
                 break
             at = int(strange.argmax())
-            sure[at] = self._explain(run, ruling, rows[at])
+            sure[at] = self._explain(run, judgement, rows[at])
             misses, self._misses = misses + (not sure[at]), self._misses + (not sure[at])
         return sure
 
     def _spot_check(
-        self, run: Evaluation, ruling: Ruling, rows: Array, sure: dict[int, list[str]]
+        self, run: Execution, judgement: Judgement, rows: Array, sure: dict[int, list[str]]
     ) -> None:
         others = np.setdiff1d(np.arange(len(rows)), list(sure))
         chosen = others[:: len(others) // _SPOT_CHECK_ROWS + 1]
         if not (len(chosen) and self._may_ask):
             return
         # Together first, since one call costs about as much for sixteen rows as for one.
-        outputs = sorted({name for row in rows[chosen] for name in ruling.groups_hit(row)})
+        outputs = sorted({name for row in rows[chosen] for name in judgement.groups_hit(row)})
         causes = self._examiner.explain(take(run.inputs, rows[chosen]), outputs)
         for at in chosen.tolist():
             if causes.keys() - self._always.keys():
-                sure[at] = self._explain(run, ruling, rows[at])
+                sure[at] = self._explain(run, judgement, rows[at])
 
-    def _explain(self, run: Evaluation, ruling: Ruling, row: int) -> list[str]:
+    def _explain(self, run: Execution, judgement: Judgement, row: int) -> list[str]:
         inputs = take(run.inputs, slice(row, row + 1))
-        causes = list(self._examiner.explain(inputs, ruling.groups_hit(row)))
-        self.learn(run, ruling, row, causes)
+        causes = list(self._examiner.explain(inputs, judgement.groups_hit(row)))
+        self.learn(run, judgement, row, causes)
         return causes
 
-    def _by_output(self, ruling: Ruling, rows: Array) -> dict[Key, Array]:
+    def _by_output(self, judgement: Judgement, rows: Array) -> dict[Key, Array]:
         """Outputs that only ever fail together are most often one fault, and share a group."""
-        if ruling.hits.shape[1] == 1 or not len(rows):
-            return {Key(name, False): found for name, found in ruling.rows_by_group(rows).items()}
-        names = ruling.groups[rows[0]].tolist()  # A row that raised has none.
-        patterns, which = np.unique(ruling.hits[rows], axis=0, return_inverse=True)
+        if judgement.hits.shape[1] == 1 or not len(rows):
+            return {
+                Key(name, False): found for name, found in judgement.rows_by_group(rows).items()
+            }
+        names = judgement.groups[rows[0]].tolist()  # A row that raised has none.
+        patterns, which = np.unique(judgement.hits[rows], axis=0, return_inverse=True)
         groups: dict[str, list[int]] = {}
         for number, pattern in enumerate(patterns):
             left = pattern.copy()
@@ -143,5 +145,5 @@ class Triage:
         return {Key(name, False): rows[np.isin(which, each)] for name, each in groups.items()}
 
 
-def _symptoms(run: Evaluation, ruling: Ruling) -> Array:
-    return np.column_stack([ruling.hits, *(risk.reached for risk in run.model.risks.values())])
+def _symptoms(run: Execution, judgement: Judgement) -> Array:
+    return np.column_stack([judgement.hits, *(risk.reached for risk in run.model.risks.values())])

@@ -12,7 +12,7 @@ from zlib import crc32
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, Array, Arrays
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays
 
 _TABLES = (
     "records (name TEXT PRIMARY KEY, json TEXT NOT NULL, crc32 INTEGER NOT NULL)",

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, as_column, concatenate, prefixed, under
-from tensorfuzz_core.errors import ConfigError, summarize
 from tensorfuzz_core.findings.regressions import METADATA, Regressions, stacked
-from tensorfuzz_core.results import Finding
+from tensorfuzz_core.spec.arrays import TEXT, as_column, concatenate, prefixed, under
+from tensorfuzz_core.spec.errors import ConfigError, summarize
+from tensorfuzz_core.spec.results import Finding
 from tensorfuzz_core.storage.files import write_errors, write_npz
 from tensorfuzz_core.storage.reading import load_run
 

@@ -10,8 +10,8 @@ from typing import IO
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Arrays
-from tensorfuzz_core.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
 
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile)
 

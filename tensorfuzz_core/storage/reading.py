@@ -7,10 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.arrays import Arrays, concatenate, frozen
-from tensorfuzz_core.corpus import surviving_rows
-from tensorfuzz_core.errors import ConfigError
-from tensorfuzz_core.results import Finding, Result
+from tensorfuzz_core.search.corpus import surviving_rows
+from tensorfuzz_core.spec.arrays import Arrays, concatenate, frozen
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.results import Finding, Result
 from tensorfuzz_core.storage import records
 from tensorfuzz_core.storage.database import Database
 from tensorfuzz_core.storage.files import read_errors

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import TEXT, Array, Arrays, prefixed, under
-from tensorfuzz_core.descriptions import Column, Range
-from tensorfuzz_core.results import Approach, Finding, History, LayerError, Plan, Result, Yield
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, prefixed, under
+from tensorfuzz_core.spec.descriptions import Column, Range
+from tensorfuzz_core.spec.results import Approach, Finding, History, LayerError, Plan, Result, Yield
 
 FORMAT_VERSION = 1
 _ROWS = ("inputs", "seed", "outputs", "reference")

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from tensorfuzz_core.adapter import Adaptation
-from tensorfuzz_core.errors import ConfigError
+from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
+from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.storage.records import FORMAT_VERSION, plain
-from tensorfuzz_core.user_code import UserFiles, is_code_reference
 
 _LIVE = "$live"
 _SCALARS = (str, int, float, np.bool_, np.number, type(None))

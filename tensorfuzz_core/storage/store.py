@@ -8,9 +8,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tensorfuzz_core.arrays import Arrays
-from tensorfuzz_core.errors import ConfigError
-from tensorfuzz_core.results import Finding, Plan, Result
+from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.results import Finding, Plan, Result
 from tensorfuzz_core.storage import records
 from tensorfuzz_core.storage.database import Contents, Database, Part
 from tensorfuzz_core.storage.files import read_errors, whole, write_errors, write_npz

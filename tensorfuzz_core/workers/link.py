@@ -7,9 +7,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, take
-from tensorfuzz_core.errors import TensorFuzzError
-from tensorfuzz_core.exchange import Corpus
+from tensorfuzz_core.spec.arrays import Array, take
+from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz_core.spec.exchange import Corpus
 from tensorfuzz_core.workers.messages import Update
 from tensorfuzz_core.workers.worker import Worker
 

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays
-from tensorfuzz_core.evaluation import Evaluation
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.spec.arrays import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,13 @@ class Thrown:
         return error.with_traceback(traceback)
 
 
-def packed(run: Evaluation) -> Evaluation:
+def packed(run: Execution) -> Execution:
     for row in np.flatnonzero([error is not None for error in run.errors.tolist()]):
         run.errors[row] = Thrown.of(run.errors[row])
     return replace(run, inputs={})
 
 
-def unpacked(run: Evaluation) -> Evaluation:
+def unpacked(run: Execution) -> Execution:
     errors = run.errors.copy()
     for row in np.flatnonzero(errors):
         errors[row] = errors[row].rebuilt()

@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, Deferred, concatenate, frozen, take
-from tensorfuzz_core.breeding import Breeder, Brood, Job
-from tensorfuzz_core.component import Component
-from tensorfuzz_core.config import IN_PROCESS, Config
-from tensorfuzz_core.errors import ConfigError, TensorFuzzError, summarize
-from tensorfuzz_core.evaluation import Evaluation
-from tensorfuzz_core.exchange import Corpus
-from tensorfuzz_core.mutation import Order
-from tensorfuzz_core.user_code import UserFiles
+from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage
+from tensorfuzz_core.search.scheduler import Schedule
+from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, concatenate, frozen, take
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.exchange import Corpus
 from tensorfuzz_core.workers import cluster
 from tensorfuzz_core.workers.link import Link
 from tensorfuzz_core.workers.messages import unpacked
 from tensorfuzz_core.workers.shares import Share
+from tensorfuzz_core.workers.worker import Preparing
 
 
 class RemoteModel(Component):
@@ -39,14 +39,13 @@ class RemoteModel(Component):
 
 class Pool:
     def __init__(
-        self, config: Config, files: UserFiles, cleanup: ExitStack, note: Callable[[str], None]
+        self, config: Config, preparing: Preparing, cleanup: ExitStack, note: Callable[[str], None]
     ) -> None:
         self._ray, is_local = cluster.connect(config.cluster, config.workers, cleanup)
         self._note, self._step = note, 0
         self._links = [Link(self._ray, config.worker_timeout, note) for _ in range(config.workers)]
         cleanup.callback(self._close)
-        theirs = config.model_copy(update=IN_PROCESS | {"seeds": None, "reporters": None})
-        run = self._pickled((theirs, files))
+        run = self._pickled(preparing)
         environment = _local_environment(config.workers) if is_local else {}
         for link in self._links:
             link.set_up("load", os.getcwd(), sys.path, environment, run)
@@ -54,10 +53,10 @@ class Pool:
     def remote(self, model: Component) -> Component:
         return RemoteModel(model, self._links[0])
 
-    def equip(self, breeder: Breeder, seeds: object) -> None:
-        self._breeder = breeder
-        learners = [m.name for m in breeder.targets if m.has("observe") or m.has("save_state")]
-        self._breeds_here = bool(learners)
+    def equip(self, stage: MutationStage, seeds: object) -> None:
+        self._stage = stage
+        learners = [m.name for m in stage.targets if m.has("observe") or m.has("save_state")]
+        self._mutates_here = bool(learners)
         if learners:
             self._note(f"The mutator {learners[0]!r} has state, so whole rows go to the workers.")
         source = self._pickled(seeds)
@@ -66,26 +65,31 @@ class Pool:
         for link in self._links:
             link.persist(link.wait_until_ready)
 
-    def produce(self, job: Job, corpus: Corpus) -> tuple[Brood, Evaluation | None]:
-        self._step, links = job.step, self._links[: len(job.order)]
+    def mutate(self, job: Job, corpus: Corpus) -> Mutants:
+        """Each worker runs its mutants as soon as it has made them, which saves a round trip."""
+        self._step, links = job.step, self._links[: len(job.schedule)]
         shares = []
         for number, link in enumerate(links):
-            order = job.order.take(slice(number, None, len(links)))
+            schedule = job.schedule.take(slice(number, None, len(links)))
             own = replace(
-                job, order=order, spare=job.spare and job.spare // len(links), share=number
+                job, schedule=schedule, spare=job.spare and job.spare // len(links), share=number
             )
-            bred = self._breeder.breed(own, corpus) if self._breeds_here else None
-            shares.append(Share(link, own, corpus, bred, self._note))
-        broods, runs = zip(*(share.result() for share in shares), strict=True)
-        starts = np.cumsum([0, *(len(brood.order) for brood in broods)])
+            made = self._stage.mutate(own, corpus) if self._mutates_here else None
+            shares.append(Share(link, own, corpus, made, self._note))
+        parts, runs = zip(*(share.result() for share in shares), strict=True)
+        starts = np.cumsum([0, *(len(each.schedule) for each in parts)])
         inputs = Deferred(np.arange(starts[-1]), partial(self._fetch, job.step, shares, starts))
-        brood = Brood(
-            order=Order.joined([brood.order for brood in broods]),
+        mutants = Mutants(
+            schedule=Schedule.joined([each.schedule for each in parts]),
             inputs=inputs,
-            gradient_costs=np.sum([brood.gradient_costs for brood in broods], axis=0),
+            gradient_costs=np.sum([each.gradient_costs for each in parts], axis=0),
         )
         ran = [unpacked(run) for run in runs if run is not None]
-        return brood, Evaluation.joined(ran, inputs) if ran else None
+        self._latest = Execution.joined(ran, inputs) if ran else None
+        return mutants
+
+    def run(self, inputs: Arrays, seed_ids: Array) -> Execution | None:
+        return self._latest
 
     def _fetch(self, step: int, shares: list[Share], starts: Array, rows: Array) -> Arrays:
         if step != self._step:

@@ -3,19 +3,34 @@
 import os
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from tensorfuzz_core.arrays import Array, Arrays, as_column, frozen, take
-from tensorfuzz_core.breeding import Brood, Job
-from tensorfuzz_core.evaluation import Evaluation
-from tensorfuzz_core.findings.regressions import Regressions
-from tensorfuzz_core.preparation import Preparation
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.host.reporting import Reporting
+from tensorfuzz_core.search.corpus import CorpusStore
+from tensorfuzz_core.search.mutation import Job, Mutants, Stage
+from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, take
 from tensorfuzz_core.workers.messages import Reply, Thrown, Update, packed
+
+
+class _Preparation(Protocol):
+    """What a worker needs of a run. It comes pickled from the driver."""
+
+    reporting: Reporting
+
+    @property
+    def runners(self) -> list[Runner]: ...
+
+    def for_worker(self, seeds: object) -> tuple[Stage, CorpusStore]: ...
+
+
+Preparing = Callable[[ExitStack], _Preparation]
 
 
 class Worker:
@@ -39,16 +54,11 @@ class Worker:
         with suppress(OSError):  # On another machine, a run of live objects needs no folder.
             os.chdir(folder)
         sys.path += [each for each in path if each not in sys.path]
-        config, files = pickle.loads(run)
-        self._preparation = Preparation(config, files, self._cleanup)
+        self._preparation: _Preparation = pickle.loads(run)(self._cleanup)
         self._models = {each.component.key: each.component for each in self._preparation.runners}
 
     def equip(self, source: bytes) -> None:
-        prepared = self._preparation.prepare(Regressions({}, {}), pickle.loads(source))
-        self._breeder, self._corpus = (
-            prepared.breeder,
-            prepared.search.corpus,
-        )
+        self._stage, self._corpus = self._preparation.for_worker(pickle.loads(source))
 
     def call(self, key: str, hook: str, arguments: dict[str, Any]) -> Any:
         with np.errstate(all="ignore"):
@@ -62,24 +72,21 @@ class Worker:
             self._corpus.retain(update.keep)
         self._corpus.append(update.inputs, update.facts)
 
-    def produce(self, job: Job, update: Update) -> tuple[Brood, Evaluation | None]:
-        self.update(update)
-        brood, run = self._breeder.produce(job, self._corpus.view)
-        return self._hold(job, brood), run and packed(run)
+    def mutate_and_run(self, job: Job, update: Update) -> tuple[Mutants, Execution | None]:
+        mutants = self.mutate(job, update)
+        return mutants, self.run(self._held[job.step], mutants.schedule.seed_ids)
 
-    def breed(self, job: Job, update: Update) -> Brood:
+    def mutate(self, job: Job, update: Update) -> Mutants:
         self.update(update)
-        return self._hold(job, self._breeder.breed(job, self._corpus.view))
+        mutants = self._stage.mutate(job, self._corpus.view)
+        self._held = {job.step: mutants.inputs}
+        return replace(mutants, inputs={})
 
-    def run(self, inputs: Arrays, seed_ids: Array) -> Evaluation | None:
-        return (run := self._breeder.run(frozen(inputs), seed_ids)) and packed(run)
+    def run(self, inputs: Arrays, seed_ids: Array) -> Execution | None:
+        return (run := self._stage.run(frozen(inputs), seed_ids)) and packed(run)
 
     def rows(self, step: int, positions: Array) -> Arrays | None:
         return take(self._held[step], positions) if step in self._held else None
 
     def close(self) -> None:
         self._cleanup.close()
-
-    def _hold(self, job: Job, brood: Brood) -> Brood:
-        self._held = {job.step: brood.inputs}
-        return replace(brood, inputs={})

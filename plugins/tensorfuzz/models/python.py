@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +18,10 @@ from tensorfuzz import (
     Trace,
     hookimpl,
 )
-from tensorfuzz.models.batching import Batcher, join, row_count, single_rows
-from tensorfuzz.models.causes.eager import eager_causes
-from tensorfuzz.models.naming import name_outputs
-from tensorfuzz.models.tensorflow import TensorFlowBackEnd
+from tensorfuzz.models.common.batching import Batcher, join, row_count, single_rows
+from tensorfuzz.models.common.naming import name_outputs
+from tensorfuzz.models.numerics.eager import eager_causes
+from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
 _LONE_INPUT = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)
 
@@ -94,7 +94,7 @@ class PythonFunction(TensorFlowBackEnd):
         self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
     ) -> Mapping[str, str] | None:
         if not self._is_graph:
-            return eager_causes(lambda: self._run(inputs), outputs)
+            return eager_causes(lambda: self._run(inputs), outputs, list(_watchers()))
         return super().explain(inputs, layers, outputs)
 
     def _load(self) -> None:
@@ -119,7 +119,7 @@ class PythonFunction(TensorFlowBackEnd):
     def _input_spec(self, name: str) -> InputSpec:
         if name not in self._declared:
             return InputSpec()
-        from tensorfuzz.models.graph.program import input_spec
+        from tensorfuzz.models.tensorflow.program import input_spec
 
         return input_spec(self._declared[name].shape, self._declared[name].dtype)
 
@@ -155,6 +155,18 @@ class PythonFunction(TensorFlowBackEnd):
             if parameter.kind is parameter.POSITIONAL_ONLY
         ]
         return self.function(*positional, **keywords)
+
+
+def _watchers() -> Iterator[Any]:
+    """A framework that has not been imported is not in use."""
+    if "tensorflow" in sys.modules:
+        from tensorfuzz.models.tensorflow.causes import EagerWatcher
+
+        yield EagerWatcher
+    if "torch" in sys.modules:
+        from tensorfuzz.models.torch.causes import Watcher
+
+        yield Watcher
 
 
 def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter] | None:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Literal, Self
 from pydantic import PositiveInt, PrivateAttr, model_validator
 
 from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
-from tensorfuzz.models.causes.provenance import Provenance
-from tensorfuzz.models.extras import require
-from tensorfuzz.models.naming import choose_layers
+from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.numerics.provenance import Provenance
 
 if TYPE_CHECKING:
     from tensorfuzz.models.huggingface.tasks import TextModel

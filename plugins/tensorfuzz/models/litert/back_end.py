@@ -18,9 +18,9 @@ from tensorfuzz import (
     TensorFuzzError,
     hookimpl,
 )
-from tensorfuzz.models.batching import Batcher, join
-from tensorfuzz.models.extras import require
-from tensorfuzz.models.naming import choose_layers
+from tensorfuzz.models.common.batching import Batcher, join
+from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.common.naming import choose_layers
 
 if TYPE_CHECKING:
     from tensorfuzz.models.litert.runtime import Runtime

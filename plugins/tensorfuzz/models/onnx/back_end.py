@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
-from tensorfuzz.models.batching import Batcher, row_count
-from tensorfuzz.models.extras import require
-from tensorfuzz.models.naming import choose_layers
+from tensorfuzz.models.common.batching import Batcher, row_count
+from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.common.naming import choose_layers
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph

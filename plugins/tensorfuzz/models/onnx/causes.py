@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Arrays
-from tensorfuzz.models.causes.provenance import Marks, Provenance, Value, is_finite
-from tensorfuzz.models.causes.sites import Line, Site, users_line
+from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite
+from tensorfuzz.models.numerics.sites import Line, Site, users_line
 from tensorfuzz.models.onnx.graph import Graph, reads
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Array, Arrays, Risk
-from tensorfuzz.models import risks
+from tensorfuzz.models.numerics import risks
 from tensorfuzz.models.onnx.graph import FLOATS, Graph
 
 # Other operations are called in the rules what ONNX calls them, in lower case.

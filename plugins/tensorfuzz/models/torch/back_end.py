@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 from pydantic import PrivateAttr, model_validator
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
-from tensorfuzz.models.extras import require
+from tensorfuzz.models.common.extras import require
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes

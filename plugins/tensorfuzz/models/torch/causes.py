@@ -11,8 +11,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorfuzz.models.causes.provenance import Marks, Provenance, Value, spread
-from tensorfuzz.models.causes.sites import Site, running_site
+from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, spread
+from tensorfuzz.models.numerics.sites import Site, running_site
 from tensorfuzz.models.torch.tensors import to_numpy
 
 _OVERWRITES = ("copy", "fill", "zero")

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Risk
-from tensorfuzz.models.batching import (
+from tensorfuzz.models.common.batching import (
     WEIGHT_GRADIENTS,
     Batcher,
     attribute_weight_gradients,
@@ -16,7 +16,7 @@ from tensorfuzz.models.batching import (
     row_count,
     single_rows,
 )
-from tensorfuzz.models.causes.provenance import Provenance
+from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps

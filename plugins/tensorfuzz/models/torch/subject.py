@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
-from tensorfuzz.models.naming import choose_layers, name_outputs
+from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.torch.calling import ByExport, BySignature
 from tensorfuzz.models.torch.tensors import working_device
 

@@ -11,7 +11,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorfuzz.models import risks
+from tensorfuzz.models.numerics import risks
 
 _SPELLINGS = {
     "div": "truediv itruediv divide true_divide floor_divide floordiv",

@@ -1,1 +1,0 @@
-"""Finds the operations that made a NaN or infinity, for any framework."""

@@ -1,0 +1,113 @@
+"""The options and hooks that the TensorFlow back ends have in common."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import PrivateAttr
+
+from tensorfuzz import Arrays, ConfigError, Context, Plugin, Trace, hookimpl
+
+if TYPE_CHECKING:
+    from tensorfuzz.models.tensorflow.passes import GraphModel
+
+_OPTIMISER = {True: "on", False: "off", "both": "on and off"}
+
+
+class TensorFlowBackEnd(Plugin):
+    """A subclass says how to load and call its model. TensorFlow is imported on first use."""
+
+    optimize: bool | Literal["both"] = True
+    """Run TensorFlow's graph optimiser, which hides some faults and causes others."""
+    risky_operations: bool = True
+    """Watch the operations that have a limited domain or range, and steer towards their edges."""
+    watch_gradients: bool = False
+    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    device: str | None = None
+    """A TensorFlow device, such as "GPU:0". Default: TensorFlow's own choice."""
+
+    _context: Context = PrivateAttr()
+    _declared: Mapping[str, Any] = PrivateAttr()
+    """The model's own TensorSpec for each input that has one."""
+    _built: "dict[tuple[str, ...], GraphModel]" = PrivateAttr()
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        self._context, self._declared, self._built = context, {}, {}
+        if self.device:
+            _check_device(self.device)
+        with self._on_device():
+            self._load()
+
+    @hookimpl
+    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        with self._on_device():
+            return self._graph(inputs, layers).predict(inputs)
+
+    @hookimpl
+    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
+        with self._on_device():
+            return self._graph(inputs, layers).trace(inputs)
+
+    @hookimpl
+    def gradient(
+        self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
+    ) -> Arrays | None:
+        with self._on_device():
+            return self._graph(inputs, layers).gradient(inputs, output_weights, risk_weights)
+
+    @hookimpl
+    def explain(
+        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
+    ) -> Mapping[str, str] | None:
+        with self._on_device():
+            return self._graph(inputs, layers).explain(inputs, outputs)
+
+    def _on_device(self) -> AbstractContextManager[Any]:
+        if not self.device:  # A plain function must not pay for importing TensorFlow.
+            return nullcontext()
+        import tensorflow as tf
+
+        scope: AbstractContextManager[Any] = tf.device(self.device)
+        return scope
+
+    def _load(self) -> None:
+        raise NotImplementedError
+
+    def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        raise NotImplementedError
+
+    def _mode(self, *details: str | None) -> str:
+        optimiser = f"graph optimiser {_OPTIMISER[self.optimize]}"
+        watching = "gradients watched" if self.watch_gradients else None
+        return ", ".join(filter(None, [*details, optimiser, watching, self.device]))
+
+    def _fixed_batch_size(self) -> int | None:
+        sizes = [spec.shape[0] for spec in self._declared.values() if spec.shape.rank]
+        return next(filter(None, sizes), None)
+
+    def _graph(self, example: Arrays, layers: tuple[str, ...]) -> "GraphModel":
+        if layers not in self._built:
+            from tensorfuzz.models.tensorflow.passes import GraphModel, Settings
+
+            settings = Settings(
+                optimize=bool(self.optimize),
+                also_as_written=self.optimize == "both",
+                risky_operations=self.risky_operations,
+                watch_gradients=self.watch_gradients,
+                note=self._context.note,
+            )
+            self._built[layers] = GraphModel(
+                lambda tensors: self._call(tensors, layers), self._declared, example, settings
+            )
+        return self._built[layers]
+
+
+def _check_device(device: str) -> None:
+    """TensorFlow would quietly run on another device if this one were not there."""
+    import tensorflow as tf
+
+    known = [each.name.removeprefix("/device:") for each in tf.config.list_logical_devices()]
+    wanted = device.removeprefix("/").removeprefix("device:").upper()
+    if not {wanted, f"{wanted}:0"}.intersection(known):
+        raise ConfigError(f"TensorFlow has no device {device!r} here. It has {known}.")

@@ -1,0 +1,167 @@
+"""The back end for Keras models."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import PrivateAttr, model_validator
+
+from tensorfuzz import ConfigError, InputSpec, ModelInfo, hookimpl
+from tensorfuzz.models.common.naming import choose_layers, name_outputs
+from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+
+_MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
+
+
+class KerasModel(TensorFlowBackEnd):
+    """A Keras model from a .keras or .h5 file, or a live one."""
+
+    path: Path | None = None
+    model: Any = None
+    """A live model, in place of `path`."""
+    training: bool = False
+    """Call the model with training=True. A live model gets its variables back afterwards."""
+    layers: tuple[str, ...] = ()
+    """Hidden layers to add to the outputs, by name or by a pattern such as "dense*"."""
+    allow_code: bool = False
+    """Load Lambda layers, which run code from the file. Only for files that you trust."""
+    precision: Literal["float16", "bfloat16"] | None = None
+    """Run a copy whose weights and arithmetic have this type."""
+    optimize: bool | Literal["both"] = False
+    """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
+
+    _model: Any = PrivateAttr()
+    _input_names: list[str] = PrivateAttr()
+    _sublayers: dict[str, Any] = PrivateAttr()
+    _chosen: list[str] = PrivateAttr()
+    _saved: list[tuple[Any, Any]] = PrivateAttr(default_factory=list)
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.path is None) == (self.model is None):
+            raise ValueError("give either `path` or `model`")
+        return self
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        from tensorfuzz.models.tensorflow.program import input_spec
+
+        inputs = {name: input_spec(spec.shape, spec.dtype) for name, spec in self._declared.items()}
+        # What is an output anyway is no hidden layer.
+        outputs = {*self._output_names(), *self._chosen}
+        return ModelInfo(
+            inputs=inputs or {"input": InputSpec()},
+            layers=tuple(name for name in self._sublayers if name not in outputs),
+            batch_size=self._fixed_batch_size(),
+            mode=self._mode("Keras", self.precision, "training" if self.training else None),
+        )
+
+    @hookimpl
+    def close(self) -> None:
+        while self._saved:
+            variable, value = self._saved.pop()
+            variable.assign(value)
+
+    def _load(self) -> None:
+        import keras
+        import tensorflow as tf
+
+        if keras.backend.backend() != "tensorflow":
+            raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
+        model = self._read_file() if self.model is None else self.model
+        if self.precision:
+            from tensorfuzz.models.tensorflow.keras_copy import low_precision_copy
+
+            model = low_precision_copy(model, self.precision)
+        self._model, self._sublayers = model, dict(_walk(model))
+        self._chosen = choose_layers(self.layers, self._sublayers)
+        symbolic = getattr(model, "inputs", None) or []
+        self._input_names = [tensor.name for tensor in symbolic]
+        if isinstance(structure := getattr(model, "input", None), Mapping):
+            self._input_names = list(name_outputs(_sorted_as_flattened(structure)))
+        elif len(symbolic) < 2 and all(map(_MADE_UP_NAME.fullmatch, self._input_names)):
+            self._input_names = ["input"]
+        self._declared = {
+            name: tf.TensorSpec(tensor.shape, tensor.dtype)
+            for name, tensor in zip(self._input_names, symbolic, strict=False)
+        }
+        if self.training:
+            # Training moves batch statistics, which a fuzzer's inputs would ruin.
+            self._saved = [(v, v.numpy()) for v in model.non_trainable_variables]
+            for variable, _ in self._saved:
+                if variable.name == "seed_generator_state":  # Dropout follows the run's seed.
+                    variable.assign([self._context.rng.integers(2**31), 0])
+
+    def _read_file(self) -> Any:
+        import keras
+
+        try:
+            return keras.saving.load_model(self.path, compile=False, safe_mode=not self.allow_code)
+        except Exception as error:
+            reason = " ".join(str(error).split())
+            if "safe_mode" in reason or "unsafe_deserialization" in reason:
+                reason = "it holds code. If you trust it, set the model's option allow_code = true."
+            elif "accessible `.keras` zip" in reason and self.path and self.path.exists():
+                reason = "it is damaged, or is not a Keras file."
+            raise ConfigError(f"Cannot load {self.path}: {reason[:400]}") from error
+
+    def _output_names(self) -> list[str]:
+        """Return the names of the layers that give the outputs, unless those have keys."""
+        model = self._model
+        if not self._declared or isinstance(getattr(model, "output", None), Mapping):
+            return []
+        names = list(getattr(model, "output_names", None) or [model.layers[-1].name])
+        return names if len(set(names)) == len(model.outputs) else []
+
+    def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        import keras
+
+        fed = [tensors[name] for name in self._input_names]
+        structure = getattr(self._model, "input", None) if self._declared else None
+        packed = fed[0] if structure is None else keras.tree.pack_sequence_as(structure, fed)
+        wanted = {name: self._sublayers[name] for name in (*self._chosen, *layers)}
+        with _recording(wanted) as hidden:
+            result = self._model(packed, training=self.training)
+        outputs = name_outputs(result)
+        if names := self._output_names():
+            outputs = dict(zip(names, outputs.values(), strict=True))
+        return outputs | {name: each for name, each in hidden.items() if name not in outputs}
+
+
+def _sorted_as_flattened(structure: Any) -> Any:
+    """Keras flattens a mapping in the order of its keys."""
+    if isinstance(structure, Mapping):
+        return {key: _sorted_as_flattened(structure[key]) for key in sorted(structure)}
+    return structure
+
+
+def _walk(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for layer in getattr(model, "layers", ()):
+        if type(layer).__name__ != "InputLayer":
+            yield prefix + layer.name, layer
+            yield from _walk(layer, f"{prefix}{layer.name}/")
+
+
+@contextmanager
+def _recording(layers: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+    """Catch each layer's first output. `layer.output` fails in nested and subclassed models."""
+    recorded: dict[str, Any] = {}
+
+    def call_and_record(name: str, call: Any, /, *arguments: Any, **options: Any) -> Any:
+        result = call(*arguments, **options)
+        recorded[name] = next(iter(name_outputs(result).values()))
+        return result
+
+    before = [(layer, vars(layer).get("call")) for layer in layers.values()]
+    for name, layer in layers.items():
+        vars(layer)["call"] = partial(call_and_record, name, layer.call)
+    try:
+        yield recorded
+    finally:
+        for layer, call in before:
+            vars(layer).pop("call", None)
+            if call is not None:
+                vars(layer)["call"] = call

@@ -1,0 +1,74 @@
+"""Copies a traced graph into the one being built, opening nested calls so that all is in reach."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from tensorfuzz.models.tensorflow.program import Program, Tensors
+
+_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+# These refer to the original graph.
+_STALE_ATTRIBUTES = ("_class", "_gradient_op_type", "_output_shapes")
+
+
+class Replay:
+    """One copy of a program's graph."""
+
+    def __init__(
+        self,
+        program: Program,
+        inputs: Tensors,
+        side_effects: bool,
+        adapt_input: Callable[[str, Any], Any] = lambda op_type, tensor: tensor,
+    ) -> None:
+        self._target = tf.compat.v1.get_default_graph()
+        self._side_effects, self._adapt_input = side_effects, adapt_input
+        self.operations: list[tuple[Any, Any]] = []
+        """The copies in order, each after its original."""
+        self.enclosed_types: set[str] = set()
+        """The operations inside loops and branches, whose tensors cannot be fetched."""
+        captured = [self._target.capture(each) for each in program.concrete.captured_inputs]
+        arguments = [inputs[name] for name in program.specs] + captured
+        outputs = self._copy(program.concrete.graph, arguments)
+        self.outputs = dict(zip(program.output_names, outputs, strict=True))
+
+    def _copy(self, graph: Any, arguments: list[Any]) -> list[Any]:
+        values = {old.name: new for old, new in zip(graph.inputs, arguments, strict=True)}
+        for op in graph.get_operations():
+            if op.type == "Placeholder" or not (op.outputs or self._side_effects):
+                continue
+            inputs = [values[tensor.name] for tensor in op.inputs]
+            if op.type in _CALLS:
+                outputs = self._copy(next(_functions_of(op)).graph, inputs)
+            else:
+                outputs = self._copy_operation(op, inputs)
+            values.update((old.name, new) for old, new in zip(op.outputs, outputs, strict=False))
+        return [values[tensor.name] for tensor in graph.outputs]
+
+    def _copy_operation(self, op: Any, inputs: list[Any]) -> list[Any]:
+        for function in _functions_of(op):
+            self._target._add_function_recursive(function)
+            self.enclosed_types.update(_types_within(function.graph))
+        attributes = {k: v for k, v in op.node_def.attr.items() if k not in _STALE_ATTRIBUTES}
+        inputs = [self._adapt_input(op.type, tensor) for tensor in inputs]
+        dtypes = [tensor.dtype for tensor in op.outputs]
+        copy = self._target._create_op_internal(op.type, inputs, dtypes, attrs=attributes)
+        for old, new in zip(op.outputs, copy.outputs, strict=True):
+            new.set_shape(old.shape)
+        self.operations.append((op, copy))
+        return list(copy.outputs)
+
+
+def _functions_of(op: Any) -> Iterator[Any]:
+    for attribute in op.node_def.attr.values():
+        for function in (attribute.func, *attribute.list.func):
+            if function.name:
+                yield op.graph._get_function(function.name)
+
+
+def _types_within(graph: Any) -> Iterator[str]:
+    for op in graph.get_operations():
+        yield op.type
+        for function in _functions_of(op):
+            yield from _types_within(function.graph)

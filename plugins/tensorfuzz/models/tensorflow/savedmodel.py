@@ -1,0 +1,52 @@
+"""The back end for TensorFlow SavedModels."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import PrivateAttr
+
+from tensorfuzz import ConfigError, ModelInfo, hookimpl
+from tensorfuzz.models.common.naming import name_outputs
+from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+
+
+class SavedModel(TensorFlowBackEnd):
+    """One signature of a SavedModel folder."""
+
+    path: Path
+    optimize: bool | Literal["both"] = "both"
+    """Other runtimes and converters lack the rewrites that hide a fault in TensorFlow's own."""
+    signature: str = "serving_default"
+    """The one to call."""
+
+    _loaded: Any = PrivateAttr()
+    """The signature's variables live only as long as this does."""
+
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        from tensorfuzz.models.tensorflow.program import input_spec
+
+        return ModelInfo(
+            inputs={n: input_spec(spec.shape, spec.dtype) for n, spec in self._declared.items()},
+            batch_size=self._fixed_batch_size(),
+            mode=self._mode("SavedModel"),
+        )
+
+    def _load(self) -> None:
+        import tensorflow as tf
+
+        try:
+            self._loaded = tf.saved_model.load(str(self.path))
+        except Exception as error:
+            reason = " ".join(str(error).split())[:400]
+            raise ConfigError(f"Cannot load {self.path}: {reason}") from error
+        signatures = self._loaded.signatures
+        if self.signature not in signatures:
+            raise ConfigError(
+                f"{self.path} has no signature {self.signature!r}. It has {list(signatures)}."
+            )
+        self._declared = dict(signatures[self.signature].structured_input_signature[1])
+
+    def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        return name_outputs(self._loaded.signatures[self.signature](**tensors))

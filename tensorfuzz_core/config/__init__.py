@@ -1,0 +1,1 @@
+"""A run's settings, and the user's files that they name."""

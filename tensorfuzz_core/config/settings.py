@@ -1,0 +1,163 @@
+"""The one schema behind TOML files and the keywords of `fuzz()`."""
+
+import tomllib
+from collections.abc import Callable, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
+
+from tensorfuzz_core.config.presets import DEFAULT_SEARCH, PRESETS
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.spec.descriptions import Range
+from tensorfuzz_core.spec.errors import ConfigError, suggest
+
+DEFAULT_SECONDS = 60.0
+EVERY_INPUT = "*"
+IN_PROCESS = {"workers": 1, "cluster": None}
+
+_Model = TypeVar("_Model", bound=BaseModel)
+_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Count = Annotated[int, Field(gt=0)]
+_STRICT = ConfigDict(
+    frozen=True,
+    extra="forbid",
+    arbitrary_types_allowed=True,
+    defer_build=True,
+    use_attribute_docstrings=True,
+)
+
+
+class InputConfig(BaseModel):
+    """The limits on one column."""
+
+    model_config = _STRICT
+
+    range: Any = None
+    """[low, high], inclusive: numbers, or arrays that broadcast against a row."""
+    max_change: _Positive | None = None
+    """How far any element may move from its seed. For text, the most edits."""
+    levels: Annotated[int, Field(ge=2)] | None = None
+    """This many evenly spaced values across the range."""
+    fixed: tuple[Annotated[int, Field(ge=0)], ...] | None = None
+    """Positions along a row's last axis that keep the seed's value."""
+    alphabet: Annotated[str, Field(min_length=1)] | None = None
+    """The characters that text may hold."""
+    max_length: _Count | None = None
+    """The most characters. Default: twice the longest seed."""
+    project: Callable[..., Any] | str | None = None
+    """A function from a batch to valid inputs, run last."""
+
+    @field_validator("range")
+    @classmethod
+    def _parse_range(cls, value: Any) -> Range | None:
+        if value is None:
+            return None
+        try:
+            low, high = np.broadcast_arrays(*(np.asarray(end, np.float64) for end in value))
+        except (TypeError, ValueError):
+            raise ValueError("write it as [low, high]: two numbers, or two arrays") from None
+        if not np.isfinite(high - low).all():
+            raise ValueError("both ends, and the distance between them, must be finite")
+        if (low > high).any() or (low == high).all():
+            raise ValueError("the low end must come first, and be below the high end")
+        return Range(low, high) if low.ndim else Range(float(low), float(high))
+
+
+class Config(BaseModel):
+    """A run's settings. Each component is checked against its plugin's own options later."""
+
+    model_config = _STRICT
+
+    model: Any
+    """A file, a folder, file.py:name or hf://NAME; or a table."""
+    seeds: Any = None
+    """Valid inputs: a file, a folder or a glob; or a table."""
+    reference: Any = None
+    """A second model, which the first should agree with."""
+    regressions: tuple[Path, ...] = ()
+    """Earlier findings to try first: exported files or run directories."""
+    inputs: dict[str, InputConfig] | None = None
+    """The columns to mutate, and their limits."""
+    objectives: Any = None
+    mutators: Any = None
+    reporters: Any = None
+    sampler: Any = None
+    coverage: Any = None
+    index: Any = None
+    search: str = DEFAULT_SEARCH
+    """A preset for the sampler, mutators, coverage and index."""
+    seconds: _Positive | None = None
+    """A budget. It is 60 if neither this nor `executions` is given."""
+    executions: _Count | None = None
+    """A budget, in rows run."""
+    max_findings: _Count | None = None
+    """Stop at this many findings."""
+    batch_size: _Count | None = None
+    """Rows in a step, in place of the preset's choice."""
+    random_seed: Annotated[int, Field(ge=0)] = 0
+    """The same seed, settings and machine give the same run."""
+    run_dir: Path | None = None
+    """A new or empty folder to save in."""
+    allow_flaky: bool = False
+    """Count a run as clean if its only failures do not repeat."""
+    corpus_memory: Annotated[ByteSize, Field(gt=0)] = ByteSize(2**30)
+    """The most memory that the corpus may take, in bytes or as in "512 MiB"."""
+    workers: Annotated[int, Field(gt=0, le=1024)] = 1
+    """Processes that mutate and run the model. More than one needs the extra `ray`."""
+    cluster: str | None = None
+    """The address of a Ray cluster to put the workers on. Default: this machine."""
+    worker_timeout: _Positive = 60
+    """Seconds after which a worker counts as hung, unless its calls have been nearly as slow."""
+
+    @field_validator("regressions", mode="before")
+    @classmethod
+    def _take_one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | PathLike) else value or ()
+
+    @field_validator("search")
+    @classmethod
+    def _check_search(cls, value: str) -> str:
+        if value not in PRESETS:
+            raise ValueError(f"there is no preset {value!r}. {suggest(value, PRESETS)}")
+        return value
+
+    @property
+    def time_limit(self) -> float | None:
+        # max_findings alone would never end a run on a sound model.
+        return DEFAULT_SECONDS if self.seconds is None and self.executions is None else self.seconds
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from error
+
+
+def validate(
+    schema: type[_Model], values: Mapping[str, Any], files: UserFiles, where: str = ""
+) -> _Model:
+    """Build a pydantic model, or raise a ConfigError in the words of the config."""
+    try:
+        return schema.model_validate(dict(values), context=files)
+    except ValidationError as error:
+        # A misspelt key is also a missing one, and the first message is the useful one.
+        problem = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
+        location = [str(part) for part in problem["loc"]]
+        key = ".".join(filter(None, [where, *location]))
+        if problem["type"] == "extra_forbidden":
+            owner = InputConfig if schema is Config and len(location) > 1 else schema
+            message = f"Unknown key {key!r}. {suggest(location[-1], owner.model_fields)}"
+        elif problem["type"] == "missing":
+            message = f"The key {key!r} is required."
+        else:
+            reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+            message = f"Bad value for {key!r}: {reason}" + ("" if reason.endswith("?") else ".")
+        raise ConfigError(message) from None

@@ -1,0 +1,1 @@
+"""Runs a batch through the models, and asks the objectives about it."""

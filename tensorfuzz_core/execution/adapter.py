@@ -1,0 +1,154 @@
+"""Stands between the run's columns and one model: processing, channel order and output names."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz_core.execution.binding import CHANNEL_COUNTS, Shape, bind, channel_order_that_fits
+from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, row_count
+from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
+from tensorfuzz_core.spec.errors import ConfigError, suggest
+
+_MOVES = {"first": (0, 3, 1, 2), "last": (0, 2, 3, 1)}
+_UNDO = {"first": "last", "last": "first"}
+
+
+class Adapter:
+    def __init__(
+        self, wanted: Adaptation, own: ModelInfo, title: str, note: Callable[[str], None]
+    ) -> None:
+        self._wanted, self._own, self._title, self._note = wanted, own, title, note
+        self.info = replace(own, channels=wanted.channels or own.channels)
+        """The model as the rest of the engine sees it."""
+        self._binding: dict[str, str] | None = None
+        self._moves: dict[str, str] = {}
+        """For each input whose channels are moved, where to."""
+        self._positional: list[str] = []
+        self.passes_gradients = wanted.postprocess is None
+        self._postprocess_wants_inputs = (
+            wanted.postprocess is not None
+            and "inputs" in inspect.signature(wanted.postprocess).parameters
+        )
+        if wanted.preprocess is not None:
+            self.info = replace(self.info, inputs=self._parameters(wanted.preprocess))
+
+    @property
+    def for_seeds(self) -> ModelInfo:
+        """What to fit seeds to. Preprocessing of one array tends to keep its shape."""
+        own, taken = list((self._own.inputs or {}).values()), self.info.inputs or {}
+        if self._wanted.preprocess is None or not len(own) == len(taken) == 1:
+            return self.info
+        return replace(self.info, inputs=dict.fromkeys(taken, InputSpec(shape=own[0].shape)))
+
+    def inputs(self, columns: Arrays) -> Arrays:
+        fed = dict(self._preprocessed(columns))
+        for name, column in fed.items():
+            if order := self._order_for(name, column.shape[1:]):
+                self._moves[name] = order
+                fed[name] = np.ascontiguousarray(column.transpose(_MOVES[order]))
+        return frozen(fed)
+
+    def postprocessed(
+        self, result: Any, inputs: Arrays, layers: tuple[str, ...]
+    ) -> Mapping[str, Any]:
+        named = result if isinstance(result, Mapping) else {"output": result}
+        if self._wanted.postprocess is None:
+            return named
+        extras = {"inputs": inputs} if self._postprocess_wants_inputs else {}
+        made = self._wanted.postprocess(dict(named), **extras)
+        made = made if isinstance(made, Mapping) else {"output": made}
+        return {name: named[name] for name in layers} | dict(made)
+
+    def outputs(self, given: Arrays) -> Arrays:
+        names = {old: new for new, old in (self._wanted.outputs or {}).items()}
+        if missing := [old for old in names if old not in given]:
+            hint = suggest(missing[0], given)
+            raise ConfigError(f"{self._title} has no output {missing[0]!r} to rename. {hint}")
+        renamed = {names.get(n, n): self._as_image(o, undo=True) for n, o in given.items()}
+        if len(renamed) < len(given):
+            raise ConfigError(f"{self._title} would have two outputs of one name.")
+        return renamed
+
+    def own_name(self, output: str) -> str:
+        return (self._wanted.outputs or {}).get(output, output)
+
+    def weights(self, by_output: Arrays) -> Arrays:
+        """Undo `outputs`, for the weights of a gradient."""
+        return {self.own_name(n): self._as_image(w, undo=False) for n, w in by_output.items()}
+
+    def slopes(self, columns: Arrays, by_input: Arrays) -> Arrays | None:
+        """Carry a gradient from the model's inputs back to the columns."""
+        slopes = {
+            name: slope.transpose(_MOVES[_UNDO[self._moves[name]]])
+            if name in self._moves
+            else slope
+            for name, slope in by_input.items()
+        }
+        if self._wanted.preprocess is None:
+            return slopes
+        # Right for scaling and normalising. Otherwise it is a poor hint, which harms no finding.
+        carried, before = {}, self._preprocessed(columns)
+        for name, slope in slopes.items():
+            source = next(iter(columns)) if len(columns) == 1 else name
+            column = columns.get(source)
+            if column is not None and column.dtype.kind == "f" and column.shape == slope.shape:
+                # Towards the middle, so that it stays a valid input.
+                nudged = column + (column.mean() - column) * 0.01
+                change = self._preprocessed({**columns, source: nudged})[name] - before[name]
+                step = nudged - column
+                carried[source] = slope * change / np.where(step == 0, 1, step)
+        if not carried:
+            self._note("Gradients cannot pass through a `preprocess` that changes the shape.")
+        return carried or None
+
+    def _parameters(self, function: Callable[..., Any]) -> dict[str, InputSpec]:
+        try:
+            every = list(inspect.signature(function).parameters.values())
+        except ValueError:  # Some built-in functions have no signature.
+            every = []
+        named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
+        if not named:
+            self._positional = ["input"]
+            return {"input": InputSpec()}
+        return {p.name: InputSpec(required=p.default is p.empty) for p in named}
+
+    def _preprocessed(self, columns: Arrays) -> Arrays:
+        if self._wanted.preprocess is None:
+            return columns
+        # Tokenisers take lists, and `x -= mean` is a normal thing for a function to do.
+        given = {n: c.tolist() if c.dtype.kind == "T" else c.copy() for n, c in columns.items()}
+        positional = [given.pop(name) for name in self._positional if name in given]
+        result = self._wanted.preprocess(*positional, **given)
+        named = result if isinstance(result, Mapping) else {next(iter(columns)): result}
+        try:
+            made = {name: as_column(value) for name, value in named.items()}
+        except (TypeError, ValueError) as error:
+            raise ConfigError(f"`preprocess` must return arrays: {error}") from error
+        if any(column.shape[:1] != (row_count(columns),) for column in made.values()):
+            raise ConfigError("`preprocess` must return one row for each row that it is given.")
+        if self._binding is None:
+            self._binding = bind(made, self._own, (), self._title, "results of `preprocess`")
+        return {name: made[column] for name, column in self._binding.items()}
+
+    def _order_for(self, name: str, row: Shape) -> str | None:
+        if wanted := self._wanted.channels:
+            if len(row) != 3:
+                return None
+            is_first = row[0] in CHANNEL_COUNTS and row[2] not in CHANNEL_COUNTS
+            return None if is_first == (wanted == "first") else wanted
+        order = channel_order_that_fits(row, (self._own.inputs or {}).get(name, InputSpec()))
+        if order and name not in self._moves:
+            self._note(f"{self._title} takes {name!r} with channels {order}, so they are moved.")
+        return order
+
+    def _as_image(self, array: Array, undo: bool) -> Array:
+        """An output with three axes has the order of the model's images."""
+        if array.ndim != 4 or not self._moves:
+            return array
+        order = next(iter(self._moves.values()))
+        return array.transpose(_MOVES[_UNDO[order] if undo else order])

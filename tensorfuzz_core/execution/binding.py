@@ -1,0 +1,71 @@
+"""Matches columns to a model's inputs."""
+
+from collections.abc import Collection
+
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
+from tensorfuzz_core.spec.errors import ConfigError
+
+CHANNEL_COUNTS = (1, 3, 4)
+Shape = tuple[int, ...]
+
+
+def bind(
+    columns: Arrays, model: ModelInfo, listed: Collection[str], title: str, source: str = "seeds"
+) -> dict[str, str]:
+    """Return the column that feeds each of the model's inputs."""
+    if model.inputs is None:
+        return {name: name for name in columns}
+    binding = {name: name for name in model.inputs if name in columns}
+    missing = [n for n, spec in model.inputs.items() if spec.required and n not in binding]
+    if not binding and len(missing) <= 1 and model.inputs:
+        lone = (missing or list(model.inputs))[0]
+        fitting = [name for name in columns if _suits(columns[name], model.inputs[lone])]
+        for candidates in (list(columns), [name for name in columns if name in listed], fitting):
+            if len(candidates) == 1:
+                binding, missing = {lone: candidates[0]}, []
+                break
+    if len(missing) > 1:  # Names aside, the shapes may leave only one way.
+        spare = [name for name in columns if name not in binding]
+        ways = [[c for c in spare if _suits(columns[c], model.inputs[n])] for n in missing]
+        if all(len(each) == 1 for each in ways) and len({each[0] for each in ways}) == len(ways):
+            binding |= {name: each[0] for name, each in zip(missing, ways, strict=True)}
+            missing = []
+    if missing or not binding:
+        raise ConfigError(
+            f"{title} takes {list(model.inputs)}, but the {source} have the columns "
+            f"{list(columns)}. Name the columns after the inputs."
+        )
+    for name, column in binding.items():
+        if not _can_feed(columns[column], model.inputs[name]):
+            wanted = ", ".join(str(size or "any") for size in model.inputs[name].shape or ())
+            raise ConfigError(
+                f"The {source} for {column!r} have shape {columns[column].shape}, but the input "
+                f"{name!r} takes (n, {wanted}), where n is the number of seeds."
+            )
+    return binding
+
+
+def fits(row: Shape, spec: InputSpec) -> bool:
+    return spec.shape is None or (
+        len(row) == len(spec.shape)
+        and all(size in (None, actual) for size, actual in zip(spec.shape, row, strict=True))
+    )
+
+
+def channel_order_that_fits(row: Shape, spec: InputSpec) -> str | None:
+    """Return where an image's channels must move to, if it fits the input only then."""
+    if len(row) != 3 or fits(row, spec):
+        return None
+    if row[2] in CHANNEL_COUNTS and fits((row[2], *row[:2]), spec):
+        return "first"
+    return "last" if row[0] in CHANNEL_COUNTS and fits((*row[1:], row[0]), spec) else None
+
+
+def _can_feed(column: Array, spec: InputSpec) -> bool:
+    return fits(column.shape[1:], spec) or bool(channel_order_that_fits(column.shape[1:], spec))
+
+
+def _suits(column: Array, spec: InputSpec) -> bool:
+    same_sort = spec.dtype is None or (spec.dtype.kind in "TUSO") == (column.dtype.kind == "T")
+    return same_sort and _can_feed(column, spec)

@@ -1,0 +1,186 @@
+"""Asks the objectives about a batch, and checks what they answer."""
+
+import inspect
+from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.host.component import Component, Lazy
+from tensorfuzz_core.spec.arrays import NUMERIC_KINDS, TEXT, Array, Arrays, flat, read_only, take
+from tensorfuzz_core.spec.exchange import Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    """One objective's verdict, with an entry for every row of the batch."""
+
+    hits: Array
+    """`(n, ways)` booleans. There is one way to fail, unless the objective names several."""
+    closeness: Array
+    """`(n, signals)`, severity last; minus infinity where a row must not lead a signal."""
+    severity: Array | None
+    groups: Array
+    """`(n, ways)`"""
+    by_cause: bool
+
+    @cached_property
+    def failed(self) -> Array:
+        return np.asarray(self.hits.any(axis=1))
+
+    def groups_hit(self, row: int) -> list[str]:
+        return [str(group) for group in self.groups[row, self.hits[row]]]
+
+    def rows_by_group(self, rows: Array) -> dict[str, Array]:
+        at, ways = np.nonzero(self.hits[rows])
+        names, which = np.unique(self.groups[rows[at], ways], return_inverse=True)
+        return {str(name): rows[at[which == number]] for number, name in enumerate(names)}
+
+
+class Objective:
+    """One objective."""
+
+    def __init__(self, component: Component, seeds: Arrays, seed_run: Execution) -> None:
+        self.component, self.name = component, component.name
+        self._seeds, self._seed_run = seeds, seed_run
+        self._closeness_count: int | None = None
+        self.climbs_severity = False
+
+    @property
+    def signal_count(self) -> int:
+        return (self._closeness_count or 0) + self.climbs_severity
+
+    @property
+    def criterion(self) -> str:
+        if self.component.has("criterion"):
+            return str(self.component.call("criterion"))
+        # Not inspect.getdoc, which would inherit the base class's docstring.
+        written = inspect.cleandoc(self.component.plugin.__doc__ or "").partition("\n")[0]
+        return written or "the objective says so"
+
+    def signal_names(self) -> list[str]:
+        count, risks = self._closeness_count or 0, MappingProxyType(self._seed_run.model.risks)
+        usual = ["closeness"] if count == 1 else [f"signal {n}" for n in range(count)]
+        names = list((count and self.component.call("signal_names", risks=risks)) or usual)
+        if len(names) != count:
+            raise self.component.fault(f"named {len(names)} signals, and it gives {count}.")
+        return [f"{self.name}: {name}" for name in names + ["severity"] * self.climbs_severity]
+
+    def judge(self, run: Execution, steering: bool = True) -> Judgement:
+        """Judge a batch. Closeness is read only when `steering`."""
+        shown = np.ones(len(run), bool) if self.component.wants("judge", "errors") else run.ran
+        if self.component.wants("judge", "seed_outputs"):
+            shown = shown & self._seed_run.ran[run.seed_ids]
+        count = int(shown.sum())
+        verdict = self._ask(run.take(shown)) if count else Verdict(np.zeros(0, bool))
+
+        def spread(values: Array, fill: Any) -> Array:
+            if count == len(run):
+                return values
+            full = np.full((len(run), *values.shape[1:]), fill, values.dtype)
+            full[shown] = values
+            return full
+
+        hits, groups = self._hits_and_groups(verdict, count)
+        severity = None
+        if verdict.severity is not None:
+            severity = self._numbers(verdict.severity, count, "severity", 1)
+        closeness = np.zeros((count, self.signal_count if steering else 0))
+        if steering and count:
+            closeness = self._signals(verdict, hits, severity)
+        elif verdict.closeness is not None:  # Unused, but a wrong length points to a fault.
+            self._numbers(verdict.closeness, count, "closeness", 2)
+        return Judgement(
+            hits=spread(hits, False),
+            closeness=spread(closeness, -np.inf),
+            severity=None if severity is None else spread(severity, np.nan),
+            groups=spread(groups, "" if groups.dtype.kind == "T" else -1),
+            by_cause=verdict.by_cause,
+        )
+
+    def detail(self, row: Execution, group: str) -> str | None:
+        text = self._call("detail", row, group=group) if row.ran[0] else None
+        return None if text is None else str(text)
+
+    def _ask(self, run: Execution) -> Verdict:
+        answer = self._call(
+            "judge",
+            run,
+            seed_ids=read_only(run.seed_ids),
+            risks=MappingProxyType(run.model.risks),
+            errors=Lazy(lambda: tuple(run.errors.tolist())),
+        )
+        return answer if isinstance(answer, Verdict) else Verdict(answer)
+
+    def _call(self, hook: str, run: Execution, **others: object) -> Any:
+        with np.errstate(all="ignore"):
+            return self.component.call(
+                hook,
+                inputs=run.inputs,
+                outputs=run.model.outputs,
+                reference=run.reference,
+                seeds=Lazy(lambda: take(self._seeds, run.seed_ids)),
+                seed_outputs=Lazy(lambda: take(self._seed_run.model.outputs, run.seed_ids)),
+                **others,
+            )
+
+    def _hits_and_groups(self, verdict: Verdict, count: int) -> tuple[Array, Array]:
+        component, what = self.component, "a mask of failures"
+        if verdict.group is None:
+            return component.mask(verdict.failed, count, what)[:, None], np.broadcast_to(
+                np.array("", TEXT), (count, 1)
+            )
+        hits = component.mask(verdict.failed, count, what, axes=2)
+        if hits.ndim == 1:
+            return hits[:, None], component.rows(verdict.group, count, "groups", axes=1)[:, None]
+        names = np.asarray(verdict.group).astype(TEXT)
+        if names.shape != hits.shape[1:] or len(set(names.tolist())) < len(names):
+            raise component.fault(
+                f"returned {what} of shape {hits.shape}, so `group` must be {hits.shape[1]} "
+                "different names."
+            )
+        return hits, np.broadcast_to(names, hits.shape)
+
+    def _signals(self, verdict: Verdict, hits: Array, severity: Array | None) -> Array:
+        closeness = np.zeros((len(hits), 0))
+        if verdict.closeness is not None:
+            closeness = flat(self._numbers(verdict.closeness, len(hits), "closeness", 2))
+        if self._closeness_count is None:
+            self._closeness_count, self.climbs_severity = closeness.shape[1], severity is not None
+        if closeness.shape[1] != self._closeness_count:
+            raise self.component.fault(
+                f"returned {closeness.shape[1]} closeness signals, and before that "
+                f"{self._closeness_count}. It must give the same signals for every batch."
+            )
+        signals, failed = closeness, np.zeros((len(hits), 1), bool)
+        if hits.any():
+            failed = np.asarray(hits.any(axis=1, keepdims=True))
+            signals = np.where(
+                hits if hits.shape == closeness.shape else failed, -np.inf, closeness
+            )
+        if self.climbs_severity:
+            known = -np.inf if severity is None else severity[:, None]
+            signals = np.hstack([signals, np.where(failed, known, -np.inf)])
+        return np.where(np.isfinite(signals), signals, -np.inf)
+
+    def _numbers(self, value: object, count: int, what: str, axes: int) -> Array:
+        numbers = self.component.rows(value, count, what, axes)
+        if numbers.dtype.kind not in NUMERIC_KINDS:
+            raise self.component.fault(f"returned {what} of type {numbers.dtype}, not numbers.")
+        return numbers.astype(np.float64)
+
+
+def signal_owners(objectives: list[Objective]) -> Array:
+    """Return, for each closeness signal of the run, the position of its objective."""
+    return np.repeat(
+        np.arange(len(objectives)), [objective.signal_count for objective in objectives]
+    )
+
+
+def joint_closeness(judgements: list[Judgement]) -> Array:
+    return np.hstack(
+        [r.closeness for r in judgements if r.closeness.size] or [judgements[0].closeness]
+    )

@@ -1,0 +1,197 @@
+"""Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz_core.execution.adapter import Adapter
+from tensorfuzz_core.execution.binding import bind
+from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.spec.arrays import (
+    Array,
+    Arrays,
+    as_column,
+    concatenate,
+    frozen,
+    read_only,
+    row_count,
+    take,
+)
+from tensorfuzz_core.spec.descriptions import ModelInfo
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.exchange import Risk, Trace
+
+
+class Runner:
+    def __init__(
+        self, component: Component, adaptation: Adaptation, note: Callable[[str], None]
+    ) -> None:
+        self.component = component
+        own = component.call("describe") or ModelInfo()
+        if not isinstance(own, ModelInfo):
+            raise component.fault("must return a ModelInfo from describe().")
+        self.adapter = Adapter(adaptation, own, component.title, note)
+        self.info = self.adapter.info
+        self.binding: Mapping[str, str] = {}
+        self.layers: tuple[str, ...] = ()
+        self._row_shapes: dict[str, tuple[int, ...]] | None = None
+
+    @property
+    def summary(self) -> str:
+        return self.component.name + (f" ({self.info.mode})" if self.info.mode else "")
+
+    def bind(self, seeds: Arrays, listed: Collection[str]) -> None:
+        self.binding = bind(seeds, self.info, listed, self.component.title)
+
+    def run(self, columns: Arrays, tapped: bool) -> Trace:
+        """Run a batch. An exception other than a TensorFuzzError is the model's own."""
+        inputs, count = self._inputs(columns), row_count(columns)
+        batches = self._batches(count)
+        traces = [self._run_batch(take(inputs, rows), tapped) for rows, _ in batches]
+        if self.info.batch_size is not None:
+            traces = [take_trace(t, real) for t, (_, real) in zip(traces, batches, strict=True)]
+        return traces[0] if len(traces) == 1 else join_traces(traces)
+
+    def gradient(self, columns: Arrays, outputs: Arrays, risks: Arrays) -> Arrays | None:
+        if not self.adapter.passes_gradients:
+            return None
+        inputs, parts = self._inputs(columns), []
+        for rows, real in self._batches(row_count(columns)):
+            batch = self.adapter.inputs(take(inputs, rows))
+            part = self.component.call(
+                "gradient",
+                inputs=batch,
+                layers=self.layers,
+                output_weights=self.adapter.weights(take(outputs, rows)),
+                risk_weights=take(risks, rows),
+            )
+            if part is None:
+                return None
+            if not isinstance(part, Mapping) or any(
+                name not in batch or np.shape(slope) != batch[name].shape
+                for name, slope in part.items()
+            ):
+                raise self.component.fault("must return gradients shaped like its inputs.")
+            by_input = {name: np.asarray(slope) for name, slope in part.items()}
+            if (slopes := self.adapter.slopes(take(inputs, rows), by_input)) is None:
+                return None
+            parts.append({self.binding[name]: slope[real] for name, slope in slopes.items()})
+        return concatenate(parts)
+
+    def explain(self, columns: Arrays, outputs: Sequence[str]) -> dict[str, str] | None:
+        inputs, causes = self._inputs(columns), dict[str, str]()
+        for rows, _ in self._batches(row_count(columns)):
+            found = self.component.call_unguarded(
+                "explain",
+                inputs=self.adapter.inputs(take(inputs, rows)),
+                layers=self.layers,
+                outputs=tuple(map(self.adapter.own_name, outputs)),
+            )
+            if found is None:
+                return None
+            if not isinstance(found, Mapping):
+                raise self.component.fault("must return a mapping of names to text from explain().")
+            causes |= {str(place): str(text) for place, text in found.items()}
+        return causes
+
+    def every_layer(self, row: Arrays) -> Arrays:
+        """Return one row's hidden layers and then its outputs, as the back end gives them."""
+        ((rows, _),) = self._batches(1)
+        inputs = self.adapter.inputs(take(self._inputs(row), rows))
+        result = self.component.call_unguarded("predict", inputs=inputs, layers=self.info.layers)
+        named = result if isinstance(result, Mapping) else {"output": result}
+        order = sorted(named, key=lambda name: name not in self.info.layers)
+        tensors = {str(name): as_column(named[name]).copy() for name in order}
+        return {
+            n: t[0, ...] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()
+        }
+
+    def _inputs(self, columns: Arrays) -> Arrays:
+        return frozen({name: columns[column] for name, column in self.binding.items()})
+
+    def _batches(self, count: int) -> list[tuple[Array | slice, slice]]:
+        """Return the rows of each call, and which of its results are not padding."""
+        size = self.info.batch_size
+        step = min(filter(None, [size, self.info.max_batch_size]), default=None)
+        if step is None:
+            return [(slice(None), slice(None))]
+        spans = [(start, min(start + step, count)) for start in range(0, count, step)]
+        if size is None:
+            return [(slice(start, end), slice(None)) for start, end in spans]
+        # A short batch is padded with copies of its last row.
+        return [(np.arange(a, a + size).clip(max=end - 1), slice(end - a)) for a, end in spans]
+
+    def _run_batch(self, inputs: Arrays, tapped: bool) -> Trace:
+        # After the split, so that a tokeniser pads a row that runs alone as it would alone.
+        count, inputs = row_count(inputs), self.adapter.inputs(inputs)
+        if not (tapped and self.component.has("trace")):
+            outputs = self.component.call_unguarded("predict", inputs=inputs, layers=self.layers)
+            return Trace(self._checked(outputs, inputs, count), {})
+        trace = self.component.call_unguarded("trace", inputs=inputs, layers=self.layers)
+        if not isinstance(trace, Trace):
+            raise self.component.fault("must return a Trace from trace().")
+        risks = {
+            name: Risk(
+                headroom=read_only(self.component.rows(risk.headroom, count, "headroom", axes=1)),
+                reached=read_only(self.component.mask(risk.reached, count, "`reached`")),
+                measure=risk.measure,
+            )
+            for name, risk in trace.risks.items()
+        }
+        return Trace(self._checked(trace.outputs, inputs, count), risks)
+
+    def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
+        if missed := [n for n in self.layers if not isinstance(result, Mapping) or n not in result]:
+            raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
+        named = self.adapter.postprocessed(result, inputs, self.layers)
+        given = {
+            str(name): self.component.rows(value, count, f"the output {name!r}")
+            for name, value in named.items()
+        }
+        outputs = self.adapter.outputs(given)
+        if not any(output.size for output in outputs.values()):
+            raise self.component.fault("returned no values, so there is nothing to check.")
+        shapes = {name: output.shape[1:] for name, output in outputs.items()}
+        self._row_shapes = self._row_shapes or shapes
+        if shapes != self._row_shapes:
+            raise self.component.fault(
+                f"returned rows shaped {shapes}, and before that {self._row_shapes}. "
+                "Its outputs must keep their names, and their shapes after the batch axis. "
+                "The option `postprocess` can pool an axis whose length varies."
+            )
+        # Copies, since a runtime may write its next batch into the same buffers.
+        return frozen({name: outputs[name].copy() for name in self._row_shapes})
+
+
+def take_trace(trace: Trace, rows: Array | slice) -> Trace:
+    risks = {
+        name: Risk(headroom=risk.headroom[rows], reached=risk.reached[rows], measure=risk.measure)
+        for name, risk in trace.risks.items()
+    }
+    return Trace(take(trace.outputs, rows), risks)
+
+
+def join_traces(traces: list[Trace]) -> Trace:
+    risks = {
+        name: Risk(
+            headroom=np.concatenate([trace.risks[name].headroom for trace in traces]),
+            reached=np.concatenate([trace.risks[name].reached for trace in traces]),
+            measure=risk.measure,
+        )
+        for name, risk in traces[0].risks.items()
+    }
+    return Trace(concatenate([trace.outputs for trace in traces]), risks)
+
+
+def blank_trace(like: Trace, count: int) -> Trace:
+    """Return a stand-in for rows on which the model raised."""
+    outputs = {n: np.zeros((count, *c.shape[1:]), c.dtype) for n, c in like.outputs.items()}
+    risks = {
+        name: Risk(
+            headroom=np.full(count, np.inf), reached=np.zeros(count, bool), measure=r.measure
+        )
+        for name, r in like.risks.items()
+    }
+    return Trace(frozen(outputs), risks)

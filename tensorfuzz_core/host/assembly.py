@@ -1,0 +1,219 @@
+"""Turns what a config says about components into components."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from tensorfuzz_core.config import presets
+from tensorfuzz_core.config.settings import Config, validate
+from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
+from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.plugin import Plugin
+from tensorfuzz_core.host.registry import BrokenPluginError, Registry, is_suffix
+from tensorfuzz_core.host.reporting import Reporter, switched_off
+from tensorfuzz_core.host.routing import Routing, back_end_for
+from tensorfuzz_core.spec.errors import ConfigError, summarize
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pipeline:
+    """Every component but the seeds and the models, which are slow to load."""
+
+    sampler: Component
+    mutators: list[Component]
+    coverage: Component | None
+    index: Component | None
+    objectives: list[Component]
+    reporters: list[Component]
+
+
+class Assembler:
+    def __init__(self, files: UserFiles) -> None:
+        self._files = files
+        self._registry = Registry()
+        self.problems: list[str] = []
+        """Why reporters were left out."""
+        self.tables: dict[str, dict[str, Any]] = {}
+        """By key: what each component was made from, with absolute paths."""
+
+    def pipeline(self, config: Config) -> Pipeline:
+        preset = presets.PRESETS[config.search]
+        sampler = self._single("sampler", config.sampler, preset.sampler)
+        coverage = index = None
+        if preset.coverage or config.coverage is not None or config.index is not None:
+            default_coverage = preset.coverage or presets.DEFAULT_COVERAGE
+            coverage = self._single("coverage", config.coverage, default_coverage)
+            index = self._single("index", config.index, preset.index or presets.DEFAULT_INDEX)
+        mutators = self._several("mutator", config.mutators, preset.mutators)
+        default_objectives: dict[str, Any] = {name: {} for name in presets.DEFAULT_OBJECTIVES}
+        if config.reference is not None:
+            default_objectives[presets.REFERENCE_OBJECTIVE] = {}
+        objectives = self._several("objective", config.objectives, default_objectives)
+        if sampler is None or not mutators or not objectives:
+            raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
+        if config.reference is not None and not any(
+            objective.wants("judge", "reference") for objective in objectives
+        ):
+            raise ConfigError(
+                "There is a reference, but no objective compares the model with it. "
+                "Enable `disagreement`, or add an objective that takes the argument 'reference'."
+            )
+        default_reporters: dict[str, Any] = {name: {} for name in presets.DEFAULT_REPORTERS}
+        return Pipeline(
+            sampler=sampler,
+            mutators=mutators,
+            coverage=coverage if index else None,
+            index=index if coverage else None,
+            objectives=objectives,
+            reporters=self._several("reporter", config.reporters, default_reporters),
+        )
+
+    def text_coverage(self, config: Config) -> Component | None:
+        """Return the coverage for generated text, unless the preset or the user has settled it."""
+        name = presets.PRESETS[config.search].text_coverage
+        return self._single("coverage", None, name) if name and config.coverage is None else None
+
+    def seeds(self, value: Any) -> Component:
+        value = "drawn" if value is None else value
+        is_table = isinstance(value, Mapping) and (
+            "use" in value or isinstance(value.get("path"), str | PathLike)
+        )
+        if is_table or isinstance(value, str | PathLike | Plugin) or callable(value):
+            use, options = self._route("seeds", "seeds", value)
+            return self._build("seeds", "seeds", _name_of(use), use, options)
+        return self._build("seeds", "seeds", "arrays", "arrays", {"data": value})
+
+    def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
+        """Build the model or the reference, named as the user knows it."""
+        use, options = self._route("model", key, value)
+        ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
+        adaptation = validate(Adaptation, ours, self._files.of(key), key)
+        source = options.get("path") or options.get("name")
+        name = Path(source).name if isinstance(source, str | PathLike) else _name_of(use)
+        if is_code_reference(written := use):
+            name, use = Path(use).name, self._files.of(key).load(use)
+        if isinstance(use, type) and not issubclass(use, Plugin):
+            raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
+        if live := back_end_for(use):
+            use, options = live[0], {**options, live[1]: use}
+        component, table = self._build("model", key, name, use, options), self.tables[key]
+        if is_code_reference(written):
+            table[live[1] if live else "use"] = self._files.of(key).absolute(written)
+        table |= self._anchored(key, ours, adaptation)
+        return component, adaptation
+
+    def _route(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
+        return Routing(self._files.of(key), self._registry).plugin_for(kind, key, *_split(value))
+
+    def _single(self, kind: str, value: Any, default: str) -> Component | None:
+        use, options = _split(value)
+        if not self._is_enabled(options, kind):
+            return None
+        use = default if use is None else use
+        return self._build(kind, kind, _name_of(use), use, options)
+
+    def _several(
+        self, kind: str, value: Any, defaults: Mapping[str, presets.Table]
+    ) -> list[Component]:
+        named = by_name(kind, value, defaults)
+        components = []
+        for name in {**defaults, **named}:
+            use, options = _split(named.get(name))
+            if use is None or (isinstance(use, str) and use == name):
+                use, options = name, {**defaults.get(name, {}), **options}
+            try:
+                if self._is_enabled(options, key := f"{kind}s.{name}"):
+                    components.append(self._build(kind, key, name, use, options, name in named))
+            except BrokenPluginError as error:
+                if kind != "reporter":
+                    raise
+                self.problems.append(switched_off(error))
+        return components
+
+    def _build(
+        self, kind: str, key: str, name: str, use: Any, options: presets.Table, chosen: bool = True
+    ) -> Component:
+        source, written = None, use
+        if is_code_reference(use):
+            use, written = self._files.of(key).load(use), self._files.of(key).absolute(use)
+        elif isinstance(use, str):
+            written = self._registry.name_for(kind, use) if is_suffix(use) else use
+            use, source = self._registry.load(kind, use)
+        is_model = isinstance(use, type) and issubclass(use, BaseModel)
+        if options and not is_model:
+            raise ConfigError(f"The {kind} {name!r} takes no options, but has {sorted(options)}.")
+        try:
+            if isinstance(use, type):
+                use = validate(use, options, self._files.of(key), key) if is_model else use()
+        except ConfigError:
+            raise
+        except Exception as error:
+            origin = f" from {source}" if source else ""
+            problem = f"Cannot create the {kind} {name!r}{origin}: {summarize(error)}"
+            raise BrokenPluginError(problem) from error
+        self.tables[key] = {"use": written} | self._anchored(key, options, use)
+        return self._component(kind, name, use, source, chosen, key)
+
+    def _component(
+        self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
+    ) -> Component:
+        return (Reporter if kind == "reporter" else Component)(
+            kind, name, plugin, source, chosen, key
+        )
+
+    def _is_enabled(self, options: dict[str, Any], key: str) -> bool:
+        enabled = options.pop("enabled", True)
+        if not isinstance(enabled, bool):
+            raise ConfigError(f"Bad value for '{key}.enabled': it must be true or false.")
+        self.tables[key] = {"enabled": enabled}
+        return enabled
+
+    def _anchored(self, key: str, options: presets.Table, plugin: object) -> dict[str, Any]:
+        def anchor(written: Any, taken: Any) -> Any:
+            if is_code_reference(written) and callable(taken):
+                return self._files.of(key).absolute(written)
+            if isinstance(written, list) and isinstance(taken, list | tuple):
+                return [*map(anchor, written, taken)] if len(written) == len(taken) else written
+            return str(taken.absolute()) if isinstance(taken, Path) else written
+
+        return {name: anchor(value, getattr(plugin, name, None)) for name, value in options.items()}
+
+
+def _split(value: Any) -> tuple[Any, dict[str, Any]]:
+    """Return what a name, table, instance or function says to use, and its options."""
+    if not isinstance(value, Mapping):
+        return value, {}
+    options = dict(value)
+    return options.pop("use", None), options
+
+
+def _name_of(use: Any) -> str:
+    if isinstance(use, str):
+        return use.rpartition(":")[2]
+    return str(getattr(use, "__name__", type(use).__name__)).strip("<>")
+
+
+def by_name(kind: str, value: Any, defaults: Mapping[str, object]) -> dict[str, Any]:
+    """Bring a mapping, a list or a lone component to one form."""
+    if value is None:
+        return {}
+    if isinstance(value, Mapping) and "use" not in value:
+        return dict(value)
+    named: dict[str, Any] = {}
+    for item in value if isinstance(value, list | tuple) else [value]:
+        use = _split(item)[0]
+        if use is None:
+            raise ConfigError(f"A table in the list of {kind}s needs `use`.")
+        name = stem = _name_of(use)
+        # A function that happens to share a default's name must not displace it.
+        is_registered = isinstance(use, str) and use == name
+        taken = {*named, *(() if is_registered else defaults)}
+        for number in range(2, len(taken) + 2):
+            name = f"{stem}-{number}" if name in taken else name
+        named[name] = item
+    return named

@@ -1,0 +1,1 @@
+"""Valid rows: the seeds, and the limits that every row is held to."""

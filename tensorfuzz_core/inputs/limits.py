@@ -1,0 +1,141 @@
+"""Holds every row to the input limits, so that no mutator has to."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz_core.config.settings import InputConfig
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.inputs.checks import check_values
+from tensorfuzz_core.inputs.numeric_limits import NumericLimits
+from tensorfuzz_core.inputs.text_limits import TextLimits
+from tensorfuzz_core.spec.arrays import (
+    NUMERIC_KINDS,
+    Array,
+    Arrays,
+    as_column,
+    flat,
+    frozen,
+    take,
+)
+from tensorfuzz_core.spec.descriptions import Column, Range
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+
+
+class _Projection:
+    """The user's function that maps one column's rows back to valid inputs."""
+
+    def __init__(self, name: str, function: Any, columns: Arrays) -> None:
+        self._name, self._function = name, function
+        if not callable(function):
+            raise ConfigError(f"inputs.{name}.project must be a function, or file.py:function.")
+        try:
+            every = inspect.signature(function).parameters.values()
+            parameters = [each.name for each in every if each.kind is not each.POSITIONAL_ONLY]
+        except ValueError:  # Some built-in functions have no signature.
+            parameters = []
+        self._by_name = [each for each in parameters if each in columns and name in parameters]
+
+    def __call__(self, rows: Arrays) -> Array:
+        column, title = rows[self._name], f"inputs.{self._name}.project"
+        try:
+            if self._by_name:
+                result = self._function(**{name: rows[name].copy() for name in self._by_name})
+            else:
+                result = self._function(column.copy())
+            result = as_column(result[self._name] if isinstance(result, Mapping) else result)
+        except (Exception, SystemExit) as error:
+            raise TensorFuzzError(f"{title} failed: {summarize(error)}") from error
+        kinds = "T" if column.dtype.kind == "T" else NUMERIC_KINDS
+        if result.shape != column.shape or result.dtype.kind not in kinds:
+            raise TensorFuzzError(
+                f"{title} returned {result.dtype} of shape {result.shape} for a batch of shape "
+                f"{column.shape}. It must return the same shape and kind of values."
+            )
+        return np.asarray(result)
+
+
+class Limits:
+    """The limits on every mutated column."""
+
+    def __init__(self, seeds: Arrays, mutated: Mapping[str, InputConfig], files: UserFiles) -> None:
+        self.seeds = frozen(seeds)
+        self._numeric: dict[str, NumericLimits] = {}
+        self.texts: dict[str, TextLimits] = {}
+        self._projections: dict[str, _Projection] = {}
+        self.columns = {n: Column(shape=c.shape[1:], dtype=c.dtype) for n, c in seeds.items()}
+        for name, config in mutated.items():
+            column = seeds[name]
+            check_values(name, column, config)
+            if numeric := column.dtype.kind in NUMERIC_KINDS:
+                self._numeric[name] = NumericLimits(name, column, config)
+            else:
+                self.texts[name] = TextLimits(column, config)
+            if (project := config.project) is not None:
+                function = files.load(project) if isinstance(project, str) else project
+                self._projections[name] = _Projection(name, function, seeds)
+            self.columns[name] = Column(
+                shape=column.shape[1:],
+                dtype=column.dtype,
+                mutated=True,
+                range=self._numeric[name].range if numeric else None,
+                range_from_seeds=numeric and config.range is None,
+                max_change=config.max_change,
+                levels=config.levels,
+                fixed=config.fixed or (),
+                alphabet=config.alphabet,
+                max_length=None if numeric else self.texts[name].max_length,
+                projected=project is not None,
+            )
+        self.mutated = tuple(mutated)
+        self.ranges = {name: limits.range for name, limits in self._numeric.items()}
+
+    def bounds(self, name: str, seed_ids: Array) -> Range:
+        shape = (len(seed_ids), *self.columns[name].shape)
+        return Range(*(np.broadcast_to(end, shape) for end in self._numeric[name].bounds(seed_ids)))
+
+    def enforce(
+        self, rows: Arrays, seed_ids: Array, room: Arrays | None = None
+    ) -> tuple[Arrays, Array]:
+        """Return the rows moved inside the limits, and a mask of those for which that worked.
+
+        Numbers are written in `room`, if it is given, which spares the caller a copy.
+        """
+        limited, valid = dict(rows), np.ones(len(seed_ids), bool)
+        with np.errstate(over="ignore", invalid="ignore"):
+            for name, limits in self._numeric.items():
+                if np.isnan(rows[name].min()):
+                    valid &= ~flat(np.isnan(rows[name])).any(axis=1)
+                limited[name] = limits.enforce(rows[name], seed_ids, room[name] if room else None)
+            for name, text_limits in self.texts.items():
+                limited[name] = text_limits.enforce(rows[name], seed_ids)
+            for name, project in self._projections.items():
+                projected, dtype = project(limited), limited[name].dtype
+                limited[name] = projected.astype(dtype)
+                if dtype.kind != "f":
+                    valid &= flat(limited[name] == projected).all(axis=1)
+                if name in self._numeric:
+                    valid &= self._numeric[name].allows(limited[name], seed_ids)
+            for name, text_limits in self.texts.items():
+                valid &= text_limits.allows(limited[name], seed_ids)
+        return frozen(limited), valid
+
+    def starting_rows(self, count: int, note: Callable[[str], None]) -> Arrays:
+        """Return the first `count` seeds as the search starts from them."""
+        seeds = take(self.seeds, slice(count))
+        rows, valid = self.enforce(seeds, np.arange(count))
+        if not valid.all():
+            raise ConfigError(
+                f"`project` takes seed {valid.argmin()} outside the other limits. "
+                "Give seeds that it leaves alone, or widen the limits."
+            )
+        for name in self.mutated:
+            moved = rows[name] != seeds[name]
+            if name in self.ranges:
+                slack = 1e-6 * (self.ranges[name].high - self.ranges[name].low)
+                moved = flat(np.abs(rows[name].astype(float) - seeds[name]) > slack).any(axis=1)
+            if moved.any():
+                note(f"{moved.sum()} of the seeds for {name!r} were moved to meet its limits.")
+        return rows

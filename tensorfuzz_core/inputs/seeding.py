@@ -1,0 +1,109 @@
+"""Takes a source's seeds, names their columns, and settles which are mutated within what limits."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from tensorfuzz_core.config.settings import EVERY_INPUT, InputConfig, validate
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.plugin import Plugin, hookimpl
+from tensorfuzz_core.inputs.checks import check_values, choose_mutated
+from tensorfuzz_core.spec.arrays import Array, Arrays, as_column
+from tensorfuzz_core.spec.descriptions import ModelInfo
+from tensorfuzz_core.spec.errors import ConfigError, suggest
+
+
+class StoredSeeds(Plugin):
+    """Seeds that a run has loaded before, with the limits that their source gave."""
+
+    columns: Any
+    suggested: Any
+
+    @hookimpl
+    def load_seeds(self) -> Any:
+        return self.columns
+
+    @hookimpl
+    def limits(self) -> Any:
+        return self.suggested
+
+
+class Seeding:
+    """A column called "*" is unnamed: the config or the model will name it."""
+
+    def __init__(self, source: Component, inputs: Mapping[str, InputConfig]) -> None:
+        self._source, self._inputs = source, inputs
+        self._listed = [name for name in inputs if name != EVERY_INPUT]
+        self._name = "input"
+        self.suggested: Mapping[str, Any] = {}
+        """The source's own limits, by column."""
+        self._columns: dict[str, Array] | None = None
+        if not source.wants("load_seeds", "model"):  # Then its faults show before a model loads.
+            self._load(None)
+
+    def columns(self, model: ModelInfo) -> Arrays:
+        columns = self._columns or self._load(model)
+        if EVERY_INPUT not in columns:
+            return columns
+        specs = (model.inputs or {}).items()
+        unfed = [name for name, spec in specs if spec.required and name not in columns]
+        self._name = unfed[0] if len(unfed) == 1 else "_input" if "input" in columns else "input"
+        return self._named(columns)
+
+    def mutated(
+        self, seeds: Arrays, taken: Collection[str], files: UserFiles
+    ) -> dict[str, InputConfig]:
+        """Return the columns to mutate, with the user's limits over those of the source."""
+        suggested = self.suggested = self._named(self._source.call("limits") or {})
+        chosen = choose_mutated(seeds, self._inputs, taken)
+        for name in chosen.keys() & suggested.keys():
+            own = {key: value for key, value in chosen[name] if value is not None}
+            chosen[name] = validate(InputConfig, {**suggested[name], **own}, files, "seeds")
+        return chosen
+
+    def _named(self, columns: Mapping[str, Any]) -> dict[str, Any]:
+        return {self._name if n == EVERY_INPUT else n: value for n, value in columns.items()}
+
+    def _load(self, model: ModelInfo | None) -> dict[str, Array]:
+        ranges = {name: each.range for name, each in self._inputs.items() if each.range}
+        loaded = self._source.call("load_seeds", model=model, ranges=ranges)
+        if loaded is None:
+            raise self._source.fault("returned nothing. Is a return statement missing?")
+        if not isinstance(loaded, Mapping):
+            loaded = {EVERY_INPUT: loaded}
+        if len(unknown := [name for name in self._listed if name not in loaded]) == 1:
+            self._name = unknown[0]
+            loaded = self._named(loaded)
+        seeds = {str(name): _as_seed_column(name, value) for name, value in loaded.items()}
+        if not seeds:
+            raise ConfigError("The seeds are empty: they have no columns.")
+        if len({len(column) for column in seeds.values()}) > 1:
+            lengths = ", ".join(f"{name!r} has {len(column)}" for name, column in seeds.items())
+            raise ConfigError(f"The seeds' columns differ in length: {lengths}.")
+        if unknown := [name for name in self._listed if name not in seeds]:
+            hint = suggest(unknown[0], seeds)
+            raise ConfigError(f"inputs.{unknown[0]}: the seeds have no such column. {hint}")
+        # These columns will be mutated whatever the model takes.
+        sure = choose_mutated(seeds, self._inputs, seeds) if len(seeds) == 1 else self._inputs
+        for name in seeds if len(seeds) == 1 else self._listed:
+            check_values(_shown(name), seeds[name], sure[name])
+        self._columns = seeds
+        return seeds
+
+
+def _shown(name: str) -> str:
+    return "input" if name == EVERY_INPUT else name
+
+
+def _as_seed_column(name: str, value: object) -> Array:
+    subject = f"The seeds for {_shown(name)!r}"
+    try:
+        column = as_column(value)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{subject} are not an array: {error}") from error
+    if column.ndim == 0:
+        raise ConfigError(f"{subject} are a single value. They need one row a seed.")
+    if column.size == 0:
+        raise ConfigError(f"{subject} are empty: their shape is {column.shape}.")
+    # A copy in the machine's own byte order, whatever the file had.
+    return column.astype(column.dtype.newbyteorder("=") if column.dtype.kind != "T" else "T")

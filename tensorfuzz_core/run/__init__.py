@@ -1,0 +1,1 @@
+"""A run's life: starting, searching, saving, and taking it up again."""

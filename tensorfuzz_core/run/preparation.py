@@ -1,0 +1,290 @@
+"""Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tensorfuzz_core.config.presets import PRESETS
+from tensorfuzz_core.config.settings import IN_PROCESS, Config
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.executor import Executor
+from tensorfuzz_core.execution.objective import Objective
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.findings.examiner import Examiner
+from tensorfuzz_core.findings.groups import Findings
+from tensorfuzz_core.findings.regressions import Regressions
+from tensorfuzz_core.host.assembly import Assembler
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.randomness import Randomness
+from tensorfuzz_core.host.reporting import Reporting
+from tensorfuzz_core.inputs.checks import cast_for_model
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
+from tensorfuzz_core.search.approaches import Approaches
+from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
+from tensorfuzz_core.search.gradients import Gradients
+from tensorfuzz_core.search.loop import Search, automatic_batch_size
+from tensorfuzz_core.search.mutation import MutationStage, Stage
+from tensorfuzz_core.search.novelty import Novelty
+from tensorfuzz_core.search.scheduler import MutatorScheduler, find_targets
+from tensorfuzz_core.spec.arrays import Arrays, row_count, take
+from tensorfuzz_core.spec.descriptions import Context, ModelInfo
+from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.results import Plan
+
+if TYPE_CHECKING:
+    from tensorfuzz_core.workers.pool import Pool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    config: Config
+    search: Search
+    components: list[Component]
+    reporting: Reporting
+    seed_limits: Mapping[str, Any]
+    """Those that the seeds' source suggested."""
+    chunk: int
+    """How many seeds were run at a time."""
+
+    def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
+        config, search = self.config, self.search
+        reference = search.executor.reference
+        in_use = [c for c in self.components if c.kind != "mutator"] + search.scheduler.mutators
+        return Plan(
+            task=task,
+            model=search.executor.model.summary,
+            reference=reference.summary if reference else None,
+            seed_count=search.corpus.seed_count,
+            columns=dict(search.limits.columns),
+            objectives={objective.name: objective.criterion for objective in search.objectives},
+            search=config.search,
+            pipeline={
+                kind: tuple(component.name for component in in_use if component.kind == kind)
+                for kind in ("sampler", "mutator", "coverage", "index")
+            },
+            seconds=config.time_limit,
+            executions=config.executions,
+            max_findings=config.max_findings,
+            random_seed=config.random_seed,
+            run_dir=run_dir,
+            live=live,
+        )
+
+
+class Preparation:
+    def __init__(
+        self,
+        config: Config,
+        files: UserFiles,
+        cleanup: ExitStack,
+        console_only: bool = False,
+        assembler: Assembler | None = None,
+    ) -> None:
+        self._config, self._files, self._cleanup = config, files, cleanup
+        self._assembler = assembler or Assembler(files)
+        self._pipeline = self._assembler.pipeline(config)
+        if console_only:  # The others would write over what they made of the run itself.
+            console = [each for each in self._pipeline.reporters if each.name == "console"]
+            self._pipeline = replace(self._pipeline, reporters=console)
+        self.reporting = Reporting(self._pipeline.reporters, self._assembler.problems)
+        self._randomness = Randomness(config.random_seed)
+        self.components: list[Component] = []
+        self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
+
+    def prepare(self, regressions: Regressions, source: object = None) -> Prepared:
+        """`source` takes the place of the config's seeds."""
+        config, pipeline, note = self._config, self._pipeline, self.reporting.note
+        origin = self._assembler.seeds(config.seeds if source is None else source)
+        seeding = Seeding(self._set_up(origin), config.inputs or {})
+        executor, seeds = self._load(seeding)
+        regressions = regressions.fitted(seeds) if len(regressions) else regressions
+        seeds, regression_seed_ids = regressions.among(seeds)
+        taken = {column for runner in executor.runners for column in runner.binding.values()}
+        files = self._files.of("inputs")
+        limits = Limits(seeds, seeding.mutated(seeds, taken, files), files)
+        budget = Budget(config)
+        if len(regressions) and budget.affordable(row_count(seeds) + len(regressions)) < row_count(
+            seeds
+        ) + len(regressions):
+            raise ConfigError("`executions` must cover the seeds and the regression inputs.")
+        steering = pipeline.sampler.wants("sample", "leaders")
+        batch_size = config.batch_size or PRESETS[config.search].batch_size
+        corpus = self._corpus(limits, budget, batch_size)
+        if steering and not executor.model.component.has("trace"):
+            note("This back end cannot watch risky operations, so the search steers by outputs.")
+        chunk = batch_size or min(256, automatic_batch_size(10**9, corpus.row_bytes))
+        seed_run = executor.execute(corpus.view.inputs, corpus.view.seed_ids, steering, chunk)
+        budget.executions = len(seed_run)
+        ran = seed_run.take(seed_run.ran)
+        if any(output.dtype.kind == "T" for output in ran.model.outputs.values()):
+            coverage = self._assembler.text_coverage(config) or pipeline.coverage
+            pipeline = replace(pipeline, coverage=coverage)
+
+        objectives = [
+            Objective(objective, limits.seeds, seed_run) for objective in pipeline.objectives
+        ]
+        gradients = Gradients(executor, objectives, limits)
+        wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
+        differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)), budget)
+        self._context = replace(
+            self._context,
+            columns=dict(limits.columns),
+            seeds=limits.seeds,
+            seed_outputs=ran.model.outputs,
+            seed_reference=ran.reference,
+            layers=executor.model.layers,
+            model=executor.model.info,
+            reference=executor.reference.info if executor.reference else None,
+            steering=steering,
+            differentiable=differentiable,
+        )
+        singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
+        words = [
+            word for c in pipeline.objectives for word in self._set_up(c).call("dictionary") or ()
+        ]
+        self._context = replace(self._context, dictionary=tuple(map(str, words)))
+        for component in (*singles, *pipeline.mutators, *pipeline.reporters):
+            self._set_up(component)
+        targets = find_targets(pipeline.mutators, self._context_for, limits.mutated)
+        coverage, index = pipeline.coverage, pipeline.index
+        stage = MutationStage(
+            targets=targets,
+            limits=limits,
+            executor=executor,
+            gradients=gradients if differentiable else None,
+            randomness=self._randomness,
+            tapped=steering,
+        )
+        if self._pool:
+            self._pool.equip(
+                stage, StoredSeeds(columns=dict(limits.seeds), suggested=seeding.suggested)
+            )
+        search = Search(
+            sampler=pipeline.sampler,
+            scheduler=MutatorScheduler(list(targets)),
+            stage=self._pool or stage,
+            workers=config.workers,
+            limits=limits,
+            executor=executor,
+            objectives=objectives,
+            novelty=Novelty(coverage, index, note) if coverage and index else None,
+            corpus=corpus,
+            findings=Findings(Examiner(executor, limits, note), objectives, config.max_findings),
+            approaches=Approaches(ran.model.risks),
+            budget=budget,
+            observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
+            steering=steering,
+            batch_size=batch_size,
+            randomness=self._randomness,
+            seed_run=seed_run,
+            regressions=regressions,
+            regression_seed_ids=regression_seed_ids,
+        )
+        return Prepared(
+            config=config,
+            search=search,
+            components=self.components,
+            reporting=self.reporting,
+            seed_limits=seeding.suggested,
+            chunk=chunk,
+        )
+
+    def for_worker(self, seeds: object) -> tuple[Stage, CorpusStore]:
+        search = self.prepare(Regressions({}, {}), seeds).search
+        return search.stage, search.corpus
+
+    @cached_property
+    def runners(self) -> list[Runner]:
+        """The model, and the reference if there is one."""
+        given = {"model": self._config.model, "reference": self._config.reference}
+        models = [
+            self._assembler.model(k, v) for k, v in given.items() if v is not None or k == "model"
+        ]
+        return [
+            Runner(
+                self._pool.remote(component) if self._pool else self._set_up(component),
+                adaptation,
+                self.reporting.note,
+            )
+            for component, adaptation in models
+        ]
+
+    @cached_property
+    def _pool(self) -> "Pool | None":
+        if self._config.workers == 1 and self._config.cluster is None:
+            return None
+        from tensorfuzz_core.workers.pool import Pool
+
+        theirs = self._config.model_copy(update=IN_PROCESS | {"seeds": None, "reporters": None})
+        preparing = partial(Preparation, theirs, self._files)
+        return Pool(self._config, preparing, self._cleanup, self.reporting.note)
+
+    def _corpus(self, limits: Limits, budget: Budget, batch_size: int | None) -> CorpusStore:
+        config, note, size = (
+            self._config,
+            self.reporting.note,
+            row_bytes(limits.columns, limits.seeds),
+        )
+        rows = limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note)
+        largest_batch = batch_size or automatic_batch_size(10**12, size, config.workers)
+        try:
+            corpus = CorpusStore(rows, size, config.corpus_memory, largest_batch)
+        except (MemoryError, ValueError):
+            raise ConfigError(
+                "This machine cannot set aside that much: lower corpus_memory."
+            ) from None
+        if not corpus.seeds_fit:
+            note(
+                "The seeds fill corpus_memory, so few other rows are kept. Raise it, or use fewer."
+            )
+        return corpus
+
+    def _load(self, seeding: Seeding) -> tuple[Executor, Arrays]:
+        inputs = self._config.inputs or {}
+        model, *others = runners = self.runners
+        seeds = seeding.columns(_to_fit_seeds_to([each.adapter.for_seeds for each in runners]))
+        for runner in runners:
+            runner.bind(seeds, inputs)
+        seeds = cast_for_model(seeds, model.info, model.binding)
+        model.layers = self._wanted_layers(model)
+        judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
+        return Executor(model, others[0] if others else None, judges_errors), seeds
+
+    def _wanted_layers(self, model: Runner) -> tuple[str, ...]:
+        layers: dict[str, None] = {}
+        for watcher in filter(None, [self._pipeline.coverage, *self._pipeline.objectives]):
+            for layer in watcher.call("wanted_layers", model=model.info) or ():
+                if layer not in model.info.layers:
+                    hint = suggest(layer, model.info.layers)
+                    raise watcher.fault(f"wants the layer {layer!r}, which is not there. {hint}")
+                layers[layer] = None
+        return tuple(layers)
+
+    def _seeds_to_run(self, seeds: Arrays, budget: Budget) -> int:
+        total = row_count(seeds)
+        if (count := budget.affordable(total)) < total:
+            self.reporting.note(f"The budget covers only the first {count:,} of {total:,} seeds.")
+        return count
+
+    def _context_for(self, component: Component) -> Context:
+        return replace(self._context, rng=self._randomness.for_setup(component))
+
+    def _set_up(self, component: Component) -> Component:
+        if component.has("setup"):
+            component.call("setup", context=self._context_for(component))
+        self._cleanup.callback(component.call, "close")
+        self.components.append(component)
+        return component
+
+
+def _to_fit_seeds_to(models: list[ModelInfo]) -> ModelInfo:
+    """Return the model's description, or the reference's if only that has shapes."""
+    shaped = (m for m in models if any(s.shape is not None for s in (m.inputs or {}).values()))
+    return next(shaped, models[0])

@@ -1,0 +1,192 @@
+"""Takes up a stored run: to go on with it, to shrink its findings further, or to replay them."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tensorfuzz_core.config.settings import IN_PROCESS, Config, validate
+from tensorfuzz_core.findings.example import Example
+from tensorfuzz_core.findings.regressions import Regressions, equal_rows
+from tensorfuzz_core.inputs.seeding import StoredSeeds
+from tensorfuzz_core.run import checkpoint, sameness
+from tensorfuzz_core.run.preparation import Preparation, Prepared
+from tensorfuzz_core.run.session import Session
+from tensorfuzz_core.search.gradients import COST
+from tensorfuzz_core.spec.arrays import Arrays, row_count
+from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.results import Finding, Plan, Result
+from tensorfuzz_core.storage.database import Database
+from tensorfuzz_core.storage.files import read_errors
+from tensorfuzz_core.storage.reading import opened, read_header, read_result
+from tensorfuzz_core.storage.settings import taken_up
+from tensorfuzz_core.storage.store import reopen
+
+
+def resume(folder: Path, given: Mapping[str, Any]) -> Result:
+    with ExitStack() as cleanup:
+        run = _Reopened(folder, given, cleanup)
+        return run.session("resume").search()
+
+
+def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
+    with ExitStack() as cleanup:
+        run = _Reopened(folder, {**given, **IN_PROCESS}, cleanup)
+        chosen = {each.id for each in _chosen(run.saved.findings, ids)}
+        session = run.session("shrink")
+        groups = [group for group in run.prepared.search.findings.found if group.id in chosen]
+        return session.shrink(groups, rows, run.saved.stop_reason)
+
+
+def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
+    with opened(folder) as database:
+        saved, seeds = read_result(folder, database), _stored_seeds(database)
+    unused = ("sampler", "mutators", "coverage", "index")
+    settings, files = taken_up(read_header(folder), folder, given, optional=unused)
+    failures = _chosen((*saved.findings, *saved.flaky), ids)
+    # Every seed is run, whatever the budget was, and every failure is looked at.
+    settings |= {
+        "seeds": settings.get("seeds", seeds),
+        **dict.fromkeys(sameness.BUDGETS),
+        **IN_PROCESS,
+    }
+    config = validate(Config, settings, files)
+    with ExitStack() as cleanup:
+        preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
+        prepared = preparation.prepare(Regressions.of(failures))
+        plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
+        _check_comparable(failures, plan, prepared)
+        if not failures:
+            prepared.reporting.note("The run has no failures to replay.")
+        return Session(prepared, plan).replay()
+
+
+class _Reopened:
+    def __init__(self, folder: Path, given: Mapping[str, Any], cleanup: ExitStack) -> None:
+        self._store = store = reopen(folder, cleanup)
+        database = store.database
+        with read_errors(folder):
+            self.saved = saved = read_result(folder, database)
+            seeds, state = _stored_seeds(database), database.record("search")
+            regressions = Regressions.from_arrays(database.part("regressions"))
+            sources, behaviour = database.record("sources"), database.part("behaviour")
+            # A budget that ended among the seeds left some of them out of the search for good.
+            self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
+        settings, files = taken_up(store.header, folder, given)
+        sameness.check_settings(store.header["settings"], given)
+        settings |= {"seeds": settings.get("seeds", seeds), **_budgets(saved, given)}
+        config = validate(Config, settings, files)
+        _check_budgets(config, saved)
+        for key, digest in sameness.source_digests(settings, files).items():
+            if sources.get(key, digest) != digest:
+                raise sameness.changed(key, "its file or its name is not the same")
+        self.prepared = Preparation(config, files, cleanup).prepare(regressions)
+        _check_seeds(seeds.columns, self.prepared.search.limits.seeds)
+        _check_behaviour(behaviour, self.prepared)
+
+    def session(self, task: Any) -> Session:
+        prepared, store = self.prepared, self._store
+        plan = prepared.plan(task, store.folder, self.saved.plan.live)
+        if self._goes_on:
+            self._restore(plan)
+        elif task == "shrink":
+            prepared.search.start()
+        session = Session(prepared, plan)
+        session.store = store
+        store.go_on(plan, self.saved)
+        return session
+
+    def _restore(self, plan: Plan) -> None:
+        prepared, store = self.prepared, self._store
+        sameness.check_plan(self.saved.plan, plan)
+        with read_errors(store.folder):
+            checkpoint.restore(prepared.search, store.database, self.saved)
+            states = checkpoint.plugin_states(prepared.components, store.database)
+        findings = prepared.search.findings
+        spent = findings.examiner.rows_run
+        for group in (each for each in findings.found if not each.random):
+            if not findings.examiner.fails(group, Example.of(group.finding), explain=False):
+                raise sameness.changed("model or objective", f"{group.id} no longer fails")
+        findings.examiner.rows_run = spent
+        for component, state in states.items():
+            component.call("load_state", state={name: each.copy() for name, each in state.items()})
+        for text in self.saved.notes:
+            prepared.reporting.note(text)
+
+
+def _stored_seeds(database: Database) -> StoredSeeds:
+    return StoredSeeds(columns=database.part("seeds"), suggested=database.record("seed_limits"))
+
+
+def _chosen(findings: Sequence[Finding], ids: Collection[str]) -> list[Finding]:
+    known = [each.id for each in findings]
+    for unknown in sorted(set(ids) - set(known)):
+        raise ConfigError(f"The run has no finding {unknown!r}. {suggest(unknown, known)}")
+    return [each for each in findings if each.id in ids or not ids]
+
+
+def _used(saved: Result) -> dict[str, float]:
+    return dict(
+        zip(sameness.BUDGETS, (saved.seconds, saved.executions, len(saved.findings)), strict=True)
+    )
+
+
+def _budgets(saved: Result, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the run's own budgets and the given ones. A new budget lifts any that is spent."""
+    new = {key: given[key] for key in sameness.BUDGETS if key in given}
+    own = {key: getattr(saved.plan, key) for key in sameness.BUDGETS}
+    spent = {key: None for key, used in _used(saved).items() if new and used >= (own[key] or 0)}
+    budgets = own | spent | new
+    if new and not (budgets["seconds"] or budgets["executions"]):
+        raise ConfigError(
+            f"The run has used up its {saved.stop_reason}. Give it more seconds or executions too."
+        )
+    return budgets
+
+
+def _check_budgets(config: Config, saved: Result) -> None:
+    for key, used in _used(saved).items():
+        if (
+            getattr(config, key) not in (None, getattr(saved.plan, key))
+            and getattr(config, key) < used
+        ):
+            raise ConfigError(
+                f"{key} is a total for the whole run, which has reached {used:,.0f} already."
+            )
+
+
+def _check_seeds(stored: Arrays, now: Arrays) -> None:
+    shapes = [{name: column.shape for name, column in each.items()} for each in (stored, now)]
+    if shapes[0] != shapes[1] or not equal_rows(stored, now).all():
+        raise sameness.changed("set of seeds", "leave `seeds` out, since the run holds its own")
+
+
+def _check_behaviour(before: Arrays, prepared: Prepared) -> None:
+    search = prepared.search
+    now = sameness.behaviour(search.seed_run)
+    if differing := sameness.differing(before, now):
+        again = search.executor.execute(
+            search.seed_run.inputs, search.seed_run.seed_ids, search.steering, prepared.chunk
+        )
+        # An output that differs from one call to the next says nothing.
+        for name in sorted(
+            set(differing) - set(sameness.differing(now, sameness.behaviour(again)))
+        ):
+            if name == sameness.RISKS:
+                raise sameness.changed("model", "its operations are not the same")
+            which, _, output = name.partition("/")
+            raise sameness.changed(which, f"its output {output!r} differs on the seeds")
+
+
+def _check_comparable(failures: Sequence[Finding], plan: Plan, prepared: Prepared) -> None:
+    """A failure that is no longer looked for must not pass for a fixed one."""
+    outputs = prepared.search.seed_run.model.outputs
+    for finding in failures:
+        if finding.objective not in plan.objectives:
+            raise ConfigError(
+                f"{finding.id} needs the objective {finding.objective!r}, which is not among "
+                f"{list(plan.objectives)}."
+            )
+        for name in finding.outputs.keys() - outputs.keys():
+            prepared.reporting.note(f"This model has no output {name!r}, so that is not checked.")

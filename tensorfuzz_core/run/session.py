@@ -1,0 +1,177 @@
+"""One sitting of a run: loop until a budget ends, saving and reporting on the way."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz_core.findings.groups import Group
+from tensorfuzz_core.findings.refining import refine, shrinking_allowance
+from tensorfuzz_core.run import checkpoint
+from tensorfuzz_core.run.interrupts import Interrupts
+from tensorfuzz_core.run.preparation import Prepared
+from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
+from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
+from tensorfuzz_core.storage.database import Contents
+from tensorfuzz_core.storage.store import RunStore, finding_path
+
+_PROGRESS_SECONDS = 0.1
+_CHECKPOINT_SECONDS = 4
+_LARGEST_REUSED_BYTES = 31 * 2**20
+
+
+class Session:
+    def __init__(self, prepared: Prepared, plan: Plan) -> None:
+        self._prepared, self._plan = prepared, plan
+        self._search, self._reporting = prepared.search, prepared.reporting
+        self._interrupts = Interrupts()
+        self.store: RunStore | None = None
+        self._announced = self._search.findings.count
+        self._saved_at = self._reported_at = time.monotonic()
+
+    def search(self) -> Result:
+        return self._sit(self._loop)
+
+    def shrink(self, groups: list[Group], allowance: int, stop_reason: str) -> Result:
+        def work() -> str:
+            for group in groups:
+                group.shrunk = False
+            self._refine(groups, allowance)
+            return stop_reason
+
+        return self._sit(work)
+
+    def replay(self) -> Result:
+        def work() -> str:
+            self._search.replay()
+            self._announced = self._search.findings.count  # The result lists them soon enough.
+            return "replayed"
+
+        return self._sit(work)
+
+    def result(self, stop_reason: str) -> Result:
+        search = self._search
+        findings, flaky = (
+            tuple(self._placed(finding, confirmed) for finding in search.findings.listed(confirmed))
+            for confirmed in (True, False)
+        )
+        return Result(
+            findings=findings,
+            flaky=flaky,
+            stop_reason=stop_reason,
+            executions=search.budget.executions,
+            seconds=search.budget.seconds,
+            corpus_size=len(search.corpus),
+            run_dir=self._plan.run_dir,
+            extra_executions=search.findings.examiner.rows_run,
+            dropped=search.dropped,
+            approaches=search.approaches.listed(),
+            yields=search.scheduler.yields(),
+            notes=tuple(self._reporting.notes),
+            allow_flaky=self._prepared.config.allow_flaky,
+            plan=self._plan,
+            history=search.history(),
+        )
+
+    def _sit(self, work: Callable[[], str]) -> Result:
+        with self._interrupts.caught():
+            self._reporting.start(self._plan)
+            try:
+                stop_reason = work()
+            except KeyboardInterrupt:
+                return self._finish("interrupted", between_steps=False)
+            except Exception as error:
+                with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
+                    self._finish("error", between_steps=False)
+                    if isinstance(error, FatalInputError):
+                        error.args = (f"{error} {self._save_fatal(error.inputs)}",)
+                raise
+            return self._finish("interrupted" if self._interrupts.requested else stop_reason)
+
+    def _loop(self) -> str:
+        search, budget = self._search, self._search.budget
+        # Freeing one large block tells glibc to reuse such blocks. Otherwise it would hand each
+        # step's arrays back to the system, and a fifth of the time would go on page faults.
+        np.empty(_LARGEST_REUSED_BYTES, np.uint8)
+        with budget.clock_running():
+            if not search.started:
+                search.start()
+            self._between_steps()
+            while (reason := budget.stop_reason(search.findings.count)) is None:
+                if self._interrupts.requested:
+                    return "interrupted"
+                search.step()
+                self._between_steps()
+        search.check_something_was_tested()
+        found = search.findings.found
+        self._refine(found, shrinking_allowance(budget.executions, len(found)))
+        return reason
+
+    def _refine(self, groups: list[Group], allowance: int) -> None:
+        for group in groups:
+            if self._interrupts.requested:
+                return
+            if group is groups[0] or time.monotonic() - self._saved_at >= _CHECKPOINT_SECONDS:
+                self._save("unfinished")
+            refine(group, self._search.findings.examiner, allowance)
+
+    def _between_steps(self) -> None:
+        now, news = time.monotonic(), self._search.findings.found[self._announced :]
+        # Only a finding that a resumed run would still have is announced.
+        if news or now - self._saved_at >= _CHECKPOINT_SECONDS:
+            self._save("unfinished")
+        self._announce()
+        if now - self._reported_at >= _PROGRESS_SECONDS:
+            self._reported_at = now
+            self._reporting.send("on_progress", progress=self._progress())
+
+    def _announce(self) -> None:
+        for group in self._search.findings.found[self._announced :]:
+            self._announced += 1
+            self._reporting.send("on_finding", finding=self._placed(group.counted, True))
+
+    def _save(self, stop_reason: str) -> None:
+        self._saved_at = time.monotonic()
+        if self.store:
+            with self._interrupts.shielded():
+                self.store.save(self.result(stop_reason), self._state())
+
+    def _state(self, between_steps: bool = True) -> Contents:
+        if not between_steps:
+            return checkpoint.capture_groups(self._search.findings)
+        return checkpoint.capture(self._search, self._prepared.components)
+
+    def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
+        with self._interrupts.shielded():
+            result = self.result(stop_reason)
+            if self.store:
+                self.store.save(result, self._state(between_steps))
+                self.store.save_summary(result)
+            self._announce()
+            self._reporting.send("on_progress", progress=self._progress())
+            self._reporting.send("on_finish", result=result)
+        return result
+
+    def _save_fatal(self, inputs: Arrays) -> str:
+        if self.store is None:
+            return "The error's attribute `inputs` holds it."
+        return f"It is saved in {self.store.save_fatal(inputs)}."
+
+    def _placed(self, finding: Finding, confirmed: bool) -> Finding:
+        folder = self._plan.run_dir
+        return replace(finding, path=folder and finding_path(folder, finding, confirmed))
+
+    def _progress(self) -> Progress:
+        search = self._search
+        return Progress(
+            executions=search.budget.executions,
+            seconds=search.budget.seconds,
+            corpus_size=len(search.corpus),
+            findings=search.findings.count,
+            flaky=search.findings.flaky_count,
+            seconds_left=search.budget.seconds_left,
+            executions_left=search.budget.executions_left,
+        )

@@ -1,0 +1,64 @@
+"""Starts a new run."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from tensorfuzz_core.config.settings import Config, validate
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.host.assembly import Assembler
+from tensorfuzz_core.run import sameness
+from tensorfuzz_core.run.preparation import Preparation, Prepared
+from tensorfuzz_core.run.session import Session
+from tensorfuzz_core.spec.results import Result
+from tensorfuzz_core.storage import store
+from tensorfuzz_core.storage.database import Contents, Part
+from tensorfuzz_core.storage.exporting import read_regressions
+from tensorfuzz_core.storage.settings import header_for, live_keys, recorded
+
+
+def start(
+    settings: Mapping[str, Any],
+    folder: Path,
+    run_dir: Path | None = None,
+    assembler: Assembler | None = None,
+) -> Result:
+    """Run with settings whose paths are relative to `folder`.
+
+    `run_dir` overrides the setting of that name, and is relative to the working directory.
+    """
+    files = UserFiles([folder])
+    config = validate(Config, settings, files)
+    if run_dir is None and config.run_dir is not None:
+        run_dir = files.resolve(config.run_dir)
+    if run_dir is not None:
+        store.check_unused(run_dir)
+    regressions = read_regressions([files.resolve(path) for path in config.regressions])
+    with ExitStack() as cleanup:
+        prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(regressions)
+        if run_dir is None:
+            return Session(prepared, prepared.plan("search", None, ())).search()
+        header = header_for(settings, prepared.seed_limits, folder, run_dir)
+        plan = prepared.plan("search", run_dir, live_keys(header["settings"]))
+        session = Session(prepared, plan)
+        # Only now, so that bad input leaves no directory behind.
+        beginning = _beginning(prepared, sameness.source_digests(settings, files))
+        session.store = store.create(
+            run_dir, header, session.result("unfinished"), beginning, cleanup
+        )
+        return session.search()
+
+
+def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:
+    """What a run needs in order to go on without its seeds' source, and to know its models."""
+    search = prepared.search
+    return Contents(
+        {"sources": digests, "seed_limits": recorded(prepared.seed_limits)},
+        {
+            "seeds": Part(lambda: search.limits.seeds),
+            "regressions": Part(search.regressions.arrays),
+            "behaviour": Part(partial(sameness.behaviour, search.seed_run)),
+        },
+    )

@@ -1,0 +1,164 @@
+"""The gradient of a closeness signal by the inputs.
+
+Objectives are plain NumPy, so the slope of closeness by the outputs is found by nudging them,
+which costs no execution. The model then carries that slope back to its inputs.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorfuzz_core.execution.executor import Execution, Executor
+from tensorfuzz_core.execution.objective import Objective, signal_owners
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, flat, frozen, take
+from tensorfuzz_core.spec.exchange import Trace
+
+COST = 3
+_NUDGE = 1e-6
+# Of a wide output, only this many of the largest and of the smallest elements are nudged.
+_PROBES_PER_END = 24
+_NUDGED_ELEMENTS = 2**16
+
+# Columns by name under "outputs", "reference" and "risks".
+_Parts = dict[str, dict[str, Array]]
+
+
+@dataclass
+class Allowance:
+    executions: int | None
+    spent: int = 0
+
+    def take(self, rows: int) -> int:
+        """Pay for as many of these rows as can be afforded, and return how many that is."""
+        if self.executions is not None:
+            rows = min(rows, (self.executions - self.spent) // COST)
+        self.spent += COST * rows
+        return rows
+
+
+class Gradients:
+    def __init__(self, executor: Executor, objectives: list[Objective], limits: Limits) -> None:
+        self._executor, self._objectives = executor, objectives
+        self._limits = limits
+        self._differentiable: list[Runner] = []
+
+    def probe(self, row: Arrays, budget: Budget) -> bool:
+        """Find out which of the models give gradients, on one row that they are known to run."""
+        if budget.affordable(COST) == COST:
+            runners = self._executor.runners
+            self._differentiable = [each for each in runners if each.gradient(row, {}, {})]
+            budget.executions += COST * bool(self._differentiable)
+        return bool(self._differentiable)
+
+    def __call__(
+        self, rows: Arrays, seed_ids: Array, signals: Array, allowance: Allowance
+    ) -> Arrays:
+        rows, valid = self._limits.enforce(rows, seed_ids)
+        floats = [name for name in self._limits.ranges if rows[name].dtype.kind == "f"]
+        slopes = {n: np.zeros(rows[n].shape, np.result_type(rows[n], np.float32)) for n in floats}
+        chosen = np.flatnonzero(valid & (signals >= 0))
+        if not len(chosen := chosen[: allowance.take(len(chosen))]):
+            return slopes
+        run = self._executor.execute(take(rows, chosen), seed_ids[chosen], tapped=True)
+        if not (usable := run.ran).any():
+            return slopes
+        run, chosen = run.take(usable), chosen[usable]
+        for gradient in self._backward(run, self._weights_in_chunks(run, signals[chosen])):
+            for name in slopes.keys() & gradient.keys():
+                slope = gradient[name]
+                if not np.isfinite(slope).all():
+                    slope = np.nan_to_num(slope, posinf=1e38, neginf=-1e38)
+                slopes[name][chosen] += slope
+        return slopes
+
+    def _backward(self, run: Execution, weights: _Parts) -> list[Arrays]:
+        model, reference = self._executor.model, self._executor.reference
+        gradients = []
+        if model in self._differentiable:
+            gradients.append(model.gradient(run.inputs, weights["outputs"], weights["risks"]))
+        if reference is not None and reference in self._differentiable:
+            own = weights["reference"]
+            if model not in self._differentiable and not any(w.any() for w in own.values()):
+                # The signal reads only the model, so its reference stands in for it.
+                shared = {n: w for n, w in weights["outputs"].items() if n in own}
+                own = {n: w for n, w in shared.items() if w.shape == own[n].shape}
+            original = {new: old for old, new in self._executor.reference_names.items()}
+            own = {original.get(name, name): weight for name, weight in own.items()}
+            gradients.append(reference.gradient(run.inputs, own, {}))
+        return [gradient for gradient in gradients if gradient]
+
+    def _weights_in_chunks(self, run: Execution, signals: Array) -> _Parts:
+        """Every row is copied for each nudge, so wide ones go a few at a time."""
+        if not any(objective.component.wants("judge", "inputs") for objective in self._objectives):
+            run = replace(run, inputs={})
+        columns = (*run.inputs.values(), *run.model.outputs.values())
+        size = max(1, _NUDGED_ELEMENTS * len(run) // sum(column.size for column in columns))
+        chunks = np.array_split(np.arange(len(run)), -(-len(run) // size))
+        parts = [self._weights(run.take(rows), signals[rows]) for rows in chunks]
+        return {part: dict(concatenate([each[part] for each in parts])) for part in parts[0]}
+
+    def _weights(self, run: Execution, signals: Array) -> _Parts:
+        """Return the slope of each row's signal by each output and headroom."""
+        values = {
+            "outputs": run.model.outputs,
+            "reference": run.reference or {},
+            "risks": {name: risk.headroom for name, risk in run.model.risks.items()},
+        }
+        probes = {
+            (part, name): _elements_to_nudge(flat(column))
+            for part, columns in values.items()
+            for name, column in columns.items()
+            if column.dtype.kind == "f"
+        }
+        # Each row is repeated: once as it is, then once for each element that is nudged.
+        count, copies = len(run), 1 + sum(each.shape[1] for each in probes.values())
+        rows, repeated = np.arange(count)[:, None], np.repeat(np.arange(count), copies)
+        nudged = {part: dict(take(columns, repeated)) for part, columns in values.items()}
+        places, start = {}, 1
+        for (part, name), elements in probes.items():
+            column = nudged[part][name] = nudged[part][name].astype(np.float64)
+            cells = column.reshape(count, copies, -1)
+            copy = np.arange(start, start + elements.shape[1])
+            size = _NUDGE * np.abs(np.nan_to_num(cells[rows, copy, elements]))
+            size = np.where(size > 0, size, _NUDGE)
+            cells[rows, copy, elements] += size
+            places[part, name], start = (copy, size), start + elements.shape[1]
+        closeness = self._signal(_with_values(run.take(repeated), nudged), signals[repeated])
+        closeness = closeness.reshape(count, copies)
+        weights: _Parts = {part: {} for part in values}
+        for (part, name), (copy, size) in places.items():
+            with np.errstate(all="ignore"):
+                slope = (closeness[:, copy] - closeness[:, :1]) / size
+            weight = weights[part][name] = np.zeros(values[part][name].shape)
+            slope = np.nan_to_num(slope, posinf=0, neginf=0).clip(-1e30, 1e30)
+            flat(weight)[rows, probes[part, name]] = slope
+        return weights
+
+    def _signal(self, run: Execution, signals: Array) -> Array:
+        """Return each row's own signal, or minus infinity where it has no value."""
+        owners, values = signal_owners(self._objectives), np.full(len(run), np.nan)
+        for owner in np.unique(owners[signals]):
+            mine = owners[signals] == owner
+            judgement = self._objectives[owner].judge(run.take(mine))
+            columns = signals[mine] - np.searchsorted(owners, owner)
+            values[mine] = judgement.closeness[np.arange(len(columns)), columns]
+        return values
+
+
+def _elements_to_nudge(values: Array) -> Array:
+    order = np.argsort(values, axis=1)
+    if values.shape[1] <= 2 * _PROBES_PER_END:
+        return order
+    return np.hstack([order[:, :_PROBES_PER_END], order[:, -_PROBES_PER_END:]])
+
+
+def _with_values(run: Execution, values: _Parts) -> Execution:
+    risks = {n: replace(risk, headroom=values["risks"][n]) for n, risk in run.model.risks.items()}
+    return replace(
+        run,
+        model=Trace(frozen(values["outputs"]), risks),
+        reference=None if run.reference is None else frozen(values["reference"]),
+    )

@@ -1,0 +1,107 @@
+"""Keeps track of the closest row to failing, for each seed and signal."""
+
+import numpy as np
+
+from tensorfuzz_core.execution.objective import Judgement, Objective, joint_closeness, signal_owners
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, read_only
+from tensorfuzz_core.spec.exchange import Leaders
+
+_STATE = ("rows", "_closeness", "_settled", "_top", "_bottom")
+
+
+class Leaderboard:
+    def __init__(self, seed_judgements: list[Judgement], objectives: list[Objective]) -> None:
+        self._closeness = joint_closeness(seed_judgements)
+        seed_count, signal_count = self._closeness.shape
+        self.rows = np.repeat(np.arange(seed_count)[:, None], signal_count, axis=1)
+        self._settled = np.zeros(self.rows.shape, bool)
+        self._seed_judgements, self._owners = seed_judgements, signal_owners(objectives)
+        self._is_severity = np.zeros(signal_count, bool)
+        for owner, objective in enumerate(objectives):
+            if objective.climbs_severity and signal_count:
+                self._is_severity[np.flatnonzero(self._owners == owner)[-1]] = True
+        # The ends of the ground that each signal has covered, which give its gains a scale.
+        self._top = self._closeness.max(axis=0)
+        self._bottom = np.where(np.isfinite(self._closeness), self._closeness, np.inf).min(axis=0)
+
+    @property
+    def view(self) -> Leaders:
+        return Leaders(
+            rows=read_only(self.rows),
+            closeness=read_only(self._closeness),
+            settled=read_only(self._settled | (self._is_severity & (self._closeness == -np.inf))),
+            objectives=read_only(self._owners),
+            is_severity=read_only(self._is_severity),
+        )
+
+    @property
+    def best(self) -> Array:
+        return np.asarray(self._closeness.max(axis=0))
+
+    def save_state(self) -> Arrays:
+        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
+
+    def load_state(self, state: Arrays) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")].reshape(getattr(self, name).shape).copy())
+
+    def gains(self, seed_ids: Array, closeness: Array) -> Array:
+        """Return how far each row beats its seed's leaders, as `Outcome.gain` defines it."""
+        standing, gains = self._closeness.take(seed_ids, axis=0), np.zeros(closeness.shape)
+        rows, signals = beats = _positions(closeness > standing)
+        np.maximum.at(self._top, signals, closeness[beats])
+        np.minimum.at(self._bottom, signals, closeness[beats])
+        with np.errstate(all="ignore"):
+            share = (closeness[beats] - standing[beats]) / (self._top - self._bottom)[signals]
+        gains[rows, signals] = np.maximum(np.fmin(share, 1), np.finfo(float).tiny)
+        return gains
+
+    def winners(self, seed_ids: Array, signals: Array, closeness: Array) -> tuple[Array, Array]:
+        """Return the rows and the signals of the new leaders: the best for each seed and signal.
+
+        A row also wins by a tie on the signal that it was made for. Leaders then drift across
+        plateaus, such as the last few floats before an edge, where some points fail and most not.
+        """
+        standing = self._closeness.take(seed_ids, axis=0)
+        rows, won = level = _positions(closeness >= standing)
+        ties = (signals[rows] == won) & (closeness[level] > -np.inf)
+        wins = (closeness[level] > standing[level]) | ties
+        rows, won = rows[wins], won[wins]
+        order = np.argsort(-closeness[rows, won], kind="stable")
+        rows, won = rows[order], won[order]
+        _, first = np.unique(seed_ids[rows] * closeness.shape[1] + won, return_index=True)
+        return rows[first], won[first]
+
+    def promote(self, seed_ids: Array, signals: Array, positions: Array, closeness: Array) -> None:
+        self.rows[seed_ids, signals] = positions
+        self._closeness[seed_ids, signals] = closeness
+
+    def thin(self, most: int) -> None:
+        """Leave at most this many leaders beside the seeds, and the best for each signal.
+
+        The seeds that are furthest behind on a signal go back to being their own leaders.
+        """
+        places = np.argsort(np.argsort(-self._closeness, axis=0, kind="stable"), axis=0)
+        led = self.rows >= len(self.rows)
+        by_merit = self.rows[led][np.argsort(places[led], kind="stable")]
+        _, first = np.unique(by_merit, return_index=True)
+        staying = np.union1d(by_merit[np.sort(first)[:most]], self.rows[places == 0])
+        seeds, signals = np.nonzero(led & ~np.isin(self.rows, staying))
+        self.promote(seeds, signals, seeds, joint_closeness(self._seed_judgements)[seeds, signals])
+
+    def settle(self, objective: int, group: str) -> None:
+        """Mark the seeds and signals that lead to a group which has been found."""
+        judgement = self._seed_judgements[objective]
+        if judgement.by_cause:  # Another operation may yet spoil the same output.
+            return
+        signals = np.flatnonzero((self._owners == objective) & ~self._is_severity)
+        leads_there = judgement.groups.astype(TEXT) == group
+        if leads_there.shape[1] == 1:  # A seed that fails says nothing of where others head.
+            self._settled[:, signals] |= leads_there & ~judgement.hits
+        elif leads_there.shape[1] == len(signals):
+            self._settled[:, signals] |= leads_there
+
+
+def _positions(mask: Array) -> tuple[Array, Array]:
+    """Several times as fast as `np.nonzero` on two axes."""
+    return np.divmod(np.flatnonzero(mask), max(1, mask.shape[1]))

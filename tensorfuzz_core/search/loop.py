@@ -1,0 +1,279 @@
+"""The fuzzing loop."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tensorfuzz_core.execution.executor import Execution, Executor
+from tensorfuzz_core.execution.objective import Judgement, Objective, joint_closeness
+from tensorfuzz_core.findings.groups import Findings
+from tensorfuzz_core.findings.regressions import Regressions, equal_rows
+from tensorfuzz_core.host.component import Component, Lazy
+from tensorfuzz_core.host.randomness import Randomness
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.search.approaches import Approaches
+from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.corpus import CorpusStore
+from tensorfuzz_core.search.history import HistoryRecorder
+from tensorfuzz_core.search.leaderboard import Leaderboard
+from tensorfuzz_core.search.mutation import Job, Mutants, Stage
+from tensorfuzz_core.search.novelty import Novelty
+from tensorfuzz_core.search.scheduler import MutatorScheduler, Schedule
+from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, take
+from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz_core.spec.exchange import Outcome, Parents
+from tensorfuzz_core.spec.results import History
+
+_SMALLEST_BATCH, _LARGEST_BATCH = 32, 8192
+_BATCH_BYTES = 2**25
+_STEPS_BEFORE_DOUBLING = 50
+_MOST_DROPPED_IN_A_ROW = 20_000
+_REPLAYS = 10
+_STATE = ("started", "steps", "dropped", "_admitted", "_dropped_in_a_row", "_any_mutant_ran")
+
+
+def automatic_batch_size(executions: int, row_bytes: int, workers: int = 1) -> int:
+    """Small batches climb in fewer executions and large ones run faster, so the size doubles as
+    the run goes on. No clock is involved, which keeps runs repeatable."""
+    doublings = (
+        executions // (2 * workers * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
+    ).bit_length()
+    return workers * max(
+        1, min(_SMALLEST_BATCH << doublings, _LARGEST_BATCH, _BATCH_BYTES // row_bytes)
+    )
+
+
+@dataclass(kw_only=True)
+class Search:
+    sampler: Component
+    scheduler: MutatorScheduler
+    stage: Stage
+    workers: int
+    limits: Limits
+    executor: Executor
+    objectives: list[Objective]
+    novelty: Novelty | None
+    corpus: CorpusStore
+    findings: Findings
+    approaches: Approaches
+    budget: Budget
+    observers: list[Component]
+    steering: bool
+    """Whether the sampler follows closeness."""
+    batch_size: int | None
+    randomness: Randomness
+    seed_run: Execution
+    regressions: Regressions
+    regression_seed_ids: Array
+    steps: int = 0
+    dropped: int = 0
+    started: bool = False
+    recorder: HistoryRecorder = field(default_factory=HistoryRecorder)
+    _admitted: int = 0
+    _dropped_in_a_row: int = 0
+    _any_mutant_ran: bool = False
+
+    def __post_init__(self) -> None:
+        self._seed_judgements = self._judgements(self.seed_run)
+        self.board = Leaderboard(self._seed_judgements, self.objectives)
+
+    def start(self) -> None:
+        """Take in the seeds, which are in the corpus already, and try the regression inputs."""
+        self.started, ids = True, self.corpus.view.ids
+        self._admitted += int(self._admit(self.seed_run, self._seed_judgements, ids, ids).sum())
+        self._record_failures(self.seed_run, self._seed_judgements, ids, lambda row: ())
+        self._try_again(np.arange(len(self.regressions)), alone=True)
+        self.recorder.add(self._sample_progress())
+
+    def replay(self) -> None:
+        """Try only the regression inputs: often enough, and in a batch too, to catch flaky ones."""
+        rows = np.arange(len(self.regressions))
+        for _ in range(_REPLAYS):
+            rows = rows[~self._try_again(rows, alone=True)]
+        if len(rows):
+            self._try_again(np.resize(rows, max(len(rows), _SMALLEST_BATCH)), alone=False)
+
+    def step(self) -> None:
+        """One turn of the algorithm, on a batch."""
+        self.steps += 1
+        parents, signals = self._sample()
+        mutants = self._mutate(parents, signals)
+        if run := self._run(mutants):
+            outcome, ids = self._judge(run, mutants.schedule)
+            self._keep(outcome, ids, mutants.schedule.mutator_ids)
+            if self.recorder.is_due(self.steps):
+                self.recorder.add(self._sample_progress())
+
+    def history(self) -> History:
+        names = [name for objective in self.objectives for name in objective.signal_names()]
+        return self.recorder.history(self._sample_progress(), names, self.board.view.objectives)
+
+    def save_state(self) -> Arrays:
+        return {name.lstrip("_"): np.array(getattr(self, name)) for name in _STATE}
+
+    def load_state(self, state: Arrays) -> None:
+        for name in _STATE:
+            setattr(self, name, state[name.lstrip("_")].item())
+
+    def _sample_progress(self) -> Array:
+        counts = [self.budget.executions, self.budget.seconds, len(self.corpus), self._admitted]
+        return np.concatenate([counts, self.board.best])
+
+    def _judgements(self, run: Execution) -> list[Judgement]:
+        return [objective.judge(run, self.steering) for objective in self.objectives]
+
+    def _try_again(self, rows: Array, alone: bool) -> Array:
+        """Run some regression inputs. Return a mask of those that fail."""
+        if not len(rows):
+            return np.zeros(0, bool)
+        inputs, seed_ids = take(self.regressions.inputs, rows), self.regression_seed_ids[rows]
+        run = self.executor.execute(inputs, seed_ids, self.steering, 1 if alone else None)
+        ids = self.budget.spend(len(run))
+        is_seed = equal_rows(inputs, take(self.limits.seeds, seed_ids))
+        judgements = self._judgements(run)
+        self._record_failures(
+            run, judgements, ids, lambda row: () if is_seed[row] else ("regression",)
+        )
+        return _any_failed(judgements)
+
+    def _rng(self, owner: Component | str) -> np.random.Generator:
+        return self.randomness.for_step(self.steps, owner)
+
+    def _sample(self) -> tuple[Array, Array]:
+        size = self.batch_size or automatic_batch_size(
+            self.budget.executions - self.corpus.seed_count, self.corpus.row_bytes, self.workers
+        )
+        count, sampler = self.budget.affordable(size), self.sampler
+        if self.batch_size is None:
+            count = self.budget.brief(count)
+        choice = sampler.call(
+            "sample",
+            corpus=self.corpus.view,
+            count=count,
+            rng=Lazy(lambda: self._rng(sampler)),
+            leaders=Lazy(lambda: self.board.view),
+        )
+        if not isinstance(choice, Parents):
+            choice = Parents(choice, signals=np.full(count, -1))
+        checked = []
+        for what, values, low, high in (
+            ("positions", choice.rows, 0, len(self.corpus)),
+            ("signals", choice.signals, -1, self.board.rows.shape[1]),
+        ):
+            array = sampler.rows(values, count, what, axes=1)
+            if array.dtype.kind not in "iu" or array.min() < low or array.max() >= high:
+                raise sampler.fault(f"must return {what} that are integers in [{low}, {high}).")
+            checked.append(array.astype(int))
+        return checked[0], checked[1]
+
+    def _mutate(self, parents: Array, signals: Array) -> Mutants:
+        corpus, left = self.corpus.view, self.budget.executions_left
+        rng = self._rng("mutation")
+        schedule = self.scheduler.deal(parents, corpus.seed_ids[parents], signals, rng)
+        spare = None if left is None else left - len(schedule)
+        mutants = self.stage.mutate(Job(schedule=schedule, step=self.steps, spare=spare), corpus)
+        self.scheduler.charge(schedule, mutants.gradient_costs)
+        self.budget.executions += int(mutants.gradient_costs.sum())
+        self.dropped += len(schedule) - len(mutants.schedule)
+        self._dropped_in_a_row = 0 if mutants.schedule else self._dropped_in_a_row + len(schedule)
+        if self._dropped_in_a_row >= _MOST_DROPPED_IN_A_ROW:
+            raise self._nothing_tested()
+        return mutants
+
+    def _run(self, mutants: Mutants) -> Execution | None:
+        if run := self.stage.run(mutants.inputs, mutants.schedule.seed_ids):
+            self._any_mutant_ran = True
+            self.approaches.record(run.model.risks)
+        return run
+
+    def _judge(self, run: Execution, schedule: Schedule) -> tuple[Outcome, Array]:
+        """Record the failures, and say what became of each row. Also return the rows' ids."""
+        ids, judgements = self.budget.spend(len(run)), self._judgements(run)
+        fresh = self._record_failures(run, judgements, ids, partial(self._lineage, schedule))
+        parent_ids = self.corpus.view.ids[schedule.parents]
+        novel = self._admit(run, judgements, ids, parent_ids)
+        closeness, failed = joint_closeness(judgements), _any_failed(judgements)
+        outcome = Outcome(
+            inputs=run.inputs,
+            parent_ids=read_only(parent_ids),
+            seed_ids=read_only(schedule.seed_ids),
+            signals=read_only(schedule.signals),
+            closeness=read_only(closeness),
+            gain=read_only(self.board.gains(schedule.seed_ids, closeness)),
+            novel=read_only(novel),
+            failed=read_only(failed),
+            repeated=read_only(failed & ~fresh),
+        )
+        self.scheduler.observe(outcome, schedule.mutator_ids)
+        for observer in self.observers:
+            observer.call("observe", outcome=outcome)
+        return outcome, ids
+
+    def check_something_was_tested(self) -> None:
+        if self.dropped and not self._any_mutant_ran:
+            raise self._nothing_tested()
+
+    def _nothing_tested(self) -> TensorFuzzError:
+        return TensorFuzzError(
+            f"{self._dropped_in_a_row:,} mutants in a row broke the input limits, so nothing is "
+            "being tested. Either `project` leaves the other limits, or a mutator gives NaN."
+        )
+
+    def _lineage(self, schedule: Schedule, row: int) -> tuple[str, ...]:
+        mutator = self.scheduler.mutators[schedule.mutator_ids[row]]
+        return self.corpus.lineage(int(schedule.parents[row]), mutator.name)
+
+    def _record_failures(
+        self,
+        run: Execution,
+        judgements: list[Judgement],
+        ids: Array,
+        lineage_of: Callable[[int], tuple[str, ...]],
+    ) -> Array:
+        before = self.findings.count
+        with self.budget.clock_running(False):
+            fresh = self.findings.record(run, judgements, ids, lineage_of)
+        for group in self.findings.found[before:]:
+            self.board.settle(self.objectives.index(group.objective), group.name)
+        return fresh
+
+    def _admit(
+        self, run: Execution, judgements: list[Judgement], ids: Array, parent_ids: Array
+    ) -> Array:
+        if self.novelty is None:
+            return np.zeros(len(run), bool)
+        index = self.novelty.index
+        # Failures stay out, or the search would spend itself on one bug.
+        eligible = run.ran & ~_any_failed(judgements)
+        return self.novelty.admit(run, ids, parent_ids, eligible, Lazy(lambda: self._rng(index)))
+
+    def _keep(self, outcome: Outcome, ids: Array, mutator_ids: Array) -> None:
+        """Add the novel rows and the new leaders to the corpus."""
+        seed_ids, closeness = outcome.seed_ids, outcome.closeness
+        self._admitted += int(outcome.novel.sum())
+        winners, signals = self.board.winners(seed_ids, outcome.signals, closeness)
+        if not len(kept := np.union1d(np.flatnonzero(outcome.novel), winners)):
+            return
+        facts = {
+            "ids": ids,
+            "parent_ids": outcome.parent_ids,
+            "seed_ids": seed_ids,
+            "novel": outcome.novel,
+        }
+        names = [self.scheduler.mutators[mutator_id].name for mutator_id in mutator_ids[kept]]
+        positions = self.corpus.add(take(outcome.inputs, kept), take(facts, kept), names)
+        positions = positions[np.searchsorted(kept, winners)]
+        self.board.promote(seed_ids[winners], signals, positions, closeness[winners, signals])
+        if self.corpus.needs_pruning():
+            if self.corpus.is_full:
+                self.board.thin(self.corpus.room_when_full)
+            moved_to, evicted = self.corpus.prune(self.board.rows.ravel())
+            self.board.rows = moved_to[self.board.rows]
+            if self.novelty and len(evicted):
+                self.novelty.index.call("forget", ids=evicted)
+
+
+def _any_failed(judgements: list[Judgement]) -> Array:
+    return np.asarray(np.logical_or.reduce([judgement.failed for judgement in judgements]))

@@ -1,0 +1,147 @@
+"""Makes the mutants that a step has scheduled, and runs them. A worker does just this."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from types import MappingProxyType
+from typing import Protocol
+
+import numpy as np
+
+from tensorfuzz_core.execution.executor import Execution, Executor
+from tensorfuzz_core.host.component import Component, Lazy
+from tensorfuzz_core.host.randomness import Randomness
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.search.corpus import parents_of
+from tensorfuzz_core.search.gradients import Allowance, Gradients
+from tensorfuzz_core.search.scheduler import Schedule
+from tensorfuzz_core.spec.arrays import (
+    NUMERIC_KINDS,
+    Array,
+    Arrays,
+    empty_like_rows,
+    read_only,
+    take,
+)
+from tensorfuzz_core.spec.exchange import Corpus
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    """With the corpus, this settles the children exactly, so a lost job can be done again."""
+
+    schedule: Schedule
+    step: int
+    spare: int | None
+    """The executions that gradients may take."""
+    share: int = 0
+    """Sets it apart from the step's other jobs."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mutants:
+    schedule: Schedule
+    """The children that kept to the limits."""
+    inputs: Arrays
+    gradient_costs: Array
+    """Executions, by mutator."""
+
+
+class Stage(Protocol):
+    """Where mutants are made and run: in this process, or on the workers."""
+
+    def mutate(self, job: Job, corpus: Corpus) -> Mutants: ...
+
+    def run(self, inputs: Arrays, seed_ids: Array) -> Execution | None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class MutationStage:
+    targets: Mapping[Component, tuple[str, ...]]
+    limits: Limits
+    executor: Executor
+    gradients: Gradients | None
+    randomness: Randomness
+    tapped: bool
+
+    def run(self, inputs: Arrays, seed_ids: Array) -> Execution | None:
+        return self.executor.execute(inputs, seed_ids, self.tapped) if len(seed_ids) else None
+
+    def mutate(self, job: Job, corpus: Corpus) -> Mutants:
+        schedule, allowance = job.schedule, Allowance(job.spare)
+        inputs = {n: empty_like_rows(c, len(schedule)) for n, c in corpus.inputs.items()}
+        valid, costs = np.empty(len(schedule), bool), np.zeros(len(self.targets), int)
+        ends = np.searchsorted(schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
+        for mutator_id, mutator in enumerate(self.targets):
+            if (rows := slice(*ends[mutator_id : mutator_id + 2])).start == rows.stop:
+                continue
+            mine, before = schedule.take(rows), allowance.spent
+            rng = Lazy(partial(self.randomness.for_step, job.step, mutator, job.share))
+            children = self._ask(mutator, mine, corpus, rng, allowance)
+            # Each mutator's rows are limited at once, while they are still in the cache.
+            room = {name: column[rows] for name, column in inputs.items()}
+            children, valid[rows] = self.limits.enforce(children, mine.seed_ids, room)
+            for name, column in children.items():
+                room[name][...] = column
+            costs[mutator_id] = allowance.spent - before
+        kept = slice(None) if valid.all() else valid
+        return Mutants(
+            schedule=schedule.take(kept), inputs=take(inputs, kept), gradient_costs=costs
+        )
+
+    def _ask(
+        self,
+        mutator: Component,
+        schedule: Schedule,
+        corpus: Corpus,
+        rng: Lazy,
+        allowance: Allowance,
+    ) -> Arrays:
+        limits, seed_ids, signals = self.limits, schedule.seed_ids, schedule.signals
+        inputs = take(corpus.inputs, schedule.parents)
+        numeric = [name for name in self.targets[mutator] if name in limits.ranges]
+
+        def gradient(rows: Arrays, stand_in_for: Array) -> Arrays:
+            assert self.gradients is not None
+            whole = self._merged(mutator, take(inputs, stand_in_for), rows)
+            return self.gradients(whole, seed_ids[stand_in_for], signals[stand_in_for], allowance)
+
+        with np.errstate(all="ignore"):  # The limits bring infinities back, and drop NaN.
+            changed = mutator.call(
+                "mutate",
+                inputs=inputs,
+                seeds=Lazy(lambda: take(limits.seeds, seed_ids)),
+                ranges=MappingProxyType({name: limits.ranges[name] for name in numeric}),
+                rng=rng,
+                bounds=Lazy(lambda: {name: limits.bounds(name, seed_ids) for name in numeric}),
+                previous=Lazy(lambda: take(corpus.inputs, parents_of(corpus, schedule.parents))),
+                corpus=corpus,
+                seed_ids=read_only(seed_ids),
+                signals=read_only(signals),
+                gradient=gradient if self.gradients else None,
+            )
+        return self._merged(mutator, inputs, changed)
+
+    def _merged(self, mutator: Component, parents: Arrays, changed: object) -> Arrays:
+        """Return the parents with a mutator's changes, once those are checked."""
+        mutated = self.limits.mutated
+        if changed is None:
+            raise mutator.fault("returned nothing from mutate(). Is a return statement missing?")
+        if not isinstance(changed, Mapping) or not changed.keys() & set(mutated):
+            raise mutator.fault(
+                f"must return a mapping from names to arrays, with one of {list(mutated)} in it."
+            )
+        children = dict(parents)
+        for name, values in changed.items():
+            if name not in parents:
+                raise mutator.fault(f"returned {name!r}, which is not one of {list(parents)}.")
+            if name in mutated:
+                parent = parents[name]
+                child = children[name] = mutator.rows(values, len(parent), f"the column {name!r}")
+                kinds = NUMERIC_KINDS if parent.dtype.kind in NUMERIC_KINDS else "T"
+                if child.shape != parent.shape or child.dtype.kind not in kinds:
+                    raise mutator.fault(
+                        f"turned {name!r} from {parent.dtype} of shape {parent.shape} into "
+                        f"{child.dtype} of shape {child.shape}."
+                    )
+        return children

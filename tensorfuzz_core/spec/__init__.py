@@ -1,0 +1,1 @@
+"""What a plugin sees: the hooks, and the types that they are handed."""

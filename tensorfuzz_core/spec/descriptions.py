@@ -1,0 +1,92 @@
+"""What hooks are told about a run before it starts."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from tensorfuzz_core.spec.arrays import Array, Arrays
+
+
+class Range(NamedTuple):
+    """Inclusive bounds: numbers, or arrays that broadcast against the column."""
+
+    low: float | Array
+    high: float | Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class InputSpec:
+    """One input of a model. None stands for what the model leaves open."""
+
+    shape: tuple[int | None, ...] | None = None
+    """The shape of one row, without the batch axis."""
+    dtype: np.dtype[Any] | None = None
+    required: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelInfo:
+    """What a back end says about its model."""
+
+    inputs: Mapping[str, InputSpec] | None = None
+    """None: the model takes every column."""
+    layers: tuple[str, ...] = ()
+    """Hidden layers that `predict` can add to its outputs."""
+    batch_size: int | None = None
+    """The only batch size that the model takes. The engine splits and pads to fit."""
+    max_batch_size: int | None = None
+    """The most rows that may run together. With `batch_size`, the rest are copies of them."""
+    channels: Literal["first", "last"] | None = None
+    """Where the model wants an image's channels, if its inputs' shapes do not say."""
+    mode: str = ""
+    """How the model is run, where that can change its results. It is shown and recorded."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    """One column of the seeds, and the limits that the engine holds it to."""
+
+    shape: tuple[int, ...]
+    """The shape of one row, without the batch axis."""
+    dtype: np.dtype[Any]
+    mutated: bool = False
+    range: Range | None = None
+    """Set for every numeric column that is mutated."""
+    range_from_seeds: bool = False
+    max_change: float | None = None
+    """From the original seed: the change of any one number, or the edits of a text."""
+    levels: int | None = None
+    fixed: tuple[int, ...] = ()
+    """Positions along a row's last axis that keep the seed's value."""
+    alphabet: str | None = None
+    max_length: int | None = None
+    """Set for every text column that is mutated."""
+    projected: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Context:
+    """What `setup` is told. Seed sources and models come first, and get only `note` and `rng`."""
+
+    note: Callable[[str], None]
+    """Tells the user something that they should know about this run, now or later."""
+    rng: np.random.Generator
+    columns: Mapping[str, Column] = field(default_factory=dict)
+    seeds: Arrays = field(default_factory=dict)
+    """Every seed, one row each."""
+    seed_outputs: Arrays = field(default_factory=dict)
+    """The model's outputs for the seeds on which it did not raise."""
+    seed_reference: Arrays | None = None
+    """Likewise for the reference, if there is one."""
+    layers: tuple[str, ...] = ()
+    """The outputs that are hidden layers, added because a plugin asked for them."""
+    model: ModelInfo = ModelInfo()
+    reference: ModelInfo | None = None
+    steering: bool = False
+    """Whether the sampler follows closeness. If not, an objective need not compute any."""
+    dictionary: tuple[str, ...] = ()
+    """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
+    differentiable: bool = False
+    """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""

@@ -1,0 +1,126 @@
+"""What passes between the engine and plugins during a step. `n` is the number of rows."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from numpy.typing import ArrayLike
+
+from tensorfuzz_core.spec.arrays import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """An objective's judgement of a batch."""
+
+    failed: ArrayLike
+    """`(n,)` booleans; or `(n, k)`, where one row can fail in several ways at once."""
+    closeness: ArrayLike | None = None
+    """`(n,)` or `(n, k)`: higher is nearer to failing, and each column is its own signal."""
+    severity: ArrayLike | None = None
+    """`(n,)`: the most severe row of a group becomes its finding. Give it for every batch, and
+    the search also works on raising it."""
+    group: ArrayLike | None = None
+    """`(n,)` strings or integers: failing rows of one group are one finding. For a row that
+    passes, name the group that it would join, if known: the search then leaves its seed once
+    that group is found.
+
+    If `failed` is `(n, k)`, this is the `k` groups' names. If `closeness` is `(n, k)` too, each
+    signal leads to its own group, and the search leaves it once that is found."""
+    by_cause: bool = False
+    """The failures are NaNs or infinities, and `group` names the outputs that hold them. They are
+    then grouped by the operation that made them, wherever the model can tell."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Risk:
+    """How near each row took one operation to the edge of its domain or range."""
+
+    headroom: Array
+    """`(n,)`: the least distance from the edge among the elements short of it, or infinity.
+    Elements that sit harmlessly on the edge, like a distance matrix's diagonal, hide nothing."""
+    reached: Array
+    """`(n,)` booleans: some element was on or past the edge."""
+    measure: str
+    """What `headroom` measures, in words."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A model's outputs, with the risky operations that were met on the way."""
+
+    outputs: Arrays
+    risks: Mapping[str, Risk]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Corpus:
+    """The rows kept so far, oldest first. The seeds come first, and stay.
+
+    These arrays, and a row's position, hold for one step. Its id holds for the whole run.
+    """
+
+    inputs: Arrays
+    ids: Array
+    """`(n,)`, rising: the count of executions when each row was run."""
+    parent_ids: Array
+    """`(n,)`: the id of the row that each was made from. A seed is its own parent."""
+    seed_ids: Array
+    """`(n,)`: the position of the seed that each descends from."""
+    novel: Array
+    """`(n,)` booleans: a seed, or admitted by the index. The rest are kept for their closeness."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Leaders:
+    """The closest row to failing, for each seed and each closeness signal."""
+
+    rows: Array
+    """`(seeds, signals)` positions in the corpus."""
+    closeness: Array
+    """`(seeds, signals)`; minus infinity where no row has given a value."""
+    settled: Array
+    """`(seeds, signals)` booleans: the group that this leads to has been found or, for a
+    severity, nothing has failed yet."""
+    objectives: Array
+    """`(signals,)`: a number for the objective that gives each signal."""
+    is_severity: Array
+    """`(signals,)` booleans: the signal is an objective's severity, and its leaders fail."""
+
+
+@dataclass(frozen=True)
+class Parents:
+    """A sampler's choice, when it also says what each parent was chosen for."""
+
+    rows: ArrayLike
+    """`(n,)` positions in the corpus."""
+    _: KW_ONLY
+    signals: ArrayLike
+    """`(n,)`: the closeness signal that each child should raise, or -1 for none."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What became of a step's rows. Rows dropped for breaking a limit are left out."""
+
+    inputs: Arrays
+    """Read these before `observe` returns. With several workers they are fetched on demand."""
+    parent_ids: Array
+    """`(n,)`"""
+    seed_ids: Array
+    """`(n,)`"""
+    signals: Array
+    """`(n,)`: the signal that each row was made for, or -1."""
+    closeness: Array
+    """`(n, signals)`; minus infinity where the row failed or, for a severity, passed."""
+    gain: Array
+    """`(n, signals)` from 0 to 1: how far the row beat its seed's leader, as a share of the
+    ground that the signal has covered in this run."""
+    novel: Array
+    """`(n,)` booleans: the index admitted the row."""
+    failed: Array
+    """`(n,)` booleans."""
+    repeated: Array
+    """`(n,)` booleans: the row failed, but only in groups that had been found before."""

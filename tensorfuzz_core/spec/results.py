@@ -1,0 +1,190 @@
+"""What a run tells its reporters and its caller."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.descriptions import Column
+from tensorfuzz_core.spec.errors import printable
+
+_MOST_LISTED = 10
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What a run is about to do."""
+
+    task: Literal["search", "resume", "replay", "shrink"]
+    model: str
+    """The model's name and how it is run."""
+    reference: str | None
+    seed_count: int
+    columns: Mapping[str, Column]
+    objectives: Mapping[str, str]
+    """Each objective's name, and what it counts as failure."""
+    search: str
+    pipeline: Mapping[str, tuple[str, ...]]
+    """The names of the sampler, mutators, coverage and index in use, by kind."""
+    seconds: float | None
+    executions: int | None
+    max_findings: int | None
+    random_seed: int
+    run_dir: Path | None
+    live: tuple[str, ...]
+    """The settings that held Python objects, which `resume` and `replay` must be given again."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress:
+    """Where a run stands."""
+
+    executions: int
+    seconds: float
+    corpus_size: int
+    findings: int
+    flaky: int
+    seconds_left: float | None
+    executions_left: int | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerError:
+    """How far one of the model's layers is from its match in the reference."""
+
+    layer: str
+    reference_layer: str
+    error: float
+    """The norm of the difference over that of the reference's; infinite if one alone is NaN."""
+    seed_error: float
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Finding:
+    """One group of failures, and its best example. The arrays are one row, with no batch axis."""
+
+    id: str
+    objective: str
+    group: str
+    execution: int
+    """The count of executions when the group was first hit."""
+    hits: int
+    severity: float | None
+    detail: str | None
+    """What is wrong, in the objective's words."""
+    cause: str | None
+    """Where in the model it went wrong."""
+    layers: tuple[LayerError, ...] = field(repr=False)
+    """In the model's order, if the objective reads the reference and layers can be matched."""
+    is_seed: bool
+    """The seed failed as it was."""
+    seed_id: int
+    lineage: tuple[str, ...] = field(repr=False)
+    """The mutators that led from the seed to the failure, in order: at most the last 32."""
+    path: Path | None
+    """The .npz file that holds the arrays, if there is a run directory."""
+    inputs: Arrays = field(repr=False)
+    seed: Arrays = field(repr=False)
+    outputs: Arrays = field(repr=False)
+    reference: Arrays | None = field(repr=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Approach:
+    """How near a whole run took one risky operation to its edge."""
+
+    operation: str
+    measure: str
+    seed_headroom: float
+    """The least headroom among the seeds."""
+    headroom: float
+    reached: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Yield:
+    """What one mutator cost, and how many of its rows achieved something."""
+
+    mutator: str
+    executions: int
+    novel: int
+    closer: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class History:
+    """A few hundred samples of a run's progress. Every array has one entry for each."""
+
+    executions: Array
+    seconds: Array
+    corpus_size: Array
+    coverage: Array
+    """The rows that the index has admitted so far."""
+    closeness: Mapping[str, Array]
+    """The best so far, for the few signals of each objective that rose the most."""
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Result:
+    """How a run ended."""
+
+    findings: tuple[Finding, ...]
+    """Failures that held when run again alone, one for each group."""
+    flaky: tuple[Finding, ...]
+    """Groups that failed in the search, and never did so reliably alone."""
+    stop_reason: str
+    """"executions", "seconds", "max_findings", "interrupted" or "error". Also "replayed" from
+    `replay`, and "unfinished" from `load_run` for a run that is going on or was killed."""
+    executions: int
+    seconds: float
+    """Time spent searching: without loading, the seeds' first run and work on findings."""
+    corpus_size: int
+    run_dir: Path | None
+    extra_executions: int
+    """Rows run to confirm, explain and shrink findings. They are not part of `executions`."""
+    dropped: int
+    """Mutants that were never run because they broke a limit."""
+    approaches: tuple[Approach, ...] = field(repr=False)
+    yields: tuple[Yield, ...] = field(repr=False)
+    notes: tuple[str, ...] = field(repr=False)
+    allow_flaky: bool = field(repr=False)
+    plan: Plan = field(repr=False)
+    history: History = field(repr=False)
+
+    @property
+    def clean(self) -> bool:
+        """Whether the run reached its budget with nothing to report."""
+        return not self._failures() and self.stop_reason in ("executions", "seconds", "replayed")
+
+    def assert_no_findings(self) -> None:
+        """Raise AssertionError, with a summary of the failures, unless the run was clean."""
+        __tracebackhide__ = True  # pytest then points at the caller.
+        if self.clean:
+            return
+        failures = self._failures()
+        count = f"{len(failures)} failure{'s' * (len(failures) != 1)}"
+        lines = [f"{count} in {self.executions:,} executions, stopped by {self.stop_reason}"]
+        for finding in failures[:_MOST_LISTED]:
+            label = "flaky " if finding in self.flaky else ""
+            when = f"first at execution {finding.execution:,}, hits: {finding.hits:,}"
+            lines.append(f"  {label}{finding.id}: {finding.group or finding.objective}, {when}")
+            facts = {"detail": finding.detail, "cause": finding.cause, "file": finding.path}
+            lines += [f"    {name}: {fact}" for name, fact in facts.items() if fact]
+            lines += [f"    {name} = {_brief(row)}" for name, row in finding.inputs.items()]
+        if len(failures) > _MOST_LISTED:
+            lines.append(f"  and {len(failures) - _MOST_LISTED:,} more")
+        raise AssertionError("\n".join(map(printable, lines)))
+
+    def _failures(self) -> tuple[Finding, ...]:
+        return self.findings if self.allow_flaky else self.findings + self.flaky
+
+
+def _brief(row: Array) -> str:
+    if row.dtype.kind == "T":
+        return repr(row.tolist())[:200]
+    values = np.array2string(row.ravel(), 1000, separator=", ", threshold=8)
+    return values if row.ndim == 1 else f"{values}, shaped {row.shape}"
