@@ -16,6 +16,7 @@ Computation = Callable[[tf.Tensor, bool], list[tf.Tensor]]
 @dataclass(frozen=True)
 class Case:
     buggy: Any
+    """A `tf.function`, or the options of the `torch` back end. So is `fixed`."""
     fixed: Any
     low: float
     high: float

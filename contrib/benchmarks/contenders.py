@@ -52,23 +52,32 @@ def _with(**settings: Any) -> Callable[[Any, Case, Budget, int], Trial]:
     return partial(_fuzz, **settings)
 
 
-def _without_taps(function: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
-    model = {"use": "python", "function": function, "risky_operations": False}
-    return _fuzz(model, case, budget, random_seed)
+def _without_taps(model: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
+    options = model if isinstance(model, dict) else {"use": "python", "function": model}
+    return _fuzz(options | {"risky_operations": False}, case, budget, random_seed)
 
 
-def _black_box(function: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
-    return _fuzz(lambda x: function(x).numpy(), case, budget, random_seed)
+def _plain(model: Any) -> Callable[[np.ndarray], np.ndarray]:
+    if isinstance(model, dict):
+        from porting import on_arrays  # The TensorFlow cases run without PyTorch.
+
+        return on_arrays(model)
+    return lambda x: model(x).numpy()
+
+
+def _black_box(model: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
+    return _fuzz(_plain(model), case, budget, random_seed)
 
 
 class _Stop(BaseException):
     """Not an Exception, which Hypothesis would take for a failure to replay and shrink."""
 
 
-def _hypothesis(function: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
+def _hypothesis(model: Any, case: Case, budget: Budget, random_seed: int) -> Trial:
     """The property test that its user would write. It has no use for the seeds."""
     low, high = (float(np.float32(end)) for end in (case.low, case.high))
     rows = arrays(np.float32, case.seeds.shape[1:], elements=strategies.floats(low, high, width=32))
+    function = _plain(model)
     function(case.seeds[:1])  # Tracing is not searching.
     started, executions, found = time.monotonic(), 0, False
 

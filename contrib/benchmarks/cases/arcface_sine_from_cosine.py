@@ -11,19 +11,19 @@ from casework import compile_pair
 
 LOW, HIGH = -1.0, 1.0
 _SHAPE = (16,)
-_CENTRES = np.random.default_rng(0).normal(size=(10, 16))
-_CENTRES = (_CENTRES / np.linalg.norm(_CENTRES, axis=1, keepdims=True)).astype(np.float32)
-_LABEL = np.eye(10, dtype=np.float32)[3]
+CENTRES = np.random.default_rng(0).normal(size=(10, 16))
+CENTRES = (CENTRES / np.linalg.norm(CENTRES, axis=1, keepdims=True)).astype(np.float32)
+LABEL = np.eye(10, dtype=np.float32)[3]
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
-    cos = tf.reduce_sum(tf.math.l2_normalize(x, axis=1)[:, None, :] * _CENTRES, axis=2)
+    cos = tf.reduce_sum(tf.math.l2_normalize(x, axis=1)[:, None, :] * CENTRES, axis=2)
     sin_squared = 1 - tf.square(cos)
     if repaired:
         sin_squared = tf.maximum(sin_squared, 1e-7)
     with_margin = cos * np.float32(np.cos(0.5)) - tf.sqrt(sin_squared) * np.float32(np.sin(0.5))
-    logits = 30 * (_LABEL * with_margin + (1 - _LABEL) * cos)
-    return [-tf.reduce_sum(_LABEL * tf.nn.log_softmax(logits), axis=1), logits]
+    logits = 30 * (LABEL * with_margin + (1 - LABEL) * cos)
+    return [-tf.reduce_sum(LABEL * tf.nn.log_softmax(logits), axis=1), logits]
 
 
 buggy, fixed = compile_pair(_compute, _SHAPE, with_gradient=True)

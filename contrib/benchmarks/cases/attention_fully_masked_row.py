@@ -11,14 +11,14 @@ from casework import compile_pair
 
 LOW, HIGH = -1.0, 1.0
 _SHAPE = (8, 8)
-_QKV = np.random.default_rng(0).normal(0, 8**-0.5, (8, 24)).astype(np.float32)
-_WINDOW = np.abs(np.arange(8)[:, None] - np.arange(8)) <= 1
+QKV = np.random.default_rng(0).normal(0, 8**-0.5, (8, 24)).astype(np.float32)
+WINDOW = np.abs(np.arange(8)[:, None] - np.arange(8)) <= 1
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
     is_token = tf.reduce_any(tf.not_equal(x, 0.0), axis=2)
-    allowed = tf.logical_and(_WINDOW, is_token[:, None, :])
-    q, k, v = tf.split(tf.tensordot(x, _QKV, 1), 3, axis=2)
+    allowed = tf.logical_and(WINDOW, is_token[:, None, :])
+    q, k, v = tf.split(tf.tensordot(x, QKV, 1), 3, axis=2)
     scores = tf.matmul(q, k, transpose_b=True) / 8**0.5
     weights = tf.nn.softmax(tf.where(allowed, scores, -1e9 if repaired else -np.inf))
     return [tf.matmul(weights * tf.cast(allowed, tf.float32), v)]

@@ -11,13 +11,13 @@ from casework import compile_pair
 
 LOW, HIGH = -40.0, 40.0
 _SHAPE = (4, 64)
-_WQ, _WK = np.random.default_rng(0).normal(0, 1 / 8, (2, 64, 64)).astype(np.float32)
+WQ, WK = np.random.default_rng(0).normal(0, 1 / 8, (2, 64, 64)).astype(np.float32)
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
     q, k = (
-        tf.cast(tf.tensordot(x, _WQ, 1), tf.float16),
-        tf.cast(tf.tensordot(x, _WK, 1), tf.float16),
+        tf.cast(tf.tensordot(x, WQ, 1), tf.float16),
+        tf.cast(tf.tensordot(x, WK, 1), tf.float16),
     )
     if repaired:
         scores = tf.matmul(q * 0.125, k, transpose_b=True)

@@ -11,8 +11,8 @@ from casework import compile_pair
 
 LOW, HIGH = -1.0, 1.0
 _SHAPE = (4,)
-_TARGET = np.random.default_rng(0).normal(size=4)
-_TARGET = (_TARGET / np.linalg.norm(_TARGET)).astype(np.float32)
+TARGET = np.random.default_rng(0).normal(size=4)
+TARGET = (TARGET / np.linalg.norm(TARGET)).astype(np.float32)
 
 
 def _matrix(quaternion: tf.Tensor) -> tf.Tensor:
@@ -24,7 +24,7 @@ def _matrix(quaternion: tf.Tensor) -> tf.Tensor:
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
-    trace = tf.reduce_sum(_matrix(x) * _matrix(tf.constant(_TARGET[None])), axis=1)
+    trace = tf.reduce_sum(_matrix(x) * _matrix(tf.constant(TARGET[None])), axis=1)
     cos = (trace - 1) / 2
     return [tf.acos(tf.clip_by_value(cos, -1.0, 1.0) if repaired else cos)]
 
@@ -34,5 +34,5 @@ buggy, fixed = compile_pair(_compute, _SHAPE)
 
 def seeds() -> np.ndarray:
     rng = np.random.default_rng(1)
-    x = _TARGET + rng.normal(0, 0.25, (8, *_SHAPE))
+    x = TARGET + rng.normal(0, 0.25, (8, *_SHAPE))
     return np.asarray(np.clip(x, LOW, HIGH), np.float32)

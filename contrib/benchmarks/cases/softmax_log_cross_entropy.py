@@ -11,15 +11,15 @@ from casework import compile_pair
 
 LOW, HIGH = 0.0, 1.0
 _SHAPE = (28, 28)
-_W = np.random.default_rng(0).normal(0, 0.3, (784, 10)).astype(np.float32)
-_LABEL = np.eye(10, dtype=np.float32)[3]
+W = np.random.default_rng(0).normal(0, 0.3, (784, 10)).astype(np.float32)
+LABEL = np.eye(10, dtype=np.float32)[3]
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
-    logits = tf.matmul(tf.reshape(x, (-1, 784)), _W)
+    logits = tf.matmul(tf.reshape(x, (-1, 784)), W)
     probs = tf.nn.softmax(logits)
     log_probs = tf.nn.log_softmax(logits) if repaired else tf.math.log(probs)
-    return [-tf.reduce_sum(_LABEL * log_probs, axis=1), probs]
+    return [-tf.reduce_sum(LABEL * log_probs, axis=1), probs]
 
 
 buggy, fixed = compile_pair(_compute, _SHAPE)

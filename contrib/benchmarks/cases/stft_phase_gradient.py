@@ -11,14 +11,14 @@ from casework import compile_pair
 
 LOW, HIGH = -1.0, 1.0
 _SHAPE = (256,)
-_PHASE = np.random.default_rng(0).uniform(-np.pi, np.pi, (15, 17)).astype(np.float32)
+PHASE = np.random.default_rng(0).uniform(-np.pi, np.pi, (15, 17)).astype(np.float32)
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
     bins = tf.signal.stft(x, frame_length=32, frame_step=16)
     if repaired:
         bins = tf.where(tf.abs(bins) > 1e-6, bins, tf.ones_like(bins))
-    return [tf.reduce_mean(1 - tf.cos(tf.math.angle(bins) - _PHASE), axis=(1, 2))]
+    return [tf.reduce_mean(1 - tf.cos(tf.math.angle(bins) - PHASE), axis=(1, 2))]
 
 
 buggy, fixed = compile_pair(_compute, _SHAPE, with_gradient=True)

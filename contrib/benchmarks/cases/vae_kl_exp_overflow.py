@@ -12,12 +12,12 @@ from casework import compile_pair
 LOW, HIGH = -8.0, 8.0
 _SHAPE = (400,)
 _rng = np.random.default_rng(0)
-_W1 = _rng.normal(0, np.sqrt(2 / 400), (400, 64)).astype(np.float32)
-_W2 = _rng.normal(0, np.sqrt(1 / 64), (64, 16)).astype(np.float32)
+W1 = _rng.normal(0, np.sqrt(2 / 400), (400, 64)).astype(np.float32)
+W2 = _rng.normal(0, np.sqrt(1 / 64), (64, 16)).astype(np.float32)
 
 
 def _compute(x: tf.Tensor, repaired: bool) -> list[tf.Tensor]:
-    mean, log_var = tf.split(tf.matmul(tf.nn.relu(tf.matmul(x, _W1)), _W2), 2, axis=1)
+    mean, log_var = tf.split(tf.matmul(tf.nn.relu(tf.matmul(x, W1)), W2), 2, axis=1)
     if repaired:
         log_var = tf.clip_by_value(log_var, -30.0, 20.0)
     kl = 0.5 * tf.reduce_sum(tf.exp(log_var) + tf.square(mean) - 1 - log_var, axis=1)
