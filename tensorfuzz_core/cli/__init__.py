@@ -1,7 +1,5 @@
 """The `tensorfuzz` command. The engine is imported only by the commands that need it."""
 
-import os
-
 import click
 
 from tensorfuzz_core.cli import plugins, running, stored
@@ -20,4 +18,3 @@ def main() -> None:
 
     Exit status: 0 nothing found, 1 findings, 2 error, 130 interrupted.
     """
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")

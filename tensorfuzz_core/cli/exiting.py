@@ -1,5 +1,6 @@
 """How a command ends."""
 
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
@@ -35,12 +36,23 @@ def exit_on_errors() -> Iterator[None]:
         sys.exit(ERROR)
 
 
+@contextmanager
+def models_kept_quiet() -> Iterator[None]:
+    """Stdout is for the result, so what a model prints goes to stderr."""
+    from tensorfuzz_core.host.presets import load_preset
+    from tensorfuzz_core.host.registry import Registry
+
+    os.environ.update({**load_preset(Registry()).quiet, **os.environ})
+    with redirect_stdout(sys.stderr):
+        yield
+
+
 def carry_out(work: Callable[[], "Result"], as_json: bool = False) -> "Result":
     """Return the result of work that was not cut short, or exit."""
     from tensorfuzz_core.storage.records import summary_json
 
     with exit_on_errors():
-        with redirect_stdout(sys.stderr):  # A model that prints must not spoil --json.
+        with models_kept_quiet():
             result = work()
         if as_json:
             click.echo(summary_json(result), nl=False)

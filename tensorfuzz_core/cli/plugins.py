@@ -41,25 +41,20 @@ def plugins(kind: str | None, name: str | None, check: bool, schema: bool) -> No
         elif name:
             _show(Registry(), kinds[0], name)
         else:
-            _list(Registry(), kinds)
+            _list(Registry(), kinds if kind else [*kinds, "preset"])
 
 
 def _list(registry: "Registry", kinds: list[str]) -> None:
     from tensorfuzz_core.host.registry import distribution_of
 
-    rows = [
-        (
-            kind,
-            p.name,
-            " ".join(registry.claimed_by(kind, p.name)),
-            distribution_of(p),
-            p.dist.version if p.dist else "",
-        )
-        for kind in kinds
-        for p in sorted(registry.points[kind], key=lambda point: point.name)
-        if registry.name_for(kind, p.name) == p.name
-    ]
-    _print_table(("kind", "name", "files", "distribution", "version"), rows)
+    rows = []
+    for kind in kinds:
+        for point in sorted(registry.points[kind], key=lambda point: point.name):
+            if registry.name_for(kind, point.name) == point.name != "*":
+                claims = " ".join(each.pattern for each in registry.claims(kind, point.name))
+                version = point.dist.version if point.dist else ""
+                rows.append((kind, point.name, claims, distribution_of(point), version))
+    _print_table(("kind", "name", "claims", "distribution", "version"), rows)
 
 
 def _show(registry: "Registry", kind: str, name: str) -> None:

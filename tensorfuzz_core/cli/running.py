@@ -4,7 +4,6 @@ import os
 import shlex
 import shutil
 import sys
-from contextlib import redirect_stdout
 from datetime import datetime
 from importlib import resources
 from itertools import count
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
+from tensorfuzz_core.cli import exiting
 from tensorfuzz_core.spec.errors import TensorFuzzError
 
 if TYPE_CHECKING:
@@ -49,19 +48,19 @@ _NEW_FOLDER = click.Path(path_type=Path)
 @click.option(
     "--dry-run", is_flag=True, help="Print the resolved config as TOML, and do not search."
 )
-@json_option
+@exiting.json_option
 def run(
     target: str, assignments: tuple[str, ...], dry_run: bool, as_json: bool, **flags: Any
 ) -> None:
-    """Fuzz a model file, a file.py:name, hf://NAME, or what a TOML config describes.
+    """Fuzz a model file, a file.py:name, SCHEME://NAME, or what a TOML config describes.
 
     Flags override the config.
     """
     if not dry_run:
-        exit_with(carry_out(lambda: _run(target, flags, assignments), as_json))
+        exiting.exit_with(exiting.carry_out(lambda: _run(target, flags, assignments), as_json))
     from tensorfuzz_core.cli.resolving import resolved_toml
 
-    with exit_on_errors(), redirect_stdout(sys.stderr):
+    with exiting.exit_on_errors(), exiting.models_kept_quiet():
         text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])
     click.echo(text, nl=False)
 
@@ -71,8 +70,8 @@ def run(
 def demo(run_dir: Path | None) -> None:
     """Find a real NaN in a small digit classifier that comes with TensorFuzz."""
     example = Path(str(resources.files("tensorfuzz") / "demo"))
-    result = carry_out(lambda: _run(str(example / "demo.toml"), {"run_dir": run_dir}))
-    with exit_on_errors():
+    result = exiting.carry_out(lambda: _run(str(example / "demo.toml"), {"run_dir": run_dir}))
+    with exiting.exit_on_errors():
         if not result.findings:
             raise TensorFuzzError("The demo did not find its bug within its budget.")
         assert result.run_dir is not None
@@ -80,14 +79,8 @@ def demo(run_dir: Path | None) -> None:
         shutil.copytree(example, copy, ignore=shutil.ignore_patterns("__pycache__"))
     command = "tensorfuzz" if shutil.which("tensorfuzz") else shlex.quote(sys.argv[0])
     advice = (example / "next.txt").read_text(encoding="utf-8")
-    click.echo(
-        advice.format(
-            command=command,
-            run=shlex.quote(str(result.run_dir)),
-            example=shlex.quote(str(copy)),
-        ),
-        nl=False,
-    )
+    run, copied = (shlex.quote(str(each)) for each in (result.run_dir, copy))
+    click.echo(advice.format(command=command, run=run, example=copied), nl=False)
 
 
 def _run(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":

@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tensorfuzz_core.config.presets import PRESETS
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.catalogue import look_up, options_schema
@@ -30,7 +29,7 @@ def config_schema(warn: Callable[[str], None]) -> _Schema:
         properties[key] |= {"allOf": [_ref(kind)]} if key != "seeds" else _or_rows(_ref(kind))
     for key, kind in _SEVERAL.items():
         properties[key] |= _several(kind, names[kind])
-    properties["search"]["enum"] = list(PRESETS)
+    properties["search"]["enum"] = sorted(registry.names("preset"))
     properties["regressions"]["type"] = ["array", "string"]
     definitions["config.InputConfig"]["properties"]["range"] |= {
         "type": "array",
@@ -77,7 +76,8 @@ def _component(registry: Registry, kind: str, names: list[str]) -> _Schema:
     rules = []
     for name in names:
         chosen = [_has("use", {"const": name})]
-        if suffixes := "|".join(map(re.escape, registry.claimed_by(kind, name))):
+        claims = registry.claims(kind, name)
+        if suffixes := "|".join(re.escape(c.pattern) for c in claims if c.form == "suffix"):
             by_path = _has("path", {"pattern": f"({suffixes})$"})
             chosen.append(by_path | {"not": {"required": ["use"]}})
         rules.append({"if": {"anyOf": chosen}, "then": _ref(f"{kind}.{name}")})

@@ -9,12 +9,11 @@ from typing import Annotated, Any, TypeVar
 import numpy as np
 from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
 
-from tensorfuzz_core.config.presets import DEFAULT_SEARCH, PRESETS
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.spec.descriptions import Range
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 
-DEFAULT_SECONDS = 60.0
+DEFAULT_SEARCH, DEFAULT_SECONDS = "guided", 60.0
 EVERY_INPUT = "*"
 IN_PROCESS = {"workers": 1, "cluster": None}
 
@@ -72,7 +71,7 @@ class Config(BaseModel):
     model_config = _STRICT
 
     model: Any
-    """A file, a folder, file.py:name or hf://NAME; or a table."""
+    """A file, a folder, file.py:name or SCHEME://NAME; or a table."""
     seeds: Any = None
     """Valid inputs: a file, a folder or a glob; or a table."""
     reference: Any = None
@@ -116,13 +115,6 @@ class Config(BaseModel):
     @classmethod
     def _take_one_or_several(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | PathLike) else value or ()
-
-    @field_validator("search")
-    @classmethod
-    def _check_search(cls, value: str) -> str:
-        if value not in PRESETS:
-            raise ValueError(f"there is no preset {value!r}. {suggest(value, PRESETS)}")
-        return value
 
     @property
     def time_limit(self) -> float | None:

@@ -8,15 +8,15 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from tensorfuzz_core.config import presets
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin
-from tensorfuzz_core.host.registry import BrokenPluginError, Registry, is_suffix
+from tensorfuzz_core.host.presets import Preset, Tables, load_preset
+from tensorfuzz_core.host.registry import BrokenPluginError, Registry
 from tensorfuzz_core.host.reporting import Reporter, switched_off
-from tensorfuzz_core.host.routing import Routing, back_end_for
+from tensorfuzz_core.host.routing import Routing
 from tensorfuzz_core.spec.errors import ConfigError, summarize
 
 
@@ -24,6 +24,7 @@ from tensorfuzz_core.spec.errors import ConfigError, summarize
 class Pipeline:
     """Every component but the seeds and the models, which are slow to load."""
 
+    preset: Preset
     sampler: Component
     mutators: list[Component]
     coverage: Component | None
@@ -42,18 +43,17 @@ class Assembler:
         """By key: what each component was made from, with absolute paths."""
 
     def pipeline(self, config: Config) -> Pipeline:
-        preset = presets.PRESETS[config.search]
+        preset, usual = load_preset(self._registry, config.search), load_preset(self._registry)
         sampler = self._single("sampler", config.sampler, preset.sampler)
         coverage = index = None
         if preset.coverage or config.coverage is not None or config.index is not None:
-            default_coverage = preset.coverage or presets.DEFAULT_COVERAGE
-            coverage = self._single("coverage", config.coverage, default_coverage)
-            index = self._single("index", config.index, preset.index or presets.DEFAULT_INDEX)
+            coverage = self._single("coverage", config.coverage, preset.coverage or usual.coverage)
+            index = self._single("index", config.index, preset.index or usual.index)
         mutators = self._several("mutator", config.mutators, preset.mutators)
-        default_objectives: dict[str, Any] = {name: {} for name in presets.DEFAULT_OBJECTIVES}
-        if config.reference is not None:
-            default_objectives[presets.REFERENCE_OBJECTIVE] = {}
-        objectives = self._several("objective", config.objectives, default_objectives)
+        comparing = {} if config.reference is None else preset.reference_objectives
+        objectives = self._several(
+            "objective", config.objectives, {**preset.objectives, **comparing}
+        )
         if sampler is None or not mutators or not objectives:
             raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
         if config.reference is not None and not any(
@@ -63,34 +63,38 @@ class Assembler:
                 "There is a reference, but no objective compares the model with it. "
                 "Enable `disagreement`, or add an objective that takes the argument 'reference'."
             )
-        default_reporters: dict[str, Any] = {name: {} for name in presets.DEFAULT_REPORTERS}
         return Pipeline(
+            preset=preset,
             sampler=sampler,
             mutators=mutators,
             coverage=coverage if index else None,
             index=index if coverage else None,
             objectives=objectives,
-            reporters=self._several("reporter", config.reporters, default_reporters),
+            reporters=self._several("reporter", config.reporters, preset.reporters),
         )
 
-    def text_coverage(self, config: Config) -> Component | None:
+    def text_coverage(self, config: Config, preset: Preset) -> Component | None:
         """Return the coverage for generated text, unless the preset or the user has settled it."""
-        name = presets.PRESETS[config.search].text_coverage
-        return self._single("coverage", None, name) if name and config.coverage is None else None
+        is_open = preset.text_coverage and config.coverage is None
+        return self._single("coverage", None, preset.text_coverage) if is_open else None
 
     def seeds(self, value: Any) -> Component:
-        value = "drawn" if value is None else value
+        routing = Routing("seeds", "seeds", self._files.of("seeds"), self._registry)
         is_table = isinstance(value, Mapping) and (
             "use" in value or isinstance(value.get("path"), str | PathLike)
         )
-        if is_table or isinstance(value, str | PathLike | Plugin) or callable(value):
-            use, options = self._route("seeds", "seeds", value)
-            return self._build("seeds", "seeds", _name_of(use), use, options)
-        return self._build("seeds", "seeds", "arrays", "arrays", {"data": value})
+        is_source = is_table or isinstance(value, str | PathLike | Plugin) or callable(value)
+        if not is_source and (claim := routing.claim_on(value)):
+            use, options = claim.name, {claim.option: value}
+        else:
+            use, options = routing.plugin_for(*_split(value))
+        name = self._registry.name_for("seeds", use) if isinstance(use, str) else use
+        return self._build("seeds", "seeds", _name_of(name), use, options)
 
     def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
         """Build the model or the reference, named as the user knows it."""
-        use, options = self._route("model", key, value)
+        routing = Routing("model", key, self._files.of(key), self._registry)
+        use, options = routing.plugin_for(*_split(value))
         ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
         adaptation = validate(Adaptation, ours, self._files.of(key), key)
         source = options.get("path") or options.get("name")
@@ -99,27 +103,22 @@ class Assembler:
             name, use = Path(use).name, self._files.of(key).load(use)
         if isinstance(use, type) and not issubclass(use, Plugin):
             raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
-        if live := back_end_for(use):
-            use, options = live[0], {**options, live[1]: use}
+        if claim := None if isinstance(use, str | type | Plugin) else routing.claim_on(use):
+            use, options = claim.name, {**options, claim.option: use}
         component, table = self._build("model", key, name, use, options), self.tables[key]
         if is_code_reference(written):
-            table[live[1] if live else "use"] = self._files.of(key).absolute(written)
+            table[claim.option if claim else "use"] = self._files.of(key).absolute(written)
         table |= self._anchored(key, ours, adaptation)
         return component, adaptation
 
-    def _route(self, kind: str, key: str, value: Any) -> tuple[Any, dict[str, Any]]:
-        return Routing(self._files.of(key), self._registry).plugin_for(kind, key, *_split(value))
-
-    def _single(self, kind: str, value: Any, default: str) -> Component | None:
+    def _single(self, kind: str, value: Any, default: str | None) -> Component | None:
         use, options = _split(value)
         if not self._is_enabled(options, kind):
             return None
         use = default if use is None else use
         return self._build(kind, kind, _name_of(use), use, options)
 
-    def _several(
-        self, kind: str, value: Any, defaults: Mapping[str, presets.Table]
-    ) -> list[Component]:
+    def _several(self, kind: str, value: Any, defaults: Tables) -> list[Component]:
         named = by_name(kind, value, defaults)
         components = []
         for name in {**defaults, **named}:
@@ -136,13 +135,19 @@ class Assembler:
         return components
 
     def _build(
-        self, kind: str, key: str, name: str, use: Any, options: presets.Table, chosen: bool = True
+        self,
+        kind: str,
+        key: str,
+        name: str,
+        use: Any,
+        options: Mapping[str, Any],
+        chosen: bool = True,
     ) -> Component:
         source, written = None, use
         if is_code_reference(use):
             use, written = self._files.of(key).load(use), self._files.of(key).absolute(use)
         elif isinstance(use, str):
-            written = self._registry.name_for(kind, use) if is_suffix(use) else use
+            written = self._registry.name_for(kind, use)
             use, source = self._registry.load(kind, use)
         is_model = isinstance(use, type) and issubclass(use, BaseModel)
         if options and not is_model:
@@ -162,9 +167,8 @@ class Assembler:
     def _component(
         self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
     ) -> Component:
-        return (Reporter if kind == "reporter" else Component)(
-            kind, name, plugin, source, chosen, key
-        )
+        made = Reporter if kind == "reporter" else Component
+        return made(kind, name, plugin, source, chosen, key)
 
     def _is_enabled(self, options: dict[str, Any], key: str) -> bool:
         enabled = options.pop("enabled", True)
@@ -173,7 +177,7 @@ class Assembler:
         self.tables[key] = {"enabled": enabled}
         return enabled
 
-    def _anchored(self, key: str, options: presets.Table, plugin: object) -> dict[str, Any]:
+    def _anchored(self, key: str, options: Mapping[str, Any], plugin: object) -> dict[str, Any]:
         def anchor(written: Any, taken: Any) -> Any:
             if is_code_reference(written) and callable(taken):
                 return self._files.of(key).absolute(written)

@@ -4,6 +4,7 @@ from importlib.metadata import EntryPoint, entry_points
 
 from stevedore.named import NamedExtensionManager
 
+from tensorfuzz_core.host.claims import Claim, claim_in
 from tensorfuzz_core.spec.errors import ConfigError, suggest, summarize
 
 GROUPS = {
@@ -41,34 +42,26 @@ def distribution_of(point: EntryPoint) -> str:
     return point.dist.name if point.dist else "an unknown distribution"
 
 
-def is_suffix(name: str) -> bool:
-    """An entry point named like ".npz" claims the files with that suffix."""
-    return name.startswith(".")
-
-
 class Registry:
     """The plugins that are installed at this moment."""
 
     def __init__(self) -> None:
         installed = entry_points()
-        self.points = {kind: list(installed.select(group=group)) for kind, group in GROUPS.items()}
+        groups = GROUPS | {"preset": "tensorfuzz.presets"}
+        self.points = {kind: list(installed.select(group=group)) for kind, group in groups.items()}
 
     def names(self, kind: str) -> set[str]:
-        return {point.name for point in self.points[kind] if not is_suffix(point.name)}
+        return {point.name for point in self.points[kind] if not claim_in(point.name)} - {"*"}
 
-    def suffixes(self, kind: str) -> set[str]:
-        return {point.name for point in self.points[kind] if is_suffix(point.name)}
+    def claims(self, kind: str, name: str | None = None) -> list[Claim]:
+        """Return the claims of one plugin, or of all."""
+        values = {point.value for point in self.points[kind] if name in (point.name, None)}
+        return [c for p in self.points[kind] if p.value in values and (c := claim_in(p.name))]
 
-    def claimed_by(self, kind: str, name: str) -> list[str]:
-        """Return the suffixes of the files that go to a plugin."""
-        values = {point.value for point in self.points[kind] if point.name == name}
-        return [p.name for p in self.points[kind] if is_suffix(p.name) and p.value in values]
-
-    def name_for(self, kind: str, suffix: str) -> str:
-        """Return the name of the plugin that claims a suffix, or the suffix if it has no other."""
-        return min(
-            (n for n in self.names(kind) if suffix in self.claimed_by(kind, n)), default=suffix
-        )
+    def name_for(self, kind: str, claim: str) -> str:
+        """Return the name of the plugin that makes a claim, or the claim if it has no other."""
+        owners = (n for n in self.names(kind) if claim_in(claim) in self.claims(kind, n))
+        return min(owners, default=claim)
 
     def load(self, kind: str, name: str) -> tuple[object, str]:
         """Return the registered class or function, and the distribution that it comes from."""

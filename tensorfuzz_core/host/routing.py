@@ -1,78 +1,79 @@
-"""Picks the plugin for a model or seeds that are given as a path or as a live object."""
+"""Picks the plugin that claims a model or seeds, given as a path, an address or a live object."""
 
 import re
+from collections.abc import Callable
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
-from tensorfuzz_core.host.plugin import Plugin
+from tensorfuzz_core.host.claims import Claim
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.spec.errors import ConfigError
 
-_HUB = "hf://"
-# The first pattern that a folder holds decides.
-_FOLDERS = {
-    "model": {"saved_model.pb": "savedmodel", "*.meta": "tf1", "config.json": "huggingface"},
-    "seeds": {"run.json": "run", "*": "images"},
-}
-# By package and class, since the core imports no framework: the plugin, and its option.
-_LIVE = {
-    ("keras", "Model"): ("keras", "model"),
-    ("torch", "Module"): ("torch", "module"),
-    ("torch", "ExportedProgram"): ("torch", "module"),
-}
-
-
-def back_end_for(model: Any) -> tuple[str, str] | None:
-    for base in type(model).__mro__:
-        if found := _LIVE.get((base.__module__.partition(".")[0], base.__name__)):
-            return found
-    is_function = callable(model) and not isinstance(model, type | Plugin)
-    return ("python", "function") if is_function else None
-
 
 class Routing:
-    def __init__(self, files: UserFiles, registry: Registry) -> None:
-        self._files, self._registry = files, registry
+    def __init__(self, kind: str, key: str, files: UserFiles, registry: Registry) -> None:
+        self._kind, self._key, self._files, self._registry = kind, key, files, registry
 
-    def plugin_for(
-        self, kind: str, key: str, use: Any, options: dict[str, Any]
-    ) -> tuple[Any, dict[str, Any]]:
-        """Return the plugin and its options. Where `use` is a path, that becomes the option."""
+    def plugin_for(self, use: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        """Return the plugin and its options. A path or an address becomes one of those."""
         use = fspath(use) if isinstance(use, PathLike) else use
-        if isinstance(use, str) and kind == "model" and use.startswith(_HUB):
-            return "huggingface", {**options, "name": use.removeprefix(_HUB)}
         if isinstance(use, str) and not is_code_reference(use):
+            if claim := self._best("scheme", use.startswith):
+                return claim.name, {**options, claim.option: use.removeprefix(claim.pattern)}
             is_path = Path(use).suffix or re.search(r"[/*]", use) or self._exists(use)
-            if use not in self._registry.names(kind) and is_path:
+            if use not in self._registry.names(self._kind) and is_path:
                 use, options = None, {**options, "path": use}
         if use is not None:
             return use, options
-        if not isinstance(options.get("path"), str | PathLike):
-            raise ConfigError(f"The {key} table needs `use` (a plugin's name) or `path` (a file).")
-        return self._reader(kind, key, fspath(options["path"])), options
+        if not isinstance(path := options.pop("path", None), str | PathLike):
+            raise ConfigError(
+                f"The {self._key} table needs `use` (a plugin's name) or `path` (a file)."
+            )
+        claim = self._claim_on_path(fspath(path))
+        return claim.name, {claim.option: path, **options}
+
+    def claim_on(self, live: object) -> Claim | None:
+        """Classes go by package and name, nearest first, so that none need be imported."""
+        classes = [f"<{c.__module__.partition('.')[0]}.{c.__name__}>" for c in type(live).__mro__]
+        claims = (self._best("object", n.__eq__) for n in classes + ["<callable>"] * callable(live))
+        return next(filter(None, claims), None)
 
     def _exists(self, name: str) -> bool:
         return self._files.resolve(name).exists()
 
-    def _reader(self, kind: str, key: str, name: str) -> str:
+    def _patterns(self, form: str) -> list[str]:
+        return sorted({c.pattern for c in self._registry.claims(self._kind) if c.form == form})
+
+    def _best(self, form: str, fits: Callable[[str], object]) -> Claim | None:
+        fitting = [
+            c for c in self._registry.claims(self._kind) if c.form == form and fits(c.pattern)
+        ]
+        best = max(fitting, key=lambda claim: claim.rank, default=None)
+        if best and (rivals := [c for c in fitting if c.rank == best.rank and c != best]):
+            raise ConfigError(
+                f"Two plugins claim the {self._key}, as {best.name!r} and as {rivals[0].name!r}. "
+                f"Name the one that you want in {self._key}.use."
+            )
+        return best
+
+    def _claim_on_path(self, name: str) -> Claim:
         path = self._files.resolve(name)
         if not path.exists():
-            if kind == "seeds" and re.search(r"[*?\[]", name):
-                return "images"
-            on_hub = kind == "model" and re.fullmatch(r"[\w-]+/[\w-]+", name)
-            hint = f" For a Hugging Face model, write {_HUB}{name}." if on_hub else ""
-            raise ConfigError(f"There is no {key} file {path}.{hint}")
-        suffixes = self._registry.suffixes(kind)
-        if path.suffix.lower() in suffixes:
-            return path.suffix.lower()
-        if path.is_dir():
-            for pattern, plugin in _FOLDERS[kind].items():
-                if any(path.glob(pattern)):
-                    return plugin
-            raise ConfigError(f"The folder {path} holds no {kind} that a plugin reads.")
-        raise ConfigError(
-            f"No installed plugin reads {path} as {key}. "
-            f"The known kinds are {', '.join(sorted(suffixes))} and file.py:name."
-        )
+            if re.search(r"[*?\[]", name) and (claim := self._best("folder", "*/*".__eq__)):
+                return claim
+            is_name = re.fullmatch(r"[\w-]+/[\w-]+", name)
+            named = " or ".join(scheme + name for scheme in self._patterns("scheme") if is_name)
+            hint = f" If that is a name and not a path, write {named}." if named else ""
+            raise ConfigError(f"There is no {self._key} file {path}.{hint}")
+        if claim := self._best("suffix", path.suffix.lower().__eq__):
+            return claim
+        if not path.is_dir():
+            raise ConfigError(
+                f"No installed plugin reads {path} as {self._key}. "
+                f"The known kinds are {', '.join(self._patterns('suffix'))} and file.py:name."
+            )
+        if claim := self._best("folder", lambda pattern: any(path.glob(pattern[2:]))):
+            return claim
+        raise ConfigError(f"The folder {path} holds no {self._kind} that a plugin reads.")

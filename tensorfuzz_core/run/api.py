@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.config.presets import DEFAULT_SEARCH
+from tensorfuzz_core.config.settings import DEFAULT_SEARCH
 from tensorfuzz_core.run import resuming
 from tensorfuzz_core.run.starting import start
 from tensorfuzz_core.spec.results import Result
@@ -41,7 +41,7 @@ def fuzz(
     """Search for inputs on which `model` fails. The keywords are the keys of a config file.
 
     Args:
-        model: A file, "file.py:name", "hf://name", a table, a live model or any callable.
+        model: A file, "file.py:name", "scheme://name", a table, a live model or any callable.
         seeds: Valid inputs, one row each: an array, a mapping of columns, a path or a table.
             Without them, some are drawn from the model's input description and the range.
         reference: A second model, for objectives that compare the two.

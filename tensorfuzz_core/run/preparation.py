@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tensorfuzz_core.config.presets import PRESETS
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.executor import Executor
@@ -101,7 +100,8 @@ class Preparation:
     def prepare(self, regressions: Regressions, source: object = None) -> Prepared:
         """`source` takes the place of the config's seeds."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
-        origin = self._assembler.seeds(config.seeds if source is None else source)
+        source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
+        origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
         executor, seeds = self._load(seeding)
         regressions = regressions.fitted(seeds) if len(regressions) else regressions
@@ -110,12 +110,11 @@ class Preparation:
         files = self._files.of("inputs")
         limits = Limits(seeds, seeding.mutated(seeds, taken, files), files)
         budget = Budget(config)
-        if len(regressions) and budget.affordable(row_count(seeds) + len(regressions)) < row_count(
-            seeds
-        ) + len(regressions):
+        first_rows = row_count(seeds) + len(regressions)
+        if len(regressions) and budget.affordable(first_rows) < first_rows:
             raise ConfigError("`executions` must cover the seeds and the regression inputs.")
         steering = pipeline.sampler.wants("sample", "leaders")
-        batch_size = config.batch_size or PRESETS[config.search].batch_size
+        batch_size = config.batch_size or pipeline.preset.batch_size
         corpus = self._corpus(limits, budget, batch_size)
         if steering and not executor.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
@@ -124,12 +123,10 @@ class Preparation:
         budget.executions = len(seed_run)
         ran = seed_run.take(seed_run.ran)
         if any(output.dtype.kind == "T" for output in ran.model.outputs.values()):
-            coverage = self._assembler.text_coverage(config) or pipeline.coverage
+            coverage = self._assembler.text_coverage(config, pipeline.preset) or pipeline.coverage
             pipeline = replace(pipeline, coverage=coverage)
 
-        objectives = [
-            Objective(objective, limits.seeds, seed_run) for objective in pipeline.objectives
-        ]
+        objectives = [Objective(each, limits.seeds, seed_run) for each in pipeline.objectives]
         gradients = Gradients(executor, objectives, limits)
         wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
         differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)), budget)
@@ -227,11 +224,8 @@ class Preparation:
         return Pool(self._config, preparing, self._cleanup, self.reporting.note)
 
     def _corpus(self, limits: Limits, budget: Budget, batch_size: int | None) -> CorpusStore:
-        config, note, size = (
-            self._config,
-            self.reporting.note,
-            row_bytes(limits.columns, limits.seeds),
-        )
+        config, note = self._config, self.reporting.note
+        size = row_bytes(limits.columns, limits.seeds)
         rows = limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note)
         largest_batch = batch_size or automatic_batch_size(10**12, size, config.workers)
         try:

@@ -11,13 +11,12 @@ from pydantic import BaseModel
 
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.storage.records import FORMAT_VERSION, plain
 
 _LIVE = "$live"
 _SCALARS = (str, int, float, np.bool_, np.number, type(None))
-# The keys of a model's table that say which model it is.
-_IDENTITY = ("use", "path", "name", "model", "module", "function")
 
 
 def recorded(value: Any) -> Any:
@@ -100,5 +99,6 @@ def _with_options(model: Any, stored: Any) -> Any:
     is_path = isinstance(model, str | os.PathLike) and not is_code_reference(model)
     if is_path and "path" in stored and Path(model).suffix == Path(stored["path"]).suffix:
         return {**stored, "path": model}
-    kept = Adaptation.model_fields if isinstance(model, BaseModel) else stored.keys() - _IDENTITY
+    identity = {"use", *(claim.option for claim in Registry().claims("model"))}
+    kept = Adaptation.model_fields if isinstance(model, BaseModel) else stored.keys() - identity
     return {key: value for key, value in stored.items() if key in kept} | {"use": model}

@@ -13,6 +13,8 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.presets import load_preset
+from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage
 from tensorfuzz_core.search.scheduler import Schedule
 from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, concatenate, frozen, take
@@ -122,6 +124,6 @@ class Pool:
 def _local_environment(workers: int) -> dict[str, str]:
     """Each worker gets its share of the cores, and the home that Ray was not given."""
     threads = str(max(1, (os.cpu_count() or 1) // workers))
-    shared = dict.fromkeys(("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"), threads)
+    shared = dict.fromkeys(load_preset(Registry()).thread_variables, threads)
     homes = dict.fromkeys(("HOME", "USERPROFILE"), os.path.expanduser("~"))
     return {name: os.environ.get(name, value) for name, value in (shared | homes).items()}

@@ -26,7 +26,7 @@ BUILT_INS = [
     (kind, point.name)
     for kind, group in GROUPS.items()
     for point in importlib.metadata.distribution("tensorfuzz").entry_points
-    if point.group == f"tensorfuzz.{group}" and not point.name.startswith(".")
+    if point.group == f"tensorfuzz.{group}" and point.name.isidentifier()
 ]
 FOR_TEXT = ("characters", "scramble", "words", "dictionary", "blacklist", "repetition")
 TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "a hat"]}

@@ -1,0 +1,33 @@
+"""The built-in searches. Each says only how it differs from the defaults."""
+
+from typing import Any
+
+
+def _each(names: str) -> dict[str, dict[str, Any]]:
+    return {name: {} for name in names.split()}
+
+
+DEFAULTS = {
+    "seeds": "drawn",
+    "sampler": "recent",
+    "mutators": _each("noise characters"),  # Each sits out where there is no column of its kind.
+    "coverage": "outputs",
+    "index": "hnsw",
+    "batch_size": 100,
+    "objectives": _each("nonfinite crash"),
+    "reference_objectives": _each("disagreement"),
+    "reporters": _each("html console"),
+    "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
+    "thread_variables": ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"),
+}
+GUIDED = {
+    "sampler": "promising",
+    "mutators": _each(
+        "jitter sparse fill copy push rescale splice momentum integer gradient "
+        "warp tone blur patch characters scramble words dictionary"
+    ),
+    "text_coverage": "words",
+    "batch_size": None,
+}
+RANDOM = {"sampler": "uniform", "coverage": None, "index": None}
+WALK = {"index": "blind"}
