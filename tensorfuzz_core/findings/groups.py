@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -39,6 +40,25 @@ class Group(Failure):
     @property
     def counted(self) -> Finding:
         return replace(self.finding, execution=self.execution, hits=self.hits)
+
+    def save_state(self) -> dict[str, Any]:
+        """Return what the finding itself does not hold."""
+        tries = {"spent": self.spent, "hits_at_last_try": self.hits_at_last_try}
+        return tries | {"is_cause": self.is_cause, "random": self.random, "shrunk": self.shrunk}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any], objective: Objective, finding: Finding) -> Self:
+        group = cls(
+            objective=objective, name=finding.group, finding=finding, execution=finding.execution
+        )
+        group.is_cause, group.random, group.shrunk = (
+            state["is_cause"],
+            state["random"],
+            state["shrunk"],
+        )
+        group.spent, group.hits_at_last_try = state["spent"], state["hits_at_last_try"]
+        group.hits = finding.hits
+        return group
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -91,10 +111,7 @@ class Findings:
         for objective, judgement in zip(self.objectives, judgements, strict=True):
             if judgement.failed.any():
                 batch = Batch(run=run, judgement=judgement, ids=ids, lineage_of=lineage_of)
-                hits += [
-                    (objective, key, rows, batch)
-                    for key, rows in self._sort(objective, batch).items()
-                ]
+                hits += [(objective, *each, batch) for each in self._sort(objective, batch).items()]
         fresh = np.zeros(len(run), bool)
         for objective, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):
             if batch.judgement.severity is not None:

@@ -65,7 +65,10 @@ class Triage:
 
     def save_state(self) -> Arrays:
         return {
-            "counts": np.array([self._hits, self._next_check, self._misses, self._spent]),
+            "hits": np.array(self._hits),
+            "next_check": np.array(self._next_check),
+            "misses": np.array(self._misses),
+            "spent": np.array(self._spent),
             "seen": self._seen,
             "causes": np.array(list(self._always), TEXT),
             "always": np.array(list(self._always.values())),
@@ -74,7 +77,8 @@ class Triage:
         }
 
     def load_state(self, state: Arrays) -> None:
-        self._hits, self._next_check, self._misses, self._spent = state["counts"].tolist()
+        self._hits, self._next_check = int(state["hits"]), int(state["next_check"])
+        self._misses, self._spent = int(state["misses"]), int(state["spent"])
         self._seen = state["seen"]
         self._always = dict(zip(state["causes"].tolist(), state["always"], strict=True))
         self._companions = dict(zip(state["outputs"].tolist(), state["companions"], strict=True))
@@ -129,9 +133,7 @@ class Triage:
     def _by_output(self, judgement: Judgement, rows: Array) -> dict[Key, Array]:
         """Outputs that only ever fail together are most often one fault, and share a group."""
         if judgement.hits.shape[1] == 1 or not len(rows):
-            return {
-                Key(name, False): found for name, found in judgement.rows_by_group(rows).items()
-            }
+            return {Key(name, False): at for name, at in judgement.rows_by_group(rows).items()}
         names = judgement.groups[rows[0]].tolist()  # A row that raised has none.
         patterns, which = np.unique(judgement.hits[rows], axis=0, return_inverse=True)
         groups: dict[str, list[int]] = {}

@@ -1,29 +1,41 @@
-"""Takes all that a search has learnt, and puts it back."""
+"""Takes all that a search has learnt, and puts back as much of it as still fits.
 
+A later release may watch more signals, or bring other mutators. So a checkpoint holds the names of
+whatever its arrays count along, and those are matched by name.
+"""
+
+import re
+from collections.abc import Mapping
+from functools import partial
 from typing import Any
+
+import numpy as np
 
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
 from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.run.preparation import Prepared
 from tensorfuzz_core.search.loop import Search
-from tensorfuzz_core.spec.arrays import Arrays
-from tensorfuzz_core.spec.results import Result
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz_core.spec.results import Plan, Result
 from tensorfuzz_core.storage.database import Contents, Database, Part
+from tensorfuzz_core.storage.migrations import from_format_1
 from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
 
-_GROUP_FACTS = ("name", "is_cause", "random", "shrunk", "spent", "hits_at_last_try")
-_CHALLENGERS = "challengers"
+_CHALLENGERS, _PLUGINS = "challengers", "search/plugins"
+# The plugins that only steer, and so can start afresh: what each kind's state may count along.
+_STEERING = {"sampler": "signals", "mutator": "signals", "coverage": "outputs", "index": "outputs"}
 
 
 def capture(search: Search, components: list[Component]) -> Contents:
     """Call this only between steps."""
-    parts = {name: Part(keeper.save_state) for name, keeper in _keepers(search).items()}
+    parts = {name: Part(partial(_state_of, keeper)) for name, keeper in _keepers(search).items()}
     for chunk in search.corpus.chunks():
         parts[f"{CORPUS}/{chunk.first_id}"] = Part(chunk.arrays, chunk)
-    for component in components:
-        if component.has("save_state"):
-            parts[_name_of(component)] = Part(component.state)
-    record = {"executions": search.budget.executions, "seconds": search.budget.seconds}
+    parts |= {f"{_PLUGINS}/{c.key}": Part(c.state) for c in components if c.has("save_state")}
+    budget = search.budget
+    record = {"executions": budget.executions, "seconds": budget.seconds, "names": _names(search)}
     return Contents({"search": record}, parts, ("search/",)) | capture_groups(search.findings)
 
 
@@ -31,7 +43,7 @@ def capture_groups(findings: Findings) -> Contents:
     """These go with every result, even one from the middle of a step, so no finding is lost."""
     groups = findings.groups.values()
     record = {
-        "all": {g.id: {fact: getattr(g, fact) for fact in _GROUP_FACTS} for g in groups},
+        "all": {group.id: group.save_state() for group in groups},
         "found": [group.id for group in findings.found],
         "can_explain": findings.examiner.can_explain,
     }
@@ -43,23 +55,58 @@ def capture_groups(findings: Findings) -> Contents:
     return Contents({"groups": record}, parts, (f"{_CHALLENGERS}/",))
 
 
-def restore(search: Search, database: Database, saved: Result) -> None:
-    record = database.record("search")
+def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -> None:
+    search, record = prepared.search, database.record("search")
     search.budget.executions, search.budget.seconds_before = record["executions"], record["seconds"]
+    now = _names(search)
+    before = record.get("names") or _names_in_format_1(database, now)
+    places = {axis: _places(before[axis], now[axis]) for axis in now}
+    changed = {axis for axis in now if not np.array_equal(places[axis], range(len(before[axis])))}
+    axes = {"board": "signals", "approaches": "risks", "mutation": "mutators"}
     for name, keeper in _keepers(search).items():
-        keeper.load_state(database.part(name))
+        if name.startswith("search/triage/") and changed & {"risks", "signals", "outputs"}:
+            continue
+        state = database.part(name) if "names" in record else from_format_1(database.part(name))
+        if axis := axes.get(name.removeprefix("search/")):
+            state = {n: _moved(state[n], places[axis], new) for n, new in _state_of(keeper).items()}
+        elif keeper is search.recorder:
+            unknown = np.full((len(state["seconds"]), len(now["signals"])), -np.inf)
+            state["closeness"] = _moved(state["closeness"], places["signals"], unknown)
+        keeper.load_state(state)
     search.corpus.load_rows(corpus_rows(database))
     _restore_groups(search.findings, database, saved)
+    stale = {kind for kind, axis in _STEERING.items() if axis in changed}
+    stale |= {k for k in _STEERING if k != "mutator" and saved.plan.pipeline[k] != plan.pipeline[k]}
+    afresh = _restore_plugins(
+        prepared, database, stale | ({"index"} if "coverage" in stale else set())
+    )
+    if afresh or "signals" in changed:
+        prepared.reporting.note(
+            "The search has changed since this run was saved. Its corpus and findings are kept, "
+            f"and these start afresh: {', '.join([*afresh, 'any signal that is new'])}."
+        )
 
 
-def plugin_states(components: list[Component], database: Database) -> dict[Component, Arrays]:
-    """A plugin with nothing stored, such as a reporter that has been added since, starts afresh."""
-    stored = database.names("search/plugins/")
-    return {c: database.part(_name_of(c)) for c in components if _name_of(c) in stored}
+def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) -> list[str]:
+    """Return those whose stored state no longer fits. One that has none is new."""
+    afresh = []
+    for component in prepared.components:
+        if (name := f"{_PLUGINS}/{component.key}") not in database.names(name):
+            continue
+        try:
+            if component.kind not in stale:
+                component.call("load_state", state=database.part(name))
+                continue
+        except TensorFuzzError:
+            if component.kind not in _STEERING:
+                raise
+            prepared.reset(component)
+        afresh.append(f"the {component.kind} {component.name!r}")
+    return afresh
 
 
-def _name_of(component: Component) -> str:
-    return f"search/plugins/{component.key}"
+def _state_of(keeper: Any) -> Arrays:
+    return {name: np.asarray(value) for name, value in keeper.save_state().items()}
 
 
 def _keepers(search: Search) -> dict[str, Any]:
@@ -74,23 +121,56 @@ def _keepers(search: Search) -> dict[str, Any]:
     }
 
 
+def _names(search: Search) -> dict[str, list[str]]:
+    return {
+        "signals": search.signal_names(),
+        "risks": list(search.seed_run.model.risks),
+        "outputs": list(search.seed_run.model.outputs),
+        "mutators": [mutator.name for mutator in search.scheduler.mutators],
+    }
+
+
+def _names_in_format_1(database: Database, now: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Its signals have no names. They are taken for today's if nothing shows that they are not."""
+    behaviour, count = database.part("behaviour"), database.part("search/board")["top"].size
+    risks = behaviour["risks"].tolist()
+    same = count == len(now["signals"]) and _unnumbered(risks) == _unnumbered(now["risks"])
+    return {
+        "signals": now["signals"] if same else [""] * count,
+        "risks": risks,
+        "outputs": [n.removeprefix("model/") for n in behaviour if n.startswith("model/")],
+        "mutators": database.part("search/mutation")["names"].tolist(),
+    }
+
+
+def _unnumbered(names: list[str]) -> list[str]:
+    return [re.sub(r"_\d+", "", name) for name in names]  # Each new model's layers count on.
+
+
+def _places(before: list[str], now: list[str]) -> Array:
+    """Return where each of today's names stood, or -1."""
+    if _unnumbered(before) == _unnumbered(now):
+        return np.arange(len(now))
+    known = {name: at for at, name in enumerate(before)}
+    return np.array([known.get(name, -1) for name in now], int)
+
+
+def _moved(stored: Array, places: Array, fresh: Array) -> Array:
+    moved = fresh.copy()
+    if moved.size:
+        moved[..., places >= 0] = stored[..., places[places >= 0]]
+    return moved
+
+
 def _restore_groups(findings: Findings, database: Database, saved: Result) -> None:
-    record, objectives = (
-        database.record("groups"),
-        {objective.name: objective for objective in findings.objectives},
-    )
+    record, groups = database.record("groups"), {}
+    objectives = {objective.name: objective for objective in findings.objectives}
     known = {finding.id: finding for finding in (*saved.findings, *saved.flaky)}
-    groups = {}
-    for name, facts in record["all"].items():
-        finding = known[name]
-        group = groups[name] = Group(
-            **facts,
-            objective=objectives[finding.objective],
-            finding=finding,
-            execution=finding.execution,
-            hits=finding.hits,
-            confirmed=name in record["found"],
+    for name, state in record["all"].items():
+        group = groups[name] = Group.from_state(
+            state, objectives[known[name].objective], known[name]
         )
+        group.confirmed = name in record["found"]
         findings.groups[group.objective, group.name] = group
     for name in sorted(database.names(f"{_CHALLENGERS}/")):
         groups[name.split("/")[1]].challengers.append(Example.from_state(database.part(name)))

@@ -1,6 +1,6 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -51,6 +51,7 @@ class Prepared:
     """Those that the seeds' source suggested."""
     chunk: int
     """How many seeds were run at a time."""
+    reset: Callable[[Component], None]
 
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
         config, search = self.config, self.search
@@ -191,6 +192,7 @@ class Preparation:
             reporting=self.reporting,
             seed_limits=seeding.suggested,
             chunk=chunk,
+            reset=self._reset,
         )
 
     def for_worker(self, seeds: object) -> tuple[Stage, CorpusStore]:
@@ -270,9 +272,12 @@ class Preparation:
     def _context_for(self, component: Component) -> Context:
         return replace(self._context, rng=self._randomness.for_setup(component))
 
+    def _reset(self, component: Component) -> None:
+        component.call("setup", context=self._context_for(component))
+
     def _set_up(self, component: Component) -> Component:
         if component.has("setup"):
-            component.call("setup", context=self._context_for(component))
+            self._reset(component)
         self._cleanup.callback(component.call, "close")
         self.components.append(component)
         return component

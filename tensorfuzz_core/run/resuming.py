@@ -46,11 +46,9 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
     settings, files = taken_up(read_header(folder), folder, given, optional=unused)
     failures = _chosen((*saved.findings, *saved.flaky), ids)
     # Every seed is run, whatever the budget was, and every failure is looked at.
-    settings |= {
-        "seeds": settings.get("seeds", seeds),
-        **dict.fromkeys(sameness.BUDGETS),
-        **IN_PROCESS,
-    }
+    settings |= (
+        {"seeds": settings.get("seeds", seeds)} | dict.fromkeys(sameness.BUDGETS) | IN_PROCESS
+    )
     config = validate(Config, settings, files)
     with ExitStack() as cleanup:
         preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
@@ -101,16 +99,13 @@ class _Reopened:
         prepared, store = self.prepared, self._store
         sameness.check_plan(self.saved.plan, plan)
         with read_errors(store.folder):
-            checkpoint.restore(prepared.search, store.database, self.saved)
-            states = checkpoint.plugin_states(prepared.components, store.database)
+            checkpoint.restore(prepared, store.database, self.saved, plan)
         findings = prepared.search.findings
         spent = findings.examiner.rows_run
         for group in (each for each in findings.found if not each.random):
             if not findings.examiner.fails(group, Example.of(group.finding), explain=False):
                 raise sameness.changed("model or objective", f"{group.id} no longer fails")
         findings.examiner.rows_run = spent
-        for component, state in states.items():
-            component.call("load_state", state={name: each.copy() for name, each in state.items()})
         for text in self.saved.notes:
             prepared.reporting.note(text)
 
@@ -127,9 +122,11 @@ def _chosen(findings: Sequence[Finding], ids: Collection[str]) -> list[Finding]:
 
 
 def _used(saved: Result) -> dict[str, float]:
-    return dict(
-        zip(sameness.BUDGETS, (saved.seconds, saved.executions, len(saved.findings)), strict=True)
-    )
+    return {
+        "seconds": saved.seconds,
+        "executions": saved.executions,
+        "max_findings": len(saved.findings),
+    }
 
 
 def _budgets(saved: Result, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -147,10 +144,7 @@ def _budgets(saved: Result, given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _check_budgets(config: Config, saved: Result) -> None:
     for key, used in _used(saved).items():
-        if (
-            getattr(config, key) not in (None, getattr(saved.plan, key))
-            and getattr(config, key) < used
-        ):
+        if (limit := getattr(config, key)) not in (None, getattr(saved.plan, key)) and limit < used:
             raise ConfigError(
                 f"{key} is a total for the whole run, which has reached {used:,.0f} already."
             )
@@ -173,8 +167,6 @@ def _check_behaviour(before: Arrays, prepared: Prepared) -> None:
         for name in sorted(
             set(differing) - set(sameness.differing(now, sameness.behaviour(again)))
         ):
-            if name == sameness.RISKS:
-                raise sameness.changed("model", "its operations are not the same")
             which, _, output = name.partition("/")
             raise sameness.changed(which, f"its output {output!r} differs on the seeds")
 

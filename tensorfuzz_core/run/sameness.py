@@ -10,13 +10,12 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.execution.executor import Execution
-from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, flat, prefixed
+from tensorfuzz_core.spec.arrays import Array, Arrays, flat, prefixed
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.results import Plan
 from tensorfuzz_core.storage.settings import recorded
 
 BUDGETS = ("seconds", "executions", "max_findings")
-RISKS = "risks"
 _FIXED = (
     *("inputs", "objectives", "mutators", "sampler", "coverage", "index"),
     *("search", "batch_size", "random_seed"),
@@ -38,6 +37,8 @@ def check_settings(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
 
 
 def check_plan(before: Plan, now: Plan) -> None:
+    if bool(before.reference) != bool(now.reference):
+        raise changed("reference", f"it was {before.reference or 'not there'}")
     if list(before.objectives) != list(now.objectives):
         raise changed("set of objectives", f"it was {list(before.objectives)}")
 
@@ -66,21 +67,18 @@ def source_digests(settings: Mapping[str, Any], files: UserFiles) -> dict[str, s
 
 def behaviour(seed_run: Execution) -> dict[str, Array]:
     """Return a sample of what the seeds give. It shows changes to live models and to weights."""
-    outputs = prefixed("model", seed_run.model.outputs) | prefixed(
-        "reference", seed_run.reference or {}
-    )
-    sample = {name: flat(column[:_ROWS])[:, :_ELEMENTS] for name, column in outputs.items()}
-    return sample | {RISKS: np.array(list(seed_run.model.risks), TEXT)}
+    outputs = prefixed("model", seed_run.model.outputs)
+    outputs |= prefixed("reference", seed_run.reference or {})
+    return {name: flat(column[:_ROWS])[:, :_ELEMENTS] for name, column in outputs.items()}
 
 
 def differing(before: Arrays, now: Arrays) -> list[str]:
-    names = sorted(before.keys() | now.keys())
-    return [n for n in names if n not in before or n not in now or not _agree(n, before[n], now[n])]
+    """A later release may read more of a model's outputs, so a new one is no change."""
+    names = [name for name in before if "/" in name]
+    return [name for name in names if name not in now or not _agree(before[name], now[name])]
 
 
-def _agree(name: str, before: Array, now: Array) -> bool:
-    if name == RISKS:  # Their names may count up as a process makes more models.
-        return len(before) == len(now)
+def _agree(before: Array, now: Array) -> bool:
     before, now = before[: len(now)], now[: len(before)]
     if before.shape != now.shape or before.dtype.kind not in "fc" or now.dtype.kind not in "fc":
         return np.array_equal(before, now)

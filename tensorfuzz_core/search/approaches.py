@@ -32,17 +32,15 @@ class Approaches:
                 self._nearest[name] = replace(known, headroom=headroom, reached=reached)
 
     def save_state(self) -> Arrays:
-        nearest = self._nearest.values()
         return {
-            n: np.array([getattr(each, n) for each in nearest]) for n in ("headroom", "reached")
+            "headroom": np.array([each.headroom for each in self._nearest.values()]),
+            "reached": np.array([each.reached for each in self._nearest.values()]),
         }
 
     def load_state(self, state: Arrays) -> None:
-        saved = zip(self._nearest.items(), state["headroom"], state["reached"], strict=True)
-        self._nearest = {
-            name: replace(known, headroom=float(headroom), reached=bool(reached))
-            for (name, known), headroom, reached in saved
-        }
+        for at, (name, known) in enumerate(self._nearest.items()):
+            headroom, reached = float(state["headroom"][at]), bool(state["reached"][at])
+            self._nearest[name] = replace(known, headroom=headroom, reached=reached)
 
     def listed(self) -> tuple[Approach, ...]:
         """Return those that reached their edge, then those that the search moved the most."""

@@ -40,7 +40,10 @@ class HistoryRecorder:
         return History(**dict(zip(_COUNTS, counts, strict=True)), closeness=closeness)
 
     def save_state(self) -> Arrays:
-        return {"samples": np.array(self._samples), "stride": np.array(self._stride)}
+        table = np.array(self._samples or np.zeros((0, len(_COUNTS))))
+        counts = dict(zip(_COUNTS, table.T, strict=False))
+        return counts | {"closeness": table[:, len(_COUNTS) :], "stride": np.array(self._stride)}
 
     def load_state(self, state: Arrays) -> None:
-        self._samples, self._stride = list(state["samples"]), int(state["stride"])
+        table = np.column_stack([state[name] for name in (*_COUNTS, "closeness")])
+        self._samples, self._stride = list(table), int(state["stride"])

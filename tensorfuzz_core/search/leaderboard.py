@@ -6,8 +6,6 @@ from tensorfuzz_core.execution.objective import Judgement, Objective, joint_clos
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, read_only
 from tensorfuzz_core.spec.exchange import Leaders
 
-_STATE = ("rows", "_closeness", "_settled", "_top", "_bottom")
-
 
 class Leaderboard:
     def __init__(self, seed_judgements: list[Judgement], objectives: list[Objective]) -> None:
@@ -39,11 +37,13 @@ class Leaderboard:
         return np.asarray(self._closeness.max(axis=0))
 
     def save_state(self) -> Arrays:
-        return {name.lstrip("_"): getattr(self, name) for name in _STATE}
+        """Each array has the signals on its last axis."""
+        leaders = {"rows": self.rows, "closeness": self._closeness, "settled": self._settled}
+        return leaders | {"top": self._top, "bottom": self._bottom}
 
     def load_state(self, state: Arrays) -> None:
-        for name in _STATE:
-            setattr(self, name, state[name.lstrip("_")].reshape(getattr(self, name).shape).copy())
+        self.rows, self._closeness = state["rows"], state["closeness"]
+        self._settled, self._top, self._bottom = state["settled"], state["top"], state["bottom"]
 
     def gains(self, seed_ids: Array, closeness: Array) -> Array:
         """Return how far each row beats its seed's leaders, as `Outcome.gain` defines it."""

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -31,18 +32,14 @@ _BATCH_BYTES = 2**25
 _STEPS_BEFORE_DOUBLING = 50
 _MOST_DROPPED_IN_A_ROW = 20_000
 _REPLAYS = 10
-_STATE = ("started", "steps", "dropped", "_admitted", "_dropped_in_a_row", "_any_mutant_ran")
 
 
 def automatic_batch_size(executions: int, row_bytes: int, workers: int = 1) -> int:
     """Small batches climb in fewer executions and large ones run faster, so the size doubles as
     the run goes on. No clock is involved, which keeps runs repeatable."""
-    doublings = (
-        executions // (2 * workers * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
-    ).bit_length()
-    return workers * max(
-        1, min(_SMALLEST_BATCH << doublings, _LARGEST_BATCH, _BATCH_BYTES // row_bytes)
-    )
+    periods = executions // (2 * workers * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
+    size = min(_SMALLEST_BATCH << periods.bit_length(), _LARGEST_BATCH, _BATCH_BYTES // row_bytes)
+    return workers * max(1, size)
 
 
 @dataclass(kw_only=True)
@@ -106,16 +103,27 @@ class Search:
             if self.recorder.is_due(self.steps):
                 self.recorder.add(self._sample_progress())
 
-    def history(self) -> History:
-        names = [name for objective in self.objectives for name in objective.signal_names()]
-        return self.recorder.history(self._sample_progress(), names, self.board.view.objectives)
+    def signal_names(self) -> list[str]:
+        return [name for objective in self.objectives for name in objective.signal_names()]
 
-    def save_state(self) -> Arrays:
-        return {name.lstrip("_"): np.array(getattr(self, name)) for name in _STATE}
+    def history(self) -> History:
+        owners = self.board.view.objectives
+        return self.recorder.history(self._sample_progress(), self.signal_names(), owners)
+
+    def save_state(self) -> dict[str, Any]:
+        return {
+            "started": self.started,
+            "steps": self.steps,
+            "dropped": self.dropped,
+            "admitted": self._admitted,
+            "dropped_in_a_row": self._dropped_in_a_row,
+            "any_mutant_ran": self._any_mutant_ran,
+        }
 
     def load_state(self, state: Arrays) -> None:
-        for name in _STATE:
-            setattr(self, name, state[name.lstrip("_")].item())
+        self.started, self._any_mutant_ran = bool(state["started"]), bool(state["any_mutant_ran"])
+        self.steps, self._admitted = int(state["steps"]), int(state["admitted"])
+        self.dropped, self._dropped_in_a_row = int(state["dropped"]), int(state["dropped_in_a_row"])
 
     def _sample_progress(self) -> Array:
         counts = [self.budget.executions, self.budget.seconds, len(self.corpus), self._admitted]

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.spec.arrays import Array, Arrays, take
+from tensorfuzz_core.spec.arrays import Array, Arrays, prefixed, take
 from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.exchange import Outcome
@@ -59,9 +59,7 @@ class MutatorScheduler:
     def deal(
         self, parents: Array, seed_ids: Array, signals: Array, rng: np.random.Generator
     ) -> Schedule:
-        chosen = (
-            self._choose(len(parents), rng) if len(self.mutators) > 1 else np.zeros(1, np.uint16)
-        )
+        chosen = self._choose(len(parents), rng) if len(self.mutators) > 1 else np.zeros(1)
         # Dealt out in turn, so that each gets a like mix of parents.
         mutator_ids = np.resize(chosen.astype(np.uint16), len(parents))
         schedule = Schedule(
@@ -81,12 +79,7 @@ class MutatorScheduler:
             if mutator.has("observe") and (mine := mutator_ids == mutator_id).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
         closer: Any = np.unique(np.flatnonzero(outcome.gain > 0) // max(1, outcome.gain.shape[1]))
-        credited = [
-            mutator_ids,
-            mutator_ids[outcome.novel],
-            mutator_ids[closer],
-            mutator_ids[outcome.failed],
-        ]
+        credited = [mutator_ids[r] for r in (slice(None), outcome.novel, closer, outcome.failed)]
         self._totals += [np.bincount(each, minlength=len(self.mutators)) for each in credited]
         if len(self.mutators) == 1:
             return
@@ -108,22 +101,14 @@ class MutatorScheduler:
         )
 
     def save_state(self) -> Arrays:
-        return {
-            "names": np.array([mutator.name for mutator in self.mutators]),
-            "recent": np.stack([self._rows, self._executions, self._reward]),
-            "totals": self._totals,
-        }
+        """Each array has an entry for each mutator."""
+        recent = {"rows": self._rows, "executions": self._executions, "reward": self._reward}
+        totals = zip(("executions", "novel", "closer", "failed"), self._totals, strict=True)
+        return prefixed("recent", recent) | dict(totals)
 
     def load_state(self, state: Arrays) -> None:
-        """A later release's preset may hold other mutators, so they are matched by name."""
-        saved = state["names"].tolist()
-        for mutator_id, mutator in enumerate(self.mutators):
-            if mutator.name in saved:
-                at = saved.index(mutator.name)
-                self._rows[mutator_id], self._executions[mutator_id], self._reward[mutator_id] = (
-                    state["recent"][:, at]
-                )
-                self._totals[:, mutator_id] = state["totals"][:, at]
+        for name, column in self.save_state().items():
+            column[:] = state[name]
 
     def _choose(self, count: int, rng: np.random.Generator) -> Array:
         """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""

@@ -50,7 +50,7 @@ def read_header(folder: Path) -> dict[str, Any]:
         raise ConfigError(f"{folder} is not a run directory: it has no {HEADER}.")
     with read_errors(folder):
         header = dict(json.loads((folder / HEADER).read_bytes()))
-        if (found := header["format_version"]) != records.FORMAT_VERSION:
+        if (found := header["format_version"]) not in range(1, records.FORMAT_VERSION + 1):
             raise ConfigError(f"{folder} has format {found}, which needs a newer TensorFuzz.")
         return header | {
             "settings": dict(header["settings"]),

@@ -13,7 +13,7 @@ from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, prefixed, under
 from tensorfuzz_core.spec.descriptions import Column, Range
 from tensorfuzz_core.spec.results import Approach, Finding, History, LayerError, Plan, Result, Yield
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ROWS = ("inputs", "seed", "outputs", "reference")
 
 

@@ -81,6 +81,10 @@ class RunStore:
 
     def go_on(self, plan: Plan, saved: Result) -> None:
         with write_errors(self.folder):
+            if self.header["format_version"] < records.FORMAT_VERSION:
+                with whole(self.folder / HEADER) as file:
+                    header = self.header | {"format_version": records.FORMAT_VERSION}
+                    file.write(records.to_json(records.plain(header)).encode())
             unfinished = _contents(replace(saved, stop_reason="unfinished"))
             self.database.save(Contents({"plan": records.plain(plan)}) | unfinished)
             (self.folder / _SUMMARY).unlink(missing_ok=True)
