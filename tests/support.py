@@ -124,3 +124,13 @@ def command(*arguments, **environment):
         text=True,
         env=os.environ | environment,
     )
+
+
+def install(name, points, source):
+    """Make a distribution of one module, and return the folder to put on the path."""
+    folder = Path("site", f"{name}-1.2.dist-info")
+    folder.mkdir(parents=True)
+    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.2\n")
+    (folder / "entry_points.txt").write_text(points)
+    Path("site", f"{name}.py").write_text(source)
+    return str(Path("site").absolute())

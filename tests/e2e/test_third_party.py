@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import breaks_above, command, fuzz, sound
+from support import breaks_above, command, fuzz, install, sound
 from tensorfuzz import ConfigError, load_corpus, resume
 
 SOURCE = """
@@ -81,17 +81,8 @@ mutators = { step = { size = 1 }, noise = { enabled = false } }
 """
 
 
-def install(name, points, source=SOURCE):
-    folder = Path("site", f"{name}-1.2.dist-info")
-    folder.mkdir(parents=True)
-    (folder / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.2\n")
-    (folder / "entry_points.txt").write_text(points)
-    Path("site", f"{name}.py").write_text(source)
-    return str(Path("site").absolute())
-
-
 def test_a_pipeline_of_third_party_plugins_of_all_eight_kinds():
-    site = install("extras", POINTS)
+    site = install("extras", POINTS, SOURCE)
     Path("job").mkdir()
     Path("job/fuzz.toml").write_text(CONFIG)
     Path("job/seeds.lines").write_text("0\n")
@@ -103,7 +94,9 @@ def test_a_pipeline_of_third_party_plugins_of_all_eight_kinds():
 def test_plugins_lists_even_what_cannot_be_imported():
     rows = [
         line.split()
-        for line in command("plugins", PYTHONPATH=install("extras", POINTS)).stdout.splitlines()
+        for line in command(
+            "plugins", PYTHONPATH=install("extras", POINTS, SOURCE)
+        ).stdout.splitlines()
     ]
     assert ["objective", "broken", "extras", "1.2"] in rows
     assert ["seeds", "numpy", ".npy", ".npz", "tensorfuzz"] in [row[:5] for row in rows]
@@ -120,14 +113,14 @@ def test_a_broken_plugin_matters_only_when_chosen(source, monkeypatch):
 
 def test_clashing_names_are_refused(monkeypatch):
     monkeypatch.syspath_prepend(
-        install("rival", "[tensorfuzz.objectives]\nnonfinite = rival:Above")
+        install("rival", "[tensorfuzz.objectives]\nnonfinite = rival:Above", SOURCE)
     )
     with pytest.raises(ConfigError, match="rival and tensorfuzz both provide"):
         fuzz(sound)
 
 
 def test_plugins_shows_the_options_of_one():
-    site = install("extras", POINTS)
+    site = install("extras", POINTS, SOURCE)
     shown = command("plugins", "objectives", "above", PYTHONPATH=site).stdout
     assert "objective above, from extras" in shown
     assert "limit: number; default 0" in shown
@@ -139,7 +132,7 @@ def test_plugins_shows_the_options_of_one():
 
 def test_check_reports_each_broken_plugin_and_the_schema_leaves_them_out():
     assert command("plugins", "--check").returncode == 0
-    site = install("extras", POINTS.replace("all = extras:admit", "all = extras:Above"))
+    site = install("extras", POINTS.replace("all = extras:admit", "all = extras:Above"), SOURCE)
     done = command("plugins", "--check", PYTHONPATH=site)
     assert done.returncode == 2
     assert "'broken' from extras could not be loaded: ModuleNotFoundError" in done.stdout
