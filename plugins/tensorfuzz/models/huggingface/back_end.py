@@ -1,13 +1,15 @@
 """Options and hooks of a Hugging Face text model."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import PositiveInt, PrivateAttr, model_validator
+from pydantic import PositiveInt, PrivateAttr
 
 from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.precision import Precision
 from tensorfuzz.models.numerics.provenance import Provenance
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ class HuggingFace(Plugin):
     """Default: what the model's config says it is."""
     max_new_tokens: PositiveInt = 16
     """How much a generator writes. It always takes the likeliest token."""
-    precision: Literal["float32", "float16", "bfloat16"] | None = None
+    precision: Literal["float32", Precision] | None = None
     """Default: the type that the weights are stored in."""
     device: str = "cpu"
     """A PyTorch device, such as "cuda"."""
@@ -39,11 +41,7 @@ class HuggingFace(Plugin):
     _model: "TextModel" = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.path is None) == (self.name is None):
-            raise ValueError("give either `name` or `path`")
-        return self
+    _has_one_source = path_or("name")
 
     @hookimpl
     def setup(self, context: Context) -> None:

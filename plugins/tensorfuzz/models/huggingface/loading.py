@@ -8,7 +8,8 @@ import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tensorfuzz import ConfigError
-from tensorfuzz.models.torch.tensors import working_device
+from tensorfuzz.models.numerics.precision import left_wide
+from tensorfuzz.models.torch.tensors import weight_types, working_device
 
 _CLASSES = {
     "classifier": "AutoModelForSequenceClassification",
@@ -58,6 +59,9 @@ def load(
     # Without its files, transformers makes up a tokeniser that knows no words.
     if len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
         raise ConfigError(f"{source} has no tokeniser. Save one there with save_pretrained().")
+    if precision and (wide := left_wide(precision, weight_types(model))):
+        # That is how transformers itself runs this model in that type.
+        note(f"transformers keeps {len(wide)} weights out of {precision}, such as {min(wide)}.")
     return model.to(place).eval(), tokenizer, task
 
 

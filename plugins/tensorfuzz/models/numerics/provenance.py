@@ -4,8 +4,7 @@ A value that never reaches an output, like the -inf of an attention mask, is the
 """
 
 from collections import deque
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import reduce
 from types import MappingProxyType
 from typing import NamedTuple, TypeAlias
@@ -13,24 +12,16 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from tensorfuzz.models.numerics import wording
-from tensorfuzz.models.numerics.kinds import ELEMENTWISE, kind_of
+from tensorfuzz.models.numerics.cause import Cause
+from tensorfuzz.models.numerics.operations import Operation
 from tensorfuzz.models.numerics.sites import Site
 
 _EVERYWHERE = np.ones((), bool)
 _REMEMBERED_RESULTS = 256
 
 
-@dataclass(frozen=True, eq=False)
-class Origin:
-    site: Site
-    text: str
-    is_mask: bool
-    """An infinite constant, which is to blame only if nothing else is."""
-
-
 # For each origin, a mask of the elements that it has reached. It broadcasts against the array.
-Marks: TypeAlias = Mapping[Origin, Array]
+Marks: TypeAlias = Mapping[Cause, Array]
 
 
 class Value(NamedTuple):
@@ -49,18 +40,19 @@ def spread(marks: Iterable[Marks]) -> Marks:
 
 class Provenance:
     def __init__(self) -> None:
-        self._origins: dict[tuple[str, bool], Origin] = {}
+        self._origins: dict[tuple[str, bool], Cause] = {}
         self._results: deque[Value] = deque(maxlen=_REMEMBERED_RESULTS)
 
-    def step(self, operation: str, site: Site, arguments: Sequence[Value], result: Array) -> Marks:
+    def step(
+        self, operation: Operation, site: Site, arguments: Sequence[Value], result: Array
+    ) -> Marks:
         """Return the marks of a result that is not finite."""
-        kind = kind_of(operation)
         numbers = [each.array for each in arguments if each.array.dtype.kind in "fc"]
         bad = [self._marked(each, site) for each in arguments if not is_finite(each.array)]
-        by_element = kind in ELEMENTWISE and all(_fits(each, result) for each in numbers)
+        by_element = operation.elementwise and all(_fits(each, result) for each in numbers)
         # A softmax absorbs -inf, so a NaN that comes out of it is not the fault of one.
-        absorbs = kind == "softmax" and np.isnan(result).any()
-        marks: dict[Origin, Array] = {}
+        absorbs = operation.kind in ("softmax", "log_softmax") and np.isnan(result).any()
+        marks: dict[Cause, Array] = {}
         for array, theirs in bad:
             for origin, mask in theirs.items():
                 if by_element:
@@ -73,7 +65,7 @@ class Provenance:
             at = np.unravel_index(made.argmax(), made.shape)
             shown = [np.broadcast_to(n, result.shape)[at] if by_element else n for n in numbers]
             masks = [] if all(map(is_finite, shown)) else [o.site for v in bad for o in v.marks]
-            origin = self._origin(site, lambda: wording.made(kind, site, shown, result[at], masks))
+            origin = self._first(Cause(site, result[at], shown, hint=operation.hint, masks=masks))
             marks[origin] = made | marks.get(origin, False)
         self._results.append(Value(result, marks))
         return marks
@@ -91,7 +83,7 @@ class Provenance:
         origins = [each for each in origins if not each.is_mask] or origins
         # A fault in the forward pass shows again in the backward one.
         origins = [each for each in origins if not each.site.backward] or origins
-        return {each.site.place: each.text for each in origins}
+        return {each.site.place: str(each) for each in origins}
 
     def recognised(self, outputs: Arrays) -> dict[str, Value]:
         """Give marks to outputs that have left their framework, by their values."""
@@ -100,9 +92,8 @@ class Provenance:
             for array, marks in () if is_finite(output) else self._results:
                 if np.array_equal(array.ravel(), output.ravel(), equal_nan=True):
                     whole = {o: np.broadcast_to(m, array.shape) for o, m in marks.items()}
-                    values[name] = Value(
-                        output, {o: m.reshape(output.shape) for o, m in whole.items()}
-                    )
+                    shaped = {origin: m.reshape(output.shape) for origin, m in whole.items()}
+                    values[name] = Value(output, shaped)
         return values
 
     def _marked(self, value: Value, site: Site) -> Value:
@@ -112,14 +103,12 @@ class Provenance:
         if (stored := bad & ~_union(marks.values())).any():
             constants = value.array[stored]
             worst = constants[np.isnan(constants).argmax()]
-            origin = self._origin(site, lambda: wording.stored(site, worst), not np.isnan(worst))
+            origin = self._first(Cause(site, worst, how="stored"))
             marks[origin] = stored | marks.get(origin, False)
         return Value(value.array, marks)
 
-    def _origin(self, site: Site, text: Callable[[], str], is_mask: bool = False) -> Origin:
-        if (key := (site.place, is_mask)) not in self._origins:
-            self._origins[key] = Origin(site, text(), is_mask)
-        return self._origins[key]
+    def _first(self, cause: Cause) -> Cause:
+        return self._origins.setdefault((cause.site.place, cause.is_mask), cause)
 
 
 def _union(masks: Iterable[Array]) -> Array:

@@ -5,6 +5,7 @@ import sysconfig
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import dropwhile, islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -29,12 +30,29 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Site:
-    place: str
-    """Names the operation, the same way on every run. Findings are grouped by it."""
-    title: str
-    """What to call it, without the line."""
+    operation: str
+    node: str | None = None
+    """Its path in a graph."""
+    layer: str | None = None
     line: Line | None = None
+    column: int | None = None
     backward: bool = False
+    path_tells: bool = False
+    """The path ends in the operation's name, which then need not be repeated."""
+
+    @property
+    def title(self) -> str:
+        """What to call it, without the line."""
+        if self.node:
+            return self.node if self.path_tells else f"{self.node} ({self.operation})"
+        layer = f" in the layer {self.layer}" if self.layer else ""
+        return "the gradient of " * self.backward + self.operation + layer
+
+    @property
+    def place(self) -> str:
+        """Findings are grouped by this, so it is the same on every run and in every release."""
+        is_named = self.node or self.layer or self.line is None
+        return self.title if is_named else f"{self.title} at {self.line}:{self.column}"
 
 
 def _is_ours(file: str) -> bool:
@@ -51,6 +69,7 @@ def users_line(stack: Iterable[Line]) -> Line | None:
     return None
 
 
+@cache
 def _is_library(file: str) -> bool:
     parts = Path(file).parts
     for folder, package in pairwise(parts):
@@ -60,21 +79,14 @@ def _is_library(file: str) -> bool:
     return generated or file.startswith(sysconfig.get_path("stdlib"))
 
 
-def _running_line() -> tuple[Line | None, int | None]:
-    """Return the user's line that is running now, and the column of the call in it."""
+def running_site(operation: str, layer: str | None = None) -> Site:
+    """Return the site of an operation that eager code is running now."""
     frames = [frame for frame, _ in traceback.walk_stack(None)]
     frames = list(dropwhile(lambda frame: _is_ours(frame.f_code.co_filename), frames))
     lines = [Line(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
     if (line := users_line(lines)) is None:
-        return None, None
+        return Site(operation=operation, layer=layer)
     frame = frames[lines.index(line)]
     # The end of the call, since those of a chain such as x.log().log() all start together.
-    return line, next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[3]
-
-
-def running_site(operation: str, layer: str | None = None) -> Site:
-    line, column = _running_line()
-    if layer or line is None:
-        title = f"{operation} in the layer {layer}" if layer else operation
-        return Site(place=title, title=title, line=line)
-    return Site(place=f"{operation} at {line}:{column}", title=operation, line=line)
+    column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[3]
+    return Site(operation=operation, layer=layer, line=line, column=column)

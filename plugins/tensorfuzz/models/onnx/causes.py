@@ -9,7 +9,7 @@ import numpy as np
 from tensorfuzz import Arrays
 from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite
 from tensorfuzz.models.numerics.sites import Line, Site, users_line
-from tensorfuzz.models.onnx.graph import Graph, reads
+from tensorfuzz.models.onnx.graph import Graph
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
 
@@ -18,21 +18,19 @@ def find_causes(graph: Graph, tensors: Arrays, wanted: Collection[str]) -> dict[
     provenance, marks = Provenance(), dict[str, Marks]()
 
     def value(name: str) -> Value:
-        return Value(
-            tensors[name] if name in tensors else graph.constant(name), marks.get(name, {})
-        )
+        array = tensors[name] if name in tensors else graph.constant(name)
+        return Value(array, marks.get(name, {}))
 
-    for node in graph.nodes:
-        for name in node.output:
+    for operation, reads, writes, node in graph.nodes:
+        for name in writes:
             if node.op_type != "Constant" and not is_finite(tensors.get(name, np.zeros(0))):
-                arguments = [value(each) for each in reads(node)]
-                marks[name] = provenance.step(node.op_type, _site(node), arguments, tensors[name])
+                arguments = [value(each) for each in reads]
+                marks[name] = provenance.step(operation, site_of(node), arguments, tensors[name])
     return provenance.causes({name: value(name) for name in (*graph.outputs, *wanted)}, wanted)
 
 
-def _site(node: Any) -> Site:
-    place = f"{node.output[0]} ({node.op_type})"
+def site_of(node: Any) -> Site:
     # PyTorch's exporter records the stack that made each node.
     stack = " ".join([node.doc_string, *(each.value for each in node.metadata_props)])
     line = users_line(Line(file, int(number)) for file, number in _FRAME.findall(stack)[::-1])
-    return Site(place=place, title=place, line=line)
+    return Site(operation=node.op_type, node=node.output[0], line=line)

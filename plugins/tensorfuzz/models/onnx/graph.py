@@ -8,9 +8,10 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
+from tensorfuzz.models.numerics.graphs import Node, downstream
+from tensorfuzz.models.numerics.operations import find
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
-_SHAPE_ONLY = ("Shape", "Size")
 
 
 class Graph:
@@ -21,11 +22,11 @@ class Graph:
         except Exception as error:  # protobuf's errors and onnx's share no narrower class.
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
         graph = self._model.graph
-        self.nodes = list(graph.node)
+        self.nodes = [Node(find("onnx", n.op_type), _reads(n), n.output, n) for n in graph.node]
         self.opset = next((o.version for o in self._model.opset_import if not o.domain), 13)
         self.constants = {each.name: each for each in graph.initializer} | {
             node.output[0]: node.attribute[0].t
-            for node in self.nodes
+            for node in graph.node
             if node.op_type == "Constant" and node.attribute[0].name == "value"
         }
         described = [*inferred.input, *inferred.value_info, *inferred.output]
@@ -36,22 +37,14 @@ class Graph:
         self.inputs = {each.name: _spec(each) for each in fed}
         batches = [each.type.tensor_type.shape.dim[:1] for each in fed]
         self.batch_size = next((b[0].dim_value for b in batches if b and b[0].dim_value > 0), None)
-        self.moved = set(self.inputs)
-        """The tensors whose values an input affects."""
-        for node in self.nodes:
-            if node.op_type not in _SHAPE_ONLY and self.moved.intersection(reads(node)):
-                self.moved.update(filter(None, node.output))
         self.outputs = [each.name for each in graph.output]
-        made = [name for node in self.nodes for name in node.output if name not in self.outputs]
-        self.computed = (
-            *self.outputs,
-            *(n for n in made if n and self.types.get(n) in (*FLOATS, None)),
-        )
+        made = [name for node in graph.node for name in node.output if name not in self.outputs]
+        floats = [name for name in made if name and self.types.get(name) in (*FLOATS, None)]
+        self.computed = (*self.outputs, *floats)
         """Every tensor that a node makes and that may hold floats."""
-        self.hidden = [
-            name for name in made if name in self.moved and self.types.get(name) in FLOATS
-        ]
-        every = [*self.nodes, *(node for each in self._model.functions for node in each.node)]
+        moved = downstream(self.nodes, self.inputs)
+        self.hidden = [name for name in made if name in moved and self.types.get(name) in FLOATS]
+        every = [*graph.node, *(node for each in self._model.functions for node in each.node)]
         self.couples_rows = any(
             n.op_type.startswith("DynamicQuantize") for n in _with_nested(every)
         )
@@ -77,7 +70,7 @@ class Graph:
         return bytes(model.SerializeToString())
 
 
-def reads(node: Any) -> list[str]:
+def _reads(node: Any) -> list[str]:
     """Return a node's inputs, and the tensors that its loops and branches read."""
     return [name for each in _with_nested([node]) for name in each.input if name]
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, Context, Plugin, Trace, hookimpl
+from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, hookimpl
 
 if TYPE_CHECKING:
     from tensorfuzz.models.tensorflow.passes import GraphModel
@@ -76,6 +76,14 @@ class TensorFlowBackEnd(Plugin):
 
     def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
         raise NotImplementedError
+
+    def _described(self, *details: str | None) -> ModelInfo:
+        from tensorfuzz.models.tensorflow.program import input_spec
+
+        inputs = {name: input_spec(spec.shape, spec.dtype) for name, spec in self._declared.items()}
+        return ModelInfo(
+            inputs=inputs, batch_size=self._fixed_batch_size(), mode=self._mode(*details)
+        )
 
     def _mode(self, *details: str | None) -> str:
         optimiser = f"graph optimiser {_OPTIMISER[self.optimize]}"

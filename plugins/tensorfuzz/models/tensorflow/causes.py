@@ -10,10 +10,10 @@ import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 from tensorfuzz import Arrays
-from tensorfuzz.models.numerics import wording
+from tensorfuzz.models.numerics.cause import Cause
+from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite, spread
 from tensorfuzz.models.numerics.sites import Line, Site, running_site, users_line
-from tensorfuzz.models.tensorflow import edges
 from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import Replay
@@ -23,6 +23,10 @@ _BACKWARD = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
 # Keras numbers these as a process makes more models, and a finding's id must not follow that.
 _UNNAMED_MODEL = re.compile(r"(?<![^/])(functional|sequential)(_\d+)*/")
 _CALLED_FUNCTION = re.compile(r"__inference_(.*)_\d+")
+
+
+def is_limited(op_type: str) -> bool:
+    return find("tensorflow", op_type).limited
 
 
 class GraphCauses:
@@ -35,9 +39,9 @@ class GraphCauses:
         limited: dict[Any, tuple[str, Sequence[Held]]] = {}
 
         def watch(op: Any, path: str, given: Sequence[Held], results: Sequence[Any]) -> list[Marks]:
-            if op.type in edges.LIMITED:
+            if is_limited(op.type):
                 limited[op] = path, given
-            return _marks(provenance, op.type, partial(_site, op, path), given, results)
+            return _marks(provenance, op.type, partial(site_of, op, path), given, results)
 
         tensors = {name: to_tensor(inputs[name], spec.dtype) for name, spec in specs.items()}
         outputs = self._interpreter.run(tensors, watch)
@@ -57,8 +61,8 @@ class GraphCauses:
                 path, given = limited[op := originals[int(key)]]
                 at = np.unravel_index(np.isfinite(result).argmin(), result.shape)
                 shown = [np.broadcast_to(_value(each).array, result.shape)[at] for each in given]
-                site = _site(op, path)
-                return {site.place: wording.rewritten(site, shown, result[at])}
+                site = site_of(op, path)
+                return {site.place: str(Cause(site, result[at], shown, "rewritten"))}
         return {}
 
     @cached_property
@@ -67,7 +71,7 @@ class GraphCauses:
 
         def fetch(inputs: Tensors) -> Tensors:
             operations = Replay(self._program, inputs, side_effects=False).operations
-            pairs = [pair for pair in operations if pair[0].type in edges.LIMITED]
+            pairs = [pair for pair in operations if is_limited(pair[0].type)]
             originals[:] = [original for original, _ in pairs]
             return {str(number): copy.outputs[0] for number, (_, copy) in enumerate(pairs)}
 
@@ -87,15 +91,9 @@ class EagerWatcher:
         op_callbacks.remove_op_callback(self._watch)
 
     def _watch(
-        self,
-        kind: Any,
-        inputs: Any,
-        attrs: Any,
-        outputs: Any,
-        op_name: Any = None,
-        graph: Any = None,
+        self, kind: Any, inputs: Any, attrs: Any, outputs: Any, *_: Any, **rest: Any
     ) -> None:
-        if graph is not None:
+        if rest.get("graph") is not None:
             return
         self.saw_any, kind = True, _CALLED_FUNCTION.sub(r"\1()", tf.compat.as_str(kind))
         given = [self._held.get(id(each), Held(each)) for each in tf.nest.flatten(inputs)]
@@ -116,11 +114,9 @@ def _marks(
         array = _value(Held(result)).array
         if kind in _READS or is_finite(array):
             return {}
-        if lists := [
-            each.label for each in given if each.label and each.tensor.dtype == tf.variant
-        ]:
+        if lists := [g.label for g in given if g.label and g.tensor.dtype == tf.variant]:
             return spread(lists)
-        return provenance.step(kind, site(), list(map(_value, given)), array)
+        return provenance.step(find("tensorflow", kind), site(), list(map(_value, given)), array)
 
     return list(map(of, results))
 
@@ -134,8 +130,8 @@ def _value(held: Held) -> Value:
     return Value(widened, held.label or {})
 
 
-def _site(op: Any, path: str) -> Site:
+def site_of(op: Any, path: str) -> Site:
     path = _UNNAMED_MODEL.sub("", path)
-    place = path if op.type in path.rpartition("/")[2] else f"{path} ({op.type})"
+    backward, tells = bool(_BACKWARD.search(path)), op.type in path.rpartition("/")[2]
     line = users_line(Line(frame.filename, frame.lineno) for frame in reversed(op.traceback or ()))
-    return Site(place=place, title=place, line=line, backward=bool(_BACKWARD.search(path)))
+    return Site(operation=op.type, node=path, line=line, backward=backward, path_tells=tells)

@@ -27,13 +27,7 @@ class Checkpoint(TensorFlowBackEnd):
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        from tensorfuzz.models.tensorflow.program import input_spec
-
-        return ModelInfo(
-            inputs={n: input_spec(spec.shape, spec.dtype) for n, spec in self._declared.items()},
-            batch_size=self._fixed_batch_size(),
-            mode=self._mode(f"TensorFlow 1, {self._meta_file().stem}"),
-        )
+        return self._described(f"TensorFlow 1, {self._meta_file().stem}")
 
     def _meta_file(self) -> Path:
         if not self.path.is_dir():

@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
-from pydantic import PrivateAttr, model_validator
+from pydantic import PrivateAttr
 
 from tensorfuzz import ConfigError, InputSpec, ModelInfo, hookimpl
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
+from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.precision import Precision
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
@@ -28,7 +31,7 @@ class KerasModel(TensorFlowBackEnd):
     """Hidden layers to add to the outputs, by name or by a pattern such as "dense*"."""
     allow_code: bool = False
     """Load Lambda layers, which run code from the file. Only for files that you trust."""
-    precision: Literal["float16", "bfloat16"] | None = None
+    precision: Precision | None = None
     """Run a copy whose weights and arithmetic have this type."""
     optimize: bool | Literal["both"] = False
     """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
@@ -39,25 +42,14 @@ class KerasModel(TensorFlowBackEnd):
     _chosen: list[str] = PrivateAttr()
     _saved: list[tuple[Any, Any]] = PrivateAttr(default_factory=list)
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.path is None) == (self.model is None):
-            raise ValueError("give either `path` or `model`")
-        return self
+    _has_one_source = path_or("model")
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        from tensorfuzz.models.tensorflow.program import input_spec
-
-        inputs = {name: input_spec(spec.shape, spec.dtype) for name, spec in self._declared.items()}
-        # What is an output anyway is no hidden layer.
-        outputs = {*self._output_names(), *self._chosen}
-        return ModelInfo(
-            inputs=inputs or {"input": InputSpec()},
-            layers=tuple(name for name in self._sublayers if name not in outputs),
-            batch_size=self._fixed_batch_size(),
-            mode=self._mode("Keras", self.precision, "training" if self.training else None),
-        )
+        info = self._described("Keras", self.precision, "training" if self.training else None)
+        outputs = {*self._output_names(), *self._chosen}  # These are no hidden layers.
+        layers = tuple(name for name in self._sublayers if name not in outputs)
+        return replace(info, inputs=info.inputs or {"input": InputSpec()}, layers=layers)
 
     @hookimpl
     def close(self) -> None:

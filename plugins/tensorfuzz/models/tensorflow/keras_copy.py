@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from tensorfuzz import ConfigError
+from tensorfuzz.models.numerics.precision import check_copy, refusal
 
 
 def low_precision_copy(model: Any, precision: str) -> Any:
@@ -23,16 +23,12 @@ def low_precision_copy(model: Any, precision: str) -> Any:
         with np.errstate(over="ignore"):
             copy.set_weights(model.get_weights())
     except Exception as error:
-        reason = " ".join(str(error).split())[:300]
-        raise ConfigError(f"Cannot make a {precision} copy of the model: {reason}") from error
+        raise refusal(precision, error) from error
     finally:
         keras.config.set_dtype_policy(before)
-    for layer in _every_layer(copy):
-        if layer.weights and layer.compute_dtype != precision:
-            raise ConfigError(
-                f"Cannot make a {precision} copy of the model: its layer {layer.name!r} insists "
-                f"on {layer.compute_dtype}."
-            )
+    check_copy(
+        precision, {each.name: each.compute_dtype for each in _every_layer(copy) if each.weights}
+    )
     return copy
 
 

@@ -11,8 +11,7 @@ import tensorflow as tf
 from tensorfuzz import Array, Arrays, Risk, Trace
 from tensorfuzz.models.common.batching import attribute_weight_gradients, row_count
 from tensorfuzz.models.numerics.eager import eager_causes
-from tensorfuzz.models.tensorflow import edges
-from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
+from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses, is_limited
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import Replay
 from tensorfuzz.models.tensorflow.taps import tap
@@ -145,7 +144,7 @@ class GraphModel:
             replay = Replay(program, inputs, side_effects=not settings.optimize)
             taps = tap(replay, inputs)
             self._measures = {name: each.measure for name, each in taps.items()}
-            if enclosed := sorted(replay.enclosed_types & edges.LIMITED.keys()):
+            if enclosed := sorted(filter(is_limited, replay.enclosed_types)):
                 settings.note(
                     f"Inside loops and branches, {', '.join(enclosed)} cannot be watched."
                 )
@@ -230,7 +229,7 @@ def _finite_gradient(tensor: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 def _guard_gradient(op_type: str, tensor: Any) -> Any:
     """One harmless sqrt(0) would otherwise turn the gradient of every signal into NaN."""
-    guard = op_type in edges.LIMITED and tensor.dtype.is_floating
+    guard = is_limited(op_type) and tensor.dtype.is_floating
     return _finite_gradient(tensor) if guard and tf.get_static_value(tensor) is None else tensor
 
 

@@ -25,13 +25,7 @@ class SavedModel(TensorFlowBackEnd):
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        from tensorfuzz.models.tensorflow.program import input_spec
-
-        return ModelInfo(
-            inputs={n: input_spec(spec.shape, spec.dtype) for n, spec in self._declared.items()},
-            batch_size=self._fixed_batch_size(),
-            mode=self._mode("SavedModel"),
-        )
+        return self._described("SavedModel")
 
     def _load(self) -> None:
         import tensorflow as tf

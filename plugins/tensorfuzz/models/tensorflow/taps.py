@@ -1,85 +1,77 @@
 """Finds the risky operations in a replayed graph, and reduces each to one number a row."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from tensorfuzz.models.tensorflow import edges
+from tensorfuzz.models.numerics import graphs, operations
+from tensorfuzz.models.numerics.edges import Call, Tap
+from tensorfuzz.models.numerics.precision import format_of
+from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.program import Tensors
 from tensorfuzz.models.tensorflow.replay import Replay
 
-_SHAPE_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike")
-_LARGEST_MASK_CONSTANT = 2**16
-
-
-@dataclass(frozen=True)
-class Tap:
-    measure: str
-    headroom: Any
-    reached: Any
+_LIBRARY = SimpleNamespace(
+    log10=lambda x: tf.math.log(x) / math.log(10),
+    diagonal=lambda x, *axes: tf.linalg.diag_part(x),
+    cos=tf.cos,
+    amax=tf.reduce_max,
+    sum=tf.reduce_sum,
+    where=tf.where,
+    isfinite=tf.math.is_finite,
+)
 
 
 def tap(replay: Replay, inputs: Tensors) -> dict[str, Tap]:
     """Return a tap for each edge that the inputs can move, in the graph's order."""
-    count = tf.shape(next(iter(inputs.values())))[0]
-    found = list(_edges(replay))
-    # Over the whole graph, since an edge may watch a tensor that was made just for it.
-    operations = tf.compat.v1.get_default_graph().get_operations()
-    moved = _downstream(operations, {tensor.op for tensor in inputs.values()})
+    count, graph = tf.shape(next(iter(inputs.values())))[0], tf.compat.v1.get_default_graph()
+    originals = {copy: original for original, copy in replay.operations}
+    nodes = [
+        graphs.Node(
+            operations.find("tensorflow", op.type), _names(op.inputs), _names(op.outputs), op
+        )
+        for op in graph.get_operations()
+    ]
+    masks = [node.writes[0] for node in nodes if _is_infinite_constant(node.own)]
     taps: dict[str, Tap] = {}
-    for name, edge in found:
-        if edge.watched.op in moved and edge.watched.dtype.is_numeric:
-            unique = name if name not in taps else f"{name} #{len(taps) + 1}"
-            taps[unique] = _reduce(edge, count)
+    for node, edge in graphs.watched_edges(nodes, _names(inputs.values()), masks, _call):
+        if original := originals.get(node.own):
+            values = [_widened(graph.get_tensor_by_name(name)) for name in node.tensors(edge)]
+            distance = _by_row(edge.distance(_LIBRARY, *values), count)
+            headroom = tf.reduce_min(tf.where(distance > 0, distance, np.inf), axis=1)
+            name = edge.named(site_of(original, original.name).title)
+            taps[name if name not in taps else f"{name} #{len(taps) + 1}"] = Tap(
+                edge.measure, tf.cast(headroom, tf.float64), tf.reduce_any(distance <= 0, axis=1)
+            )
     return taps
 
 
-def _edges(replay: Replay) -> Iterator[tuple[str, edges.Edge]]:
-    operations = tf.compat.v1.get_default_graph().get_operations()
-    masked = _downstream(operations, {op for op in operations if _is_infinite_constant(op)})
-    feeds_limited: set[Any] = set()
-    for op in reversed(operations):
-        if op.type in edges.LIMITED or op in feeds_limited:
-            feeds_limited.update(tensor.op for tensor in op.inputs)
-    for original, op in replay.operations:
-        name = original.name
-        rule = edges.LIMITED.get(op.type) or edges.NARROW.get(op.type)
-        is_integer = (
-            op.type not in ("FloorDiv", "FloorMod") and rule and op.outputs[0].dtype.is_integer
-        )
-        found = rule(op) if rule and not is_integer else []
-        found += edges.saturation(op) if op in feeds_limited else []
-        found += edges.masking(op) if op in masked else []
-        for edge in found:
-            label = name if op.type in name.rpartition("/")[2] else f"{name} ({op.type})"
-            yield f"{label}, {edge.side}" if edge.side else label, edge
+def _names(tensors: Any) -> list[str]:
+    return [tensor.name for tensor in tensors]
 
 
-def _downstream(operations: list[Any], sources: set[Any]) -> set[Any]:
-    reached = set(sources)
-    for op in operations:
-        if op.type not in _SHAPE_ONLY and any(tensor.op in reached for tensor in op.inputs):
-            reached.add(op)
-    return reached
+def _call(node: graphs.Node) -> Call | None:
+    op = node.own
+    source, result = op.inputs[0].dtype, op.outputs[0].dtype.real_dtype
+    if not source.is_numeric or not (result.is_floating or node.operation.kind == "div"):
+        return None
+    exponent = tf.get_static_value(op.inputs[1]) if op.type == "Pow" else None
+    return Call(format_of(result.name), format_of(source.name), exponent, has_denormals=False)
 
 
 def _is_infinite_constant(op: Any) -> bool:
     if op.type != "Const" or not op.outputs[0].dtype.is_floating:
         return False
-    small = op.outputs[0].shape.num_elements() <= _LARGEST_MASK_CONSTANT
+    small = op.outputs[0].shape.num_elements() <= graphs.LARGEST_MASK
     return bool(small and np.isinf(tf.get_static_value(op.outputs[0])).any())
 
 
-def _reduce(edge: edges.Edge, count: Any) -> Tap:
-    values = tf.abs(edge.watched) if edge.watched.dtype.is_complex else edge.watched
-    if values.dtype != tf.float64:
-        values = tf.cast(values, tf.float32)
-    distance = _by_row(edge.distance(values), count)
-    headroom = tf.reduce_min(tf.where(distance > 0, distance, np.inf), axis=1)
-    return Tap(edge.measure, tf.cast(headroom, tf.float64), tf.reduce_any(distance <= 0, axis=1))
+def _widened(tensor: Any) -> Any:
+    real = tf.abs(tensor) if tensor.dtype.is_complex else tensor
+    return real if real.dtype == tf.float64 else tf.cast(real, tf.float32)
 
 
 def _by_row(tensor: Any, count: Any) -> Any:

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any
 
-from pydantic import PrivateAttr, model_validator
+from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
 from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.precision import Precision
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes
@@ -22,7 +24,7 @@ class Torch(Plugin):
     """A live one or `file.py:name`, in place of `path`."""
     training: bool = False
     """Run a copy in training mode. Otherwise the module is in eval mode until the run ends."""
-    precision: Literal["float16", "bfloat16"] | None = None
+    precision: Precision | None = None
     """Run a copy whose weights and inputs have this type."""
     device: str | None = None
     """Run a copy on this device. Default: where the weights are."""
@@ -39,11 +41,7 @@ class Torch(Plugin):
     _passes: "Passes" = PrivateAttr()
     _info: ModelInfo = PrivateAttr()
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.path is None) == (self.module is None):
-            raise ValueError("give either `path` or `module`")
-        return self
+    _has_one_source = path_or("module")
 
     @hookimpl
     def setup(self, context: Context) -> None:

@@ -11,6 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from torch.utils.weak import WeakIdKeyDictionary
 
+from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, spread
 from tensorfuzz.models.numerics.sites import Site, running_site
 from tensorfuzz.models.torch.tensors import to_numpy
@@ -43,7 +44,8 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         for tensor in filter(_is_real, () if "empty" in name else tree_leaves(result)):
             if not tensor.isfinite().all():
                 arguments = before or [self.value(each) for each in given]
-                marks = self._provenance.step(name, self._site(name), arguments, _copy(tensor))
+                operation, site = find("torch", name), self._site(name)
+                marks = self._provenance.step(operation, site, arguments, _copy(tensor))
                 self._marks[tensor] = marks
                 if in_place and tensor._base is not None:
                     self._write_through(tensor, marks)
@@ -63,8 +65,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
         if (node := torch._C._current_autograd_node()) is None:
             return running_site(operation, self._layer())
         site = self._forward_sites.get(node._sequence_nr()) or running_site(node.name())
-        place, title = (f"the gradient of {each}" for each in (site.place, site.title))
-        return replace(site, place=place, title=title.capitalize()[0] + title[1:], backward=True)
+        return replace(site, backward=True)
 
     def _layer(self) -> str | None:
         """Name the running layer if it is one of PyTorch's, whose lines tell the user nothing."""

@@ -11,8 +11,9 @@ import torch
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
+from tensorfuzz.models.numerics.precision import check_copy
 from tensorfuzz.models.torch.calling import ByExport, BySignature
-from tensorfuzz.models.torch.tensors import working_device
+from tensorfuzz.models.torch.tensors import weight_types, working_device
 
 
 class Subject:
@@ -35,7 +36,10 @@ class Subject:
         self._is_module = isinstance(model, torch.nn.Module)
         if self._is_module and (training or precision or device):
             # Training moves batch statistics, which a fuzzer's inputs would ruin.
-            model = copy.deepcopy(model).to(device=self._device, dtype=self._dtype)
+            model = copy.deepcopy(model).to(device=self._device)
+            if precision:  # Not `to`, which would drop the imaginary part of a complex weight.
+                model = model.half() if precision == "float16" else model.bfloat16()
+                check_copy(precision, weight_types(model))
         self._model = model
         self.weights = list(model.parameters()) if self._is_module else []
         held = [*self.weights, *(model.buffers() if self._is_module else ())]

@@ -1,38 +1,21 @@
 """Watches the risky operations that a PyTorch model calls."""
 
-import inspect
+import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorfuzz.models.numerics import risks
+from tensorfuzz.models.numerics.edges import RESULT, Call, Tap, reduce_by_row
+from tensorfuzz.models.numerics.graphs import LARGEST_MASK
+from tensorfuzz.models.numerics.operations import Operation, find
+from tensorfuzz.models.numerics.precision import format_of
+from tensorfuzz.models.numerics.sites import running_site
 
-_SPELLINGS = {
-    "div": "truediv itruediv divide true_divide floor_divide floordiv",
-    "reciprocal": "rdiv rtruediv",
-    "remainder": "mod",
-    "pow": "ipow float_power",
-    "mul": "rmul imul multiply",
-    "cast": "to half type type_as to_copy",
-    "matmul": "mm bmm addmm baddbmm",
-    "conv": "conv1d conv2d conv3d convolution",
-    "norm": "vector_norm matrix_norm",
-    "sigmoid": "expit",
-}
-_KINDS = {name: kind for kind, names in _SPELLINGS.items() for name in names.split()}
-_NOT_THE_MODEL = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
-
-
-class Tap(NamedTuple):
-    measure: str
-    headroom: Any
-    reached: Any
+_MASKED = "\0masked"
 
 
 class Taps(TorchFunctionMode):  # type: ignore[misc]
@@ -42,7 +25,7 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
         super().__init__()
         self._count, self._wanted = count, wanted
         self._moved = WeakIdKeyDictionary(dict.fromkeys(inputs, frozenset()))
-        """The tensors that an input affects, each with the saturating edges that lie behind it."""
+        """The tensors that an input affects, each with the masks and saturating edges behind it."""
         self._visits: Counter[str] = Counter()
         self._matter: set[str] = set()
         self.found: dict[str, Tap] = {}
@@ -52,96 +35,91 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        sources = [t for t in _tensors([*args, *kwargs.values()]) if t in self._moved]
-        if not sources:
+        given = list(_leaves([*args, *kwargs.values()]))
+        if not (sources := [self._moved[each] for each in given if self._is_moved(each)]):
             return func(*args, **kwargs)
-        name = getattr(func, "__name__", "")
-        kind, in_place = _kind(name)
-        operands = [
-            *args,
-            *(kwargs[key] for key in ("input", "other", "exponent") if key in kwargs),
-        ]
-        # An operation in place is about to overwrite its argument.
-        before = self._operands(operands) if kind and in_place else None
+        name = getattr(func, "__name__", "").partition(".")[0]  # An export calls "log.default".
+        operation = find("torch", name.removeprefix("special_").removeprefix("linalg_"))
+        behind = frozenset[str]().union(*sources)
+        if self._wanted is None and any(_is_mask(g) for g in given if not self._is_moved(g)):
+            behind |= {_MASKED}
+        operands = [*args, *(kwargs[k] for k in ("input", "other", "exponent") if k in kwargs)]
+        if name.startswith("__i") or (name.endswith("_") and not name.endswith("__")):
+            if operation.edges and self._is_moved(operands[0]):  # It is about to be overwritten.
+                operands[0] = operands[0].clone()
+                self._moved[operands[0]] = behind
+        elif operation.limited:
+            args = [_with_finite_gradient(each) for each in args]
         result = func(*args, **kwargs)
-        behind = frozenset[str]().union(*(self._moved[each] for each in sources))
-        if kind and _is_risky(kind, operands[0], result):
-            axis = kwargs.get("dim", args[1] if kind == "softmax" and len(args) > 1 else None)
-            names = self._measure(kind, operands, before or self._operands(operands), result, axis)
-            if kind in risks.SATURATING:
-                behind |= names
-            else:
-                self._matter |= names | (behind if names and kind in risks.LIMITED else set())
-        for tensor in _tensors([args[0] if name == "__setitem__" else result]):
+        if operation.edges and torch.is_tensor(result):
+            axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
+            behind = self._measure(operation, operands, result, axis, behind)
+        for tensor in filter(
+            torch.is_tensor, _leaves([args[0] if name == "__setitem__" else result])
+        ):
             self._moved[tensor] = behind
         return result
 
-    def _operands(self, operands: list[Any]) -> list[Any]:
-        moved = [t if torch.is_tensor(t) and t in self._moved else None for t in operands[:2]]
-        return [None if each is None else _widened(each) for each in (*moved, None)]
+    def _is_moved(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value in self._moved
 
     def _measure(
-        self, kind: str, operands: list[Any], values: list[Any], result: Any, axis: Any
-    ) -> set[str]:
-        site = _site(kind)
+        self,
+        operation: Operation,
+        operands: list[Any],
+        result: Any,
+        axis: Any,
+        behind: frozenset[str],
+    ) -> frozenset[str]:
+        """Return what lies behind the result."""
+        if not (operation.edges and (result.is_floating_point() or operation.kind == "div")):
+            return behind
+        floats, source = (format_of(str(getattr(t, "dtype", ""))) for t in (result, operands[0]))
+        exponent = operands[-1] if isinstance(operands[-1], int | float) else None
+        call = Call(floats, source, exponent, axis if isinstance(axis, int) else -1)
+        if not (edges := operation.edges(call)):
+            return behind
+        line = running_site(operation.kind).line
+        site = f"{line} ({operation.kind})" if line else operation.kind
         self._visits[site] += 1
         site += f" #{self._visits[site]}" if self._visits[site] > 1 else ""
-        is_fixed_power = kind == "pow" and isinstance(operands[-1], int | float)
-        operation = risks.Operation(
-            kind=kind,
-            library=torch,
-            arguments=values,
-            result=_widened(result),
-            floats=torch.finfo(result.dtype),
-            exponent=operands[-1] if is_fixed_power else None,
-            axis=axis if isinstance(axis, int) else -1,
-        )
-        names = set()
-        for side, measure, distance in risks.RULES[kind](operation):
-            name = f"{site}, {side}" if side else site
-            if self._wanted is None or name in self._wanted:
-                self.found[name] = Tap(measure, *risks.reduce_by_row(distance, self._count, torch))
-                names.add(name)
-        return names
+        for edge in edges:
+            name, read = (
+                edge.named(site),
+                [result if at == RESULT else operands[at] for at in edge.reads],
+            )
+            is_wanted = edge.when != "masked" or _MASKED in behind
+            is_wanted = is_wanted if self._wanted is None else name in self._wanted
+            if is_wanted and (RESULT in edge.reads or any(map(self._is_moved, read))):
+                distance = edge.distance(torch, *map(_widened, read))
+                self.found[name] = Tap(edge.measure, *reduce_by_row(distance, self._count, torch))
+                if edge.when == "feeding":
+                    behind |= {name}
+                else:
+                    self._matter |= {name, *(behind if operation.limited else ())}
+        return behind
 
 
-@cache
-def _kind(name: str) -> tuple[str | None, bool]:
-    """Return the operation's name in the rules, and whether it works in place."""
-    name = name.partition(".")[0]  # An exported program calls "log.default".
-    bare = name.strip("_").removeprefix("special_").removeprefix("linalg_").replace("arc", "a")
-    kind = _KINDS.get(bare, bare)
-    in_place = name.startswith("__i") or (name.endswith("_") and not name.endswith("__"))
-    return kind if kind in risks.RULES else None, in_place
-
-
-def _is_risky(kind: str, first: Any, result: Any) -> bool:
-    if not torch.is_tensor(result) or not result.is_floating_point():
-        return False
-    if kind == "cast":
-        return bool(result.dtype == torch.float16 and first.dtype != torch.float16)
-    return kind not in risks.NARROW or bool(result.dtype == torch.float16)
-
-
-def _tensors(values: Iterable[Any]) -> Iterator[Any]:
+def _leaves(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
-        if isinstance(value, torch.Tensor):
-            yield value
-        elif isinstance(value, list | tuple):
-            yield from _tensors(value)
+        yield from _leaves(value) if isinstance(value, list | tuple) else [value]
 
 
-def _widened(tensor: Any) -> Any:
+def _is_mask(value: Any) -> bool:
+    if torch.is_tensor(value) and value.layout == torch.strided and value.is_floating_point():
+        return bool(value.numel() <= LARGEST_MASK and value.isinf().any())
+    return isinstance(value, float) and math.isinf(value)
+
+
+def _with_finite_gradient(value: Any) -> Any:
+    """One harmless sqrt(0) would otherwise turn the gradient of every signal into NaN."""
+    if torch.is_grad_enabled() and getattr(value, "requires_grad", False):
+        value = value.view_as(value)
+        value.register_hook(lambda slope: slope if slope is None else slope.nan_to_num(0, 0, 0))
+    return value
+
+
+def _widened(value: Any) -> Any:
     # Always a copy: a backward pass needs the values, and the model may yet overwrite them.
-    real = tensor.abs() if tensor.is_complex() else tensor
+    real = tensor.abs() if (tensor := torch.as_tensor(value)).is_complex() else tensor
     return real.to(torch.float64 if real.dtype == torch.float64 else torch.float32, copy=True)
-
-
-def _site(kind: str) -> str:
-    """Name an operation after the line of the model that called it."""
-    frame = inspect.currentframe()
-    while frame and frame.f_code.co_filename.startswith(_NOT_THE_MODEL):
-        if frame.f_code.co_filename.endswith("subject.py"):
-            return kind  # No line of the user's lies between the call and here.
-        frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno} ({kind})" if frame else kind

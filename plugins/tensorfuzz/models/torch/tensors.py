@@ -21,3 +21,7 @@ def working_device(name: str) -> Any:
     except Exception as error:  # Which kind it is depends on how PyTorch was built.
         reason = str(error).partition("\n")[0]
         raise ConfigError(f"PyTorch cannot use the device {name!r}: {reason}") from error
+
+
+def weight_types(module: Any) -> dict[str, str]:
+    return {name: str(weight.dtype) for name, weight in module.named_parameters()}

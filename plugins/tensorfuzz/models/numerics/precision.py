@@ -1,0 +1,57 @@
+"""Number formats, and what a copy in a narrower one must be.
+
+The policy is the same for every back end. Each float weight and each float operation takes the new
+format. Whole and complex numbers stay as they are. The run's inputs stay wide, and are rounded as
+they enter the copy, so a reference is given the same rows. A layer that stays wide is an error.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from tensorfuzz import ConfigError
+
+Precision: TypeAlias = Literal["float16", "bfloat16"]
+
+
+class Format(NamedTuple):
+    name: str
+    max: float
+    eps: float
+    tiny: float
+    """The least number above 0 that is not a denormal."""
+
+    @property
+    def overflows_early(self) -> bool:
+        return self.max < 1e5
+
+
+def _format(name: str, top: int, bits: int) -> Format:
+    return Format(name, (2 - 2.0**-bits) * 2.0**top, 2.0**-bits, 2.0 ** (1 - top))
+
+
+_LAYOUTS = {"float16": (15, 10), "bfloat16": (127, 7), "float32": (127, 23), "float64": (1023, 52)}
+FORMATS = {name: _format(name, *layout) for name, layout in _LAYOUTS.items()}
+
+
+def format_of(dtype: str) -> Format:
+    """Another type is watched as float16 if that holds all its values, and else as float32."""
+    dtype = dtype.removeprefix("torch.")
+    return FORMATS.get(
+        dtype, FORMATS["float16" if dtype in ("bool", "int8", "uint8") else "float32"]
+    )
+
+
+def refusal(precision: str, reason: object) -> ConfigError:
+    reason = " ".join(str(reason).split())[:300]
+    return ConfigError(f"Cannot make a {precision} copy of the model: {reason}")
+
+
+def left_wide(precision: str, layers: Mapping[str, str]) -> dict[str, str]:
+    """Of layers and the types that they compute in, return those that the copy did not reach."""
+    types = {name: dtype.removeprefix("torch.") for name, dtype in layers.items()}
+    return {name: dtype for name, dtype in types.items() if dtype in FORMATS.keys() - {precision}}
+
+
+def check_copy(precision: str, layers: Mapping[str, str]) -> None:
+    for name, dtype in left_wide(precision, layers).items():
+        raise refusal(precision, f"its layer {name!r} insists on {dtype}.")
