@@ -7,7 +7,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from tensorfuzz import Array, ConfigError
 
@@ -49,26 +49,28 @@ def find(path: Path) -> tuple[Path, list[Path], list[Path]]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Image.Image]:
+def _upright(path: Path) -> Iterator[Image.Image]:
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        # Given a name, Pillow maps a plain TIFF into memory, which scrambles one on its side.
+        with path.open("rb") as file, Image.open(file, formats=_FORMATS) as image:
+            ImageOps.exif_transpose(image, in_place=True)
             yield image
+    except UnidentifiedImageError as error:
+        raise ConfigError(f"The image {path} is damaged, or in another format.") from error
     except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
         raise ConfigError(f"Cannot read the image {path}: {error}") from error
 
 
 def describe(path: Path) -> tuple[tuple[int, int], bool]:
     """Return the upright height and width, and whether the image has colour."""
-    with _opened(path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        width, height = image.size[::-1] if on_its_side else image.size
-        return (height, width), image.mode == "P" or Image.getmodebase(image.mode) != "L"
+    with _upright(path) as image:
+        coloured = image.mode == "P" or Image.getmodebase(image.mode) != "L"
+        return (image.height, image.width), coloured
 
 
 def read(path: Path, size: tuple[int, int], channels: int, crop: bool) -> Array:
     """Return uint8 pixels shaped (height, width, channels)."""
-    with _opened(path) as stored:
-        image = ImageOps.exif_transpose(stored)
+    with _upright(path) as image:
         if image.mode == "F" or (image.mode == "I" and np.asarray(image).max() > 65535):
             raise ValueError("its pixels have no fixed value for white. Save it with 8 or 16 bits.")
         if image.mode.startswith("I"):  # convert() would clip 16 bits instead of scaling them.

@@ -39,6 +39,41 @@ def test_one_picture_is_the_same_seed_however_it_was_saved():
     assert "Black is 0 and white 1. If the model expects otherwise" in notes
 
 
+# How a camera stores an upright picture under each EXIF orientation.
+STORED = {
+    1: lambda x: x,
+    2: np.fliplr,
+    3: lambda x: np.rot90(x, 2),
+    4: np.flipud,
+    5: lambda x: x.swapaxes(0, 1),
+    6: np.rot90,
+    7: lambda x: np.rot90(x, 2).swapaxes(0, 1),
+    8: lambda x: np.rot90(x, -1),
+}
+
+
+@pytest.mark.parametrize("orientation", STORED)
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.png", {}),
+        ("a.jpg", {"quality": 100, "subsampling": 0}),
+        ("a.webp", {"lossless": True}),
+        ("a.tif", {}),
+        ("a.tif", {"compression": "tiff_lzw"}),
+    ],
+)
+def test_a_turned_photo_comes_upright_in_its_own_size(name, options, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    if name == "a.tif":  # Photo editors repeat the orientation in XMP.
+        exif[0x02BC] = f'<rdf:Description tiff:Orientation="{orientation}"/>'.encode()
+    for folder, upright in {"grey": GREY[..., None], "colour": RGB}.items():
+        save(f"{folder}/{name}", STORED[orientation](upright.squeeze()), exif=exif, **options)
+        seed = pixels(None, folder)[0][..., : upright.shape[2]]  # WebP has no grey.
+        np.testing.assert_allclose(seed, upright, atol=4 if name == "a.jpg" else 0)
+
+
 @pytest.mark.parametrize(
     ("shape", "source", "expected"),
     [
