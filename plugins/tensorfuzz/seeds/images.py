@@ -129,9 +129,7 @@ class Images(Plugin):
     def _layout(self, spec: InputSpec, wanted_order: str | None) -> _Layout:
         shape = (None, None, None) if spec.shape is None else spec.shape
         if len(shape) == 3:
-            is_first = shape[0] in _COLORS.values() and shape[2] not in _COLORS.values()
-            is_open = shape[0] is None and shape[2] is None
-            order = "first" if is_first or (is_open and wanted_order == "first") else "last"
+            order = self._channel_order(shape, wanted_order)
             channels, height, width = shape if order == "first" else (shape[2], *shape[:2])
         elif len(shape) == 2:
             order, channels, (height, width) = "none", 1, shape
@@ -151,3 +149,20 @@ class Images(Plugin):
             height, width = height or usual[0], width or usual[1]
             channels = channels or (3 if any(coloured) else 1)
         return _Layout((height, width), channels, order)
+
+    def _channel_order(self, shape: tuple[int | None, ...], wanted: str | None) -> str:
+        """Return which end of a shape with three axes holds the channels."""
+        ends = {"last": shape[2], "first": shape[0]}
+        counts = [_COLORS[self.colors]] if self.colors else _COLORS.values()
+        if wanted and ends[wanted] in (None, *counts):
+            return wanted
+        possible = [order for order, count in ends.items() if count in counts]
+        if len(possible) < 2:
+            return possible[0] if possible else "last"
+        sizes = {self.size} if self.size else {pictures.describe(each)[0] for each in self._files}
+        if (shape[1:] in sizes) != (shape[:2] in sizes):
+            return "first" if shape[1:] in sizes else "last"
+        raise ConfigError(
+            f"The model takes rows shaped {shape}, whose first or last axis could be the channels. "
+            'Set the model\'s `channels` to "first" or "last".'
+        )

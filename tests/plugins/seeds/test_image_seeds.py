@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from support import fuzz, seeds_of, taking
-from tensorfuzz import ConfigError
+from tensorfuzz import ConfigError, InputSpec, ModelInfo, Plugin, hookimpl
 
 GREY = np.random.default_rng(0).integers(0, 256, (6, 8), np.uint8)
 RGB = np.random.default_rng(1).integers(0, 256, (6, 8, 3), np.uint8)
@@ -89,6 +89,45 @@ def test_a_turned_photo_comes_upright_in_its_own_size(name, options, orientation
 def test_images_are_fitted_to_the_input(shape, source, expected):
     save("photos/a.png", source)
     np.testing.assert_array_equal(pixels(taking(shape)), [expected])
+
+
+def declaring(shape, channels):
+    class Declared(Plugin):
+        @hookimpl
+        def describe(self):
+            return ModelInfo(inputs={"x": InputSpec(shape=shape)}, channels=channels)
+
+        @hookimpl
+        def predict(self, inputs):
+            return inputs["x"] * 2
+
+    return Declared()
+
+
+@pytest.mark.parametrize(
+    ("shape", "channels", "source", "expected"),
+    [
+        ((3, 3, 3), "first", RGB[:3, :3], RGB[:3, :3].transpose(2, 0, 1)),
+        ((3, 3, 3), "last", RGB[:3, :3], RGB[:3, :3]),
+        ((None, 6, 8), "first", RGB, RGB.transpose(2, 0, 1)),
+        ((4, None, None), "last", RGB[:4], RGB[:4]),
+        ((6, 8, 3), "first", RGB, RGB),
+        ((4, 8, 3), None, RGB[:4], RGB[:4]),
+        ((3, 6, 4), None, RGB[:, :4], RGB[:, :4].transpose(2, 0, 1)),
+        ((1, 6, 1), None, GREY[:, :1], GREY[None, :, :1]),
+        ((1, 8, 1), None, GREY[:1], GREY[:1, :, None]),
+    ],
+)
+def test_the_model_or_the_files_tell_which_axis_is_the_channels(shape, channels, source, expected):
+    save("photos/a.png", source)
+    np.testing.assert_array_equal(pixels(declaring(shape, channels)), [expected])
+
+
+@pytest.mark.parametrize("shape", [(3, 3, 3), (4, 32, 3), (1, 28, 1)])
+def test_the_channels_axis_is_not_guessed(shape):
+    save("photos/a.png", RGB[:3, :3])
+    with pytest.raises(ConfigError, match="Set the model's `channels`"):
+        pixels(taking(shape))
 
 
 def test_mixed_sizes_take_the_commonest_and_transparency_is_white():
