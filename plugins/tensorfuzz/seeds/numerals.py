@@ -1,8 +1,8 @@
-"""Reads numbers as spreadsheets write them, with a decimal point or a decimal comma."""
+"""Reads numbers as spreadsheets write them, with either decimal mark, or as true and false."""
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 from tensorfuzz import ConfigError
 
@@ -14,6 +14,13 @@ _PATTERNS = {
     )
     for mark, group in _THOUSANDS.items()
 }
+_MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "?", "-", "inf", "-inf"}
+# Spreadsheets write these in the user's language.
+TRUTHS = {
+    **dict.fromkeys(("true", "wahr", "vrai", "verdadero", "verdadeiro", "vero", "waar"), 1.0),
+    **dict.fromkeys(("false", "falsch", "faux", "falso", "onwaar"), 0.0),
+}
+ANSWERS = {"yes": 1.0, "y": 1.0, "t": 1.0, "no": 0.0, "n": 0.0, "f": 0.0}
 _PLAIN = str.maketrans("\u2212\u2019", "-'")
 
 
@@ -23,11 +30,23 @@ def _plain(cell: str) -> str:
 
 def marks_for(cell: str) -> set[str]:
     """Return the decimal marks under which the cell is a number."""
+    if cell.casefold() in TRUTHS:
+        return set(_PATTERNS)
     plain = _plain(cell)
     return {mark for mark, pattern in _PATTERNS.items() if pattern.fullmatch(plain)}
 
 
+def all_among(cells: Iterable[str], spellings: Container[str]) -> bool:
+    return all(cell.casefold() in spellings for cell in cells)
+
+
+def is_word(cell: str) -> bool:
+    return cell.casefold() not in _MISSING and not marks_for(cell)
+
+
 def value(cell: str, mark: str) -> float:
+    if cell.casefold() in TRUTHS:
+        return TRUTHS[cell.casefold()]
     return float(re.sub(f"[{_THOUSANDS[mark]} ']", "", _plain(cell)).replace(mark, "."))
 
 

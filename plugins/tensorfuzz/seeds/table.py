@@ -7,10 +7,16 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat, PrivateAttr
 
-from tensorfuzz import Array, ConfigError, Context, ModelInfo, Plugin, Range, hookimpl
+from tensorfuzz import Array, ConfigError, Context, InputSpec, ModelInfo, Plugin, Range, hookimpl
 from tensorfuzz.seeds import numerals
+from tensorfuzz.seeds.features import choose_features, refuse_text_or_numbers
+from tensorfuzz.seeds.identifiers import is_id_name, stray_ids
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
 from tensorfuzz.seeds.sheet import Sheet, read_sheet
+
+
+def _takes_text(spec: InputSpec) -> bool:
+    return spec.dtype is not None and spec.dtype.kind in "TUSO"
 
 
 class Table(Plugin):
@@ -20,7 +26,7 @@ class Table(Plugin):
     label: str | None = None
     """The column that becomes `label`. Default: one called "label", if there is one."""
     columns: list[str] | None = None
-    """The columns to use, in the model's order. Default: all but the label."""
+    """The columns to use, in the model's order. Default: all but the label and ids."""
     ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = Field(default_factory=dict)
     """The range of a column, by its name. Default: its minimum and maximum."""
     fixed: tuple[str, ...] = ()
@@ -30,67 +36,116 @@ class Table(Plugin):
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Default: found from the file."""
     header: bool | None = None
-    """Whether the first row holds names. It is found from the file, unless they are numbers."""
+    """Whether the first row holds names. Default: found from the file."""
 
     _note: Callable[[str], None] = PrivateAttr()
     _sheet: Sheet = PrivateAttr()
     _vector: list[str] = PrivateAttr()
-    _seeds: dict[str, Any] = PrivateAttr()
+    _names: list[str] = PrivateAttr()
+    _values: dict[str, Array] = PrivateAttr()
+    """The columns that can be read as numbers."""
+    _labels: dict[str, Array] = PrivateAttr()
     _limits: dict[str, Any] = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._note, self._limits = context.note, {}
+        self._note, self._limits, self._values, self._labels = context.note, {}, {}, {}
         self._sheet = sheet = read_sheet(self.path, self.delimiter, self.header)
         label = self.label or next((n for n in sheet.names if n.casefold() == LABEL), None)
         # An unnamed first column is the row numbers that pandas and R write.
-        names = self.columns or [name for name in sheet.names if name and name != label]
+        self._names = names = self.columns or [n for n in sheet.names if n and n != label]
         labels = [] if label is None else [label]
         self._check_names([*names, *labels], sheet.names)
         numeric = [n for n in (*names, *labels) if sheet.numeric[sheet.names.index(n)]]
-        self._vector = [name for name in names if name in numeric]
-        self._check_names([*self.ranges, *self.fixed], self._vector, "numeric column")
         numbers = self._numbers(numeric)
-        self._seeds = {name: self._cells(name) for name in names if name not in numeric}
-        if self._vector:
-            self._seeds["*"] = np.column_stack([numbers[name] for name in self._vector])
-            context.note(f"The input vector is {listing(list(map(repr, self._vector)), 12)}.")
+        for name in names:
+            if numerals.all_among(cells := self._cells(name), numerals.ANSWERS):
+                self._values[name] = np.array([numerals.ANSWERS[c.casefold()] for c in cells])
+            elif name in numbers:
+                self._values[name] = numbers[name]
         if label in numbers:
             whole = (numbers[label] % 1 == 0).all()
-            self._seeds[LABEL] = numbers[label].astype(np.int64 if whole else np.float32)
+            self._labels[LABEL] = numbers[label].astype(np.int64 if whole else np.float32)
         elif label is not None:
             if "" in self._cells(label):
                 line = list(sheet.rows)[self._cells(label).index("")]
                 raise ConfigError(
                     f"Line {line} of {self.path} has nothing in the column {label!r}."
                 )
-            self._seeds[LABEL] = class_numbers(self._cells(label), repr(label), context.note)
+            self._labels[LABEL] = class_numbers(self._cells(label), repr(label), context.note)
 
     @hookimpl
     def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> dict[str, Any]:
-        if not self._vector:
-            return self._seeds
-        specs = [s for name, s in (model.inputs or {}).items() if name not in self._seeds]
+        inputs = model.inputs or {}
+        cells = {name: self._cells(name) for name in self._names}
+        spellings = numerals.TRUTHS | numerals.ANSWERS
+        words = {
+            name: column
+            for name, column in cells.items()
+            if name not in self._values or numerals.all_among(column, spellings)
+        }
+        specs = [s for name, s in inputs.items() if name not in (*words, *self._labels)]
         spec = specs[0] if len(specs) == 1 else None
+        if any(each.required for each in specs) or not inputs.keys() & words.keys():
+            offered = {n: c for n, c in cells.items() if n not in inputs or n not in words}
+            self._vector = self._features(offered, inputs, spec, bool(ranges))
+        else:  # The model takes only words, so the numbers are there for objectives.
+            self._vector = [name for name in cells if name not in words]
+        self._check_names([*self.ranges, *self.fixed], self._vector, "numeric column")
+        seeds: dict[str, Any] = {n: c for n, c in words.items() if n not in self._vector}
+        for name in seeds.keys() & inputs.keys():
+            if numerals.all_among(seeds[name], numerals.TRUTHS) and not _takes_text(inputs[name]):
+                seeds[name] = self._values[name].astype(bool)
+        if not self._vector and not self.columns:
+            seeds = {n: c for n, c in seeds.items() if n not in stray_ids(seeds, inputs)}
+        if left_out := [repr(name) for name in cells if name not in (*seeds, *self._vector)]:
+            self._note(f"Left out, as no input of the model: {listing(left_out)}.")
+            if not seeds and not self._vector:
+                raise ConfigError(
+                    f"{self.path} has only ids for the model: {listing(left_out)}. "
+                    "If they are its input, list them in the seeds' `columns`."
+                )
+        seeds |= self._labels
+        if not self._vector:
+            return seeds
+        self._note(f"The input vector is {listing(list(map(repr, self._vector)), 12)}.")
         if spec and spec.shape and spec.shape[-1] not in (None, len(self._vector)):
             raise ConfigError(
                 f"The model takes rows shaped {spec.shape}, but {self.path} has "
                 f"{len(self._vector)} numeric columns: {listing(self._vector, 12)}. "
                 "Pick them with the seeds' `columns`, or set one aside as their `label`."
             )
-        vector = self._seeds["*"]
+        vector = np.column_stack([self._values[name] for name in self._vector])
         self._limits = {"fixed": [self._vector.index(name) for name in self.fixed] or None}
-        if not ranges.keys() - self._seeds.keys() - {"*"} and "*" not in ranges:
+        if not ranges.keys() - seeds.keys() - {"*"} and "*" not in ranges:
             self._limits["range"] = self._range(vector)
         elif self.ranges:
             raise ConfigError("Give the seeds' `ranges` or one range for the input, not both.")
         # The engine casts to a declared type. Where none is declared, float32 is the usual one.
         declared = spec is not None and spec.dtype is not None
-        return self._seeds | {"*": vector if declared else vector.astype(np.float32)}
+        return seeds | {"*": vector if declared else vector.astype(np.float32)}
 
     @hookimpl
     def limits(self) -> dict[str, Any]:
         return {"*": self._limits}
+
+    def _features(
+        self,
+        cells: dict[str, list[str]],
+        inputs: Iterable[str],
+        spec: InputSpec | None,
+        has_range: bool,
+    ) -> list[str]:
+        numbers = {name: self._values[name] for name in cells if name in self._values}
+        texts = {n: c for n, c in cells.items() if n not in numbers and not is_id_name(n)}
+        if texts and spec and _takes_text(spec):
+            return []
+        chosen = self.columns or [*self.ranges, *self.fixed]
+        width = spec.shape[-1] if spec and spec.shape else None
+        vector = choose_features(numbers, cells, [*chosen, *inputs], width, self.path)
+        if vector and spec == InputSpec() and not (chosen or has_range or set(vector) & {*inputs}):
+            refuse_text_or_numbers(texts, vector, self.path)
+        return vector
 
     def _range(self, vector: Array) -> tuple[list[float], list[float]]:
         low, high = vector.min(axis=0).tolist(), vector.max(axis=0).tolist()

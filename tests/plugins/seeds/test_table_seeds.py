@@ -33,6 +33,12 @@ AS_SAVED = {
     "row numbers": "".join(
         f"{n},{line}\n" for n, line in zip(["", 0, 1, 2], CLEAN.split(), strict=True)
     ),
+    **{
+        f"ids named {name}": "".join(
+            f"{n},{line}\n" for n, line in zip([name, 17, 4, 230], CLEAN.split(), strict=True)
+        )
+        for name in ("id", "ID", "index", "Row number", "Unnamed: 0")
+    },
     "minus sign": CLEAN.replace("-", "\u2212"),
     "wide digits": CLEAN.replace("0.5", "\uff10\uff0e\uff15"),
     "capitals": CLEAN.replace("label", "Label"),
@@ -69,7 +75,10 @@ def test_any_numbers_come_back(rows, style, top):
     delimiter, mark = style
     lines = [delimiter.join(f"{n / 4:.2f}".replace(".", mark) for n in row) for row in rows]
     text = top.format(delimiter) + "\n".join(lines)
-    seeds = seeds_of(write(text), inputs={"x": {"range": (-1e6, 1e6)}})[0].seeds
+    # Without a header, a first row that is unlike the others makes the run ask.
+    table = {"path": write(text), "header": None if top else False}
+    table["columns"] = list("abc" if top else "123")
+    seeds = seeds_of(table, inputs={"x": {"range": (-1e6, 1e6)}})[0].seeds
     np.testing.assert_array_equal(seeds["x"], np.divide(rows, 4))
 
 
@@ -86,6 +95,23 @@ def test_any_numbers_come_back(rows, style, top):
         ('a,b\n1,2\n3,"4\n5,6\n', "not valid CSV"),
         ("a,label\n1,\n3,no\n", "Line 2 of rows.csv has nothing in the column 'label'"),
         ("a,a\n1,2\n3,4\n", "more than one column 'a'"),
+        ("PassengerId,a\n892,0.5\n17,0.7\n", "'PassengerId' of rows.csv could be an id"),
+        ("sample,a\n1,0.5\n2,0.7\n3,0.2\n", "could be an id or an input: it holds 1, 2, 3"),
+        ("1,hello\n2,world\n3,again\n", "column '1' of rows.csv could be an id"),
+        ("id,label\n1,no\n2,yes\n", "has only ids"),
+        ("stars,body\n5,good\n2,bad\n", "the text in the column 'body' .* or the numbers"),
+        ("a,b,body\n5,1,it was good\n2,8,it was bad\n", "the text in the column 'body'"),
+        ("age,smoker\n34,yes\n51,no\n", "'smoker' of rows.csv holds yes and no"),
+        ("a,b\n5,True\n7,\n2,False\n", "Line 3 of rows.csv has nothing in the column 'b'"),
+        ("2019,2020\n1500,2300\n1800,2600\n", "Line 1 .* names or a seed: '2019', '2020'"),
+        ("land,2019,2021\nPeru,1.5,2.5\nChad,3,4\n", "Set the seeds' `header`"),
+        ("400.5,412.1,431.0\n0.1,0.2,0.3\n0.3,0.4,0.6\n", "names or a seed"),
+        ("400,410,420\n90,7000,415\n800,12,3000\n", "names or a seed"),
+        ("450,550,680\n1200,3400,900\n2100,800,1700\n", "names or a seed"),
+        ("0,1\n5,7\n9,3\n", "names or a seed"),
+        ("0\n1.5\n2.5\n", "names or a seed"),
+        ("31,#DIV/0!,0.25\n45,-30,0.5\n62,9,1.75\n", "names or a seed"),
+        ("it was a good film\nit was not\n", "names or a seed"),
         ("a,b\n", "a header and no rows"),
         ("\n", "has no rows"),
         ("a,b\n" + "1,2\n" * 100_001, "the limit, 100,000"),
@@ -101,6 +127,9 @@ def test_options_settle_what_is_ambiguous():
     assert read("a\tb\n1,250\t5\n2,500\t6\n", decimal=",")["x"].tolist() == [[1.25, 5], [2.5, 6]]
     assert read("a\n1,5\n2,5\n", delimiter=";")["x"].tolist() == [[1.5], [2.5]]
     assert read("2019,2020\n1,2\n3,4\n", header=True)["x"].tolist() == [[1, 2], [3, 4]]
+    assert read("2019,2020\n1,2\n", header=False)["x"].tolist() == [[2019, 2020], [1, 2]]
+    assert read("id,a\n1,5\n2,6\n", columns=["id", "a"])["x"].tolist() == [[1, 5], [2, 6]]
+    assert read("a,b\n5,Yes\n6,no\n", columns=["a", "b"])["x"].tolist() == [[5, 1], [6, 0]]
     assert read(CLEAN, columns=["ratio", "age"])["x"][0].tolist() == [0.25, 31]
 
 
@@ -124,3 +153,83 @@ def test_a_text_column_can_feed_a_text_model():
     seeds = read('text,label\n"good, very",1\nbad,0\n', lambda text: np.strings.str_len(text) / 2)
     assert seeds["text"].tolist() == ["good, very", "bad"]
     assert seeds["label"].tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "first_row"),
+    [
+        ("0,1,2\n1.5,2.5,1\n3,4,5\n", [1.5, 2.5, 1]),
+        ("0,1\n1.5,2.5\n3,4\n", [1.5, 2.5]),
+        (",0\n0,1.5\n1,3\n", [1.5]),
+        (",0,1\n0,5,7\n1,9,3\n", [5, 7]),
+        (",0,1,2\n17,5,7,1\n4,9,3,1\n", [5, 7, 1]),
+        ("0,1,label\n5,7,cat\n9,3,dog\n", [5, 7]),
+        ("label,0,1,2\n1,5,7,2\n0,9,3,2\n", [5, 7, 2]),
+        (",0,1,2,species\n0,5,7,2,cat\n1,9,3,2,dog\n", [5, 7, 2]),
+        (",2019,2020\nPeru,5,7\nChad,9,3\n", [5, 7]),
+        ("id,400,410\n1,5,7\n2,9,3\n", [5, 7]),
+        ("1,2,3\n4,5,6\n", [1, 2, 3]),
+        ("5.1,3.5,1.4,cat\n4.9,3,1.4,cat\n", [5.1, 3.5, 1.4]),
+        ("age,north,south\n34,True,False\n51,False,True\n", [34, 1, 0]),
+        ("age,north,south\n34,TRUE,false\n51,FALSE,true\n", [34, 1, 0]),
+        ("Alter;Nord\n34,5;WAHR\n51;FALSCH\n", [34.5, 1]),
+        ("34,True\n51,False\n", [34, 1]),
+        ("user_id,item_id\n7,9\n3,8\n", [7, 9]),
+        ("index,density\n1.33,1\n1.5,2.5\n", [1.33, 1]),
+    ],
+)
+def test_names_are_told_from_numbers_and_truths_are_numbers(text, first_row):
+    np.testing.assert_array_equal(read(text)["x"][0], np.float32(first_row))
+
+
+@settings(max_examples=40)
+@given(
+    st.lists(st.tuples(st.integers(2, 99), st.booleans(), st.integers(2, 99)), min_size=2),
+    st.sampled_from([None, "", "id", "Unnamed: 0"]),
+    st.sampled_from(["a,b,c", "0,1,2"]),
+    st.sampled_from([str, str.upper, str.lower]),
+    st.booleans(),
+)
+def test_a_frame_comes_back_however_it_was_written(rows, index, names, spelt, has_label):
+    lines = [names, *(spelt(",".join(map(str, row))) for row in rows)]
+    if has_label:
+        lines = [f"{line},{'cat' if n else 'label'}" for n, line in enumerate(lines)]
+    if index is not None:
+        lines = [f"{n - 1 if n else index},{line}" for n, line in enumerate(lines)]
+    context, _ = seeds_of(write("\n".join(lines)), inputs={"x": {"range": (0, 99)}})
+    np.testing.assert_array_equal(context.seeds["x"], rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "first_row"),
+    [
+        ("customer_id,a,b\n17,5,7\n4,9,3\n", [5, 7]),
+        ("n,a\n1,5\n2,9\n3,4\n", [1, 5]),
+        ("id,a\n1,5\n2,9\n", [1, 5]),
+        ("id,a,member\n1,5,False\n2,9,True\n", [5, 0]),
+        ("a,smoker\n5,yes\n9,no\n", [5, 1]),
+        ("a,b,churned\n5,7,True\n9,3,False\n", [5, 7]),
+    ],
+)
+def test_the_models_width_settles_which_columns_are_inputs(text, first_row):
+    assert read(text, taking((2,)))["x"][0].tolist() == first_row
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "id,prompt\n1,hello\n2,world\n",
+        "prompt,ID\nhello,q1\nworld,q2\n",
+        ",prompt\n0,hello\n1,world\n",
+        ",0\n0,hello\n1,world\n",
+    ],
+)
+def test_an_id_is_not_fed_in_place_of_the_text(text):
+    seeds = read(text, lambda texts: np.strings.str_len(texts) / 2)
+    assert [column.tolist() for column in seeds.values()] == [["hello", "world"]]
+
+
+def test_a_truth_is_one_as_a_label_and_as_a_named_input():
+    assert read("a,label\n5,TRUE\n7,true\n")["label"].tolist() == [1, 1]
+    seeds = read("a,member\n5,True\n7,False\n", lambda x, member: x * member[:, None])
+    assert (seeds["x"].tolist(), seeds["member"].tolist()) == ([[5], [7]], [True, False])
