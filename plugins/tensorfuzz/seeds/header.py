@@ -1,5 +1,6 @@
 """Finds the row of a table that holds the columns' names, which may be numbers themselves."""
 
+import re
 from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
@@ -26,11 +27,14 @@ def header_line(rows: Rows, numeric: list[bool], is_certain: bool, path: Path) -
     line = _wordiest_line(rows, columns)
     line = line or next((n for n, row in rows.items() if not is_title(row)), min(rows))
     below = list(islice((row for n, row in rows.items() if n > line), SAMPLE_ROWS))
-    verdict = is_certain or _holds_names(rows[line], below, columns)
+    verdict = is_certain or (
+        _holds_names(rows[line], below, columns) if columns else _heads_text(rows, line)
+    )
     if verdict is None:
         raise ConfigError(
             f"Line {line} of {path} could be the columns' names or a seed: "
-            f"{listing(list(map(repr, rows[line])))}. Set the seeds' `header` to true or false."
+            f"{listing(list(map(repr, rows[line])))}. Set the seeds' `header` to true or false, "
+            "or remove the line if it is a title."
         )
     return line if verdict else None
 
@@ -50,10 +54,17 @@ def _has_usual_name(row: list[str]) -> bool:
     return any(cell.casefold() == LABEL or is_id_name(cell) for cell in row)
 
 
+def _heads_text(rows: Rows, line: int) -> bool | None:
+    """A table of text has a header. Return None if this line is more like a seed or a title."""
+    names = [cell for cell in rows[line] if cell]
+    is_sentence = any(len(name.split()) >= _WORDS_IN_A_SENTENCE for name in names)
+    is_set_apart = line + 1 not in rows and line + 2 in rows and line + 3 in rows
+    could_be_title = len(names) == 1 and (is_set_apart or re.search("[#`:=]", names[0]))
+    return None if is_sentence or could_be_title else True
+
+
 def _holds_names(row: list[str], below: list[list[str]], columns: list[int]) -> bool | None:
     """Return None where the file does not show it."""
-    if not columns:
-        return None if any(len(cell.split()) >= _WORDS_IN_A_SENTENCE for cell in row) else True
     numbered = [i for i in columns if marks_for(row[i])]
     words = sum(is_word(row[i]) for i in columns)
     unique = [cell for i, cell in enumerate(row) if all(cell != each[i] for each in below)]

@@ -14,6 +14,8 @@ from tensorfuzz.seeds.header import SAMPLE_ROWS, Rows, header_line, is_title
 from tensorfuzz.seeds.numerals import is_word, marks_for
 from tensorfuzz.seeds.size import MAX_SEEDS, check_size, check_text_file
 
+_NO_DELIMITER = "\x1f"
+
 
 @dataclass(frozen=True)
 class Sheet:
@@ -28,7 +30,9 @@ class Sheet:
 def read_sheet(path: Path, delimiter: str | None, has_header: bool | None) -> Sheet:
     check_text_file(path)
     text = read_text(path)
-    chosen = delimiter or _sniff(text, path)
+    if declared := re.match(r'\s*"?sep=(.)"?$', text, re.MULTILINE):
+        text = text.replace(declared[0].lstrip(), "", 1)
+    chosen = delimiter or (declared[1] if declared else _sniff(text, path))
     rows = _split(text, chosen, path)
     numeric = _numeric_columns(rows)
     top = None if has_header is False else header_line(rows, numeric, bool(has_header), path)
@@ -52,12 +56,17 @@ def read_sheet(path: Path, delimiter: str | None, has_header: bool | None) -> Sh
 
 def _sniff(text: str, path: Path) -> str:
     lines = [line for line in text[: 2**18].split("\n") if line.strip()][:SAMPLE_ROWS]
-    if lines and (declared := re.fullmatch(r'"?sep=(.)"?', lines[0])):
-        return declared[1]
+    if any("\0" in line for line in lines):
+        raise ConfigError(f"{path} has NUL characters in it. Save it as plain UTF-8 text.")
     dialect = clevercsv.Detector().detect("\n".join(lines), delimiters=",;\t|") if lines else None
     if lines and dialect is None:
         raise ConfigError(f"It is unclear what separates the cells of {path}. Set `delimiter`.")
-    return (dialect.delimiter if dialect else "") or "\t"
+    found = (dialect.delimiter if dialect else "") or "\t"
+    split = [line for line in lines if found in line]
+    has_numbers = any(marks_for(cell.strip()) for line in split for cell in line.split(found))
+    # In a lone column of text, a few lines may have a comma or a tab of their own.
+    is_lone = 0 < len(split) <= len(lines) / 2 and found not in lines[0] and not has_numbers
+    return _NO_DELIMITER if is_lone else found
 
 
 def _split(text: str, delimiter: str, path: Path) -> Rows:
@@ -68,9 +77,11 @@ def _split(text: str, delimiter: str, path: Path) -> Rows:
     )
     rows: Rows = {}
     try:
+        start = 1
         for row in reader:
             if any(cells := [cell.strip() for cell in row]):
-                rows[reader.line_num] = cells
+                rows[start] = cells
+            start = reader.line_num + 1
             if len(rows) > MAX_SEEDS + SAMPLE_ROWS:
                 check_size(path, len(rows))
     except csv.Error as error:

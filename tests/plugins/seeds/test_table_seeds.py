@@ -112,6 +112,9 @@ def test_any_numbers_come_back(rows, style, top):
         ("0\n1.5\n2.5\n", "names or a seed"),
         ("31,#DIV/0!,0.25\n45,-30,0.5\n62,9,1.75\n", "names or a seed"),
         ("it was a good film\nit was not\n", "names or a seed"),
+        ("Chat report\n\nprompt\nhello\n", "remove the line if it is a title"),
+        ("# Exported: today\nprompt\nhello\n", "remove the line if it is a title"),
+        ("a,b\n1,2\0\n", "has NUL characters"),
         ("a,b\n", "a header and no rows"),
         ("\n", "has no rows"),
         ("a,b\n" + "1,2\n" * 100_001, "the limit, 100,000"),
@@ -233,3 +236,10 @@ def test_a_truth_is_one_as_a_label_and_as_a_named_input():
     assert read("a,label\n5,TRUE\n7,true\n")["label"].tolist() == [1, 1]
     seeds = read("a,member\n5,True\n7,False\n", lambda x, member: x * member[:, None])
     assert (seeds["x"].tolist(), seeds["member"].tolist()) == ([[5], [7]], [True, False])
+
+
+@pytest.mark.parametrize("top", ["", "sep=|\n"])
+@pytest.mark.parametrize("odd", ["one\ttwo", "one, two", "one&nbsp;"])
+def test_a_lone_column_of_text_is_not_cut_at_a_stray_mark(odd, top):
+    seeds = read(f"{top}prompt\n{odd}\nhello\nworld\n", lambda prompt: np.strings.str_len(prompt))
+    assert seeds["prompt"].tolist() == [odd, "hello", "world"]
