@@ -1,14 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST := .venv-lowest
+PYTEST_ARGS ?= --numprocesses=2 --dist=loadfile
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/tensorfuzz demo
 
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-lowest: $(LOWEST)/.installed-lowest
+	$(LOWEST)/bin/python -m pytest $(PYTEST_ARGS)
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .
@@ -28,3 +33,10 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable ".[all,dev]"
 	touch $@ $(VENV)/.installed
+
+# Each floor becomes a pin, so pip fails if one is no release or they do not fit together.
+$(LOWEST)/.installed-lowest: pyproject.toml
+	$(MAKE) VENV=$(LOWEST) $(LOWEST)/bin/python
+	grep -oE '[[:alnum:]_.-]+>=[0-9.]+' $< | sed 's/>=/==/' > $(LOWEST)/floors.txt
+	$(LOWEST)/bin/python -m pip install --constraint $(LOWEST)/floors.txt --editable ".[all,test]"
+	touch $@
