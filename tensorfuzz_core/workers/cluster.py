@@ -5,6 +5,7 @@ import os
 import secrets
 import signal
 import site
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -20,22 +21,29 @@ _LOCAL = {
     "RAY_worker_niceness": "0",  # At Ray's own, a busy machine starves them until they seem hung.
     "RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1",
 }
+# Ray reads these two once, at import, and keeps them as constants of these names.
+_READ_AT_IMPORT = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "RAY_ENABLE_UV_RUN_RUNTIME_ENV",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "ENABLE_RAY_CLUSTER",
+}
 _OBJECT_STORE_BYTES = 2**29
 _TOKEN = secrets.token_hex(32)
 
 
 def connect(address: str | None, workers: int, cleanup: ExitStack) -> tuple[Any, bool]:
     """Return the module, and whether Ray was started here. One that runs already is joined."""
-    with _environment(_ALWAYS | ({} if address else _LOCAL)), _own_signal_handler():
-        try:
-            import ray
-            import tblib  # noqa: F401
-        except ImportError as error:
-            raise ConfigError(
-                'Several workers need the extra `ray`: run pip install ".[ray]" in the checkout.'
-            ) from error
-        started = not ray.is_initialized()
-        if started:
+    try:
+        import ray  # Before our switches are set, or it would keep them after the run.
+        import tblib  # noqa: F401
+    except ImportError as error:
+        raise ConfigError(
+            'Several workers need the extra `ray`: run pip install ".[ray]" in the checkout.'
+        ) from error
+    if started := not ray.is_initialized():
+        switches = _ALWAYS | ({} if address else _LOCAL)
+        for switch in sorted(switches.keys() & _READ_AT_IMPORT.keys()):
+            _turn_off(ray, switch, cleanup)
+        with _environment(switches), _own_signal_handler():
             try:
                 _initialise(ray, address, workers, cleanup)
             except Exception as error:
@@ -44,6 +52,19 @@ def connect(address: str | None, workers: int, cleanup: ExitStack) -> tuple[Any,
     if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
         raise ConfigError(f"{workers} workers need a CPU each, and the Ray cluster has {cpus:g}.")
     return ray, started and not address
+
+
+def _turn_off(ray: Any, switch: str, cleanup: ExitStack) -> None:
+    """Do for this process what the variable does for those that Ray starts."""
+    constants, name = sys.modules.get("ray._private.ray_constants"), _READ_AT_IMPORT[switch]
+    if hasattr(constants, name):
+        cleanup.callback(setattr, constants, name, getattr(constants, name))
+        setattr(constants, name, False)
+    elif os.environ.get(switch) != "0":
+        raise ConfigError(
+            f"Ray {ray.__version__} has no constant {name}, so TensorFuzz cannot keep it from "
+            f"contacting other hosts or uploading files. Set {switch}=0 before Python starts."
+        )
 
 
 def _initialise(ray: Any, address: str | None, workers: int, cleanup: ExitStack) -> None:

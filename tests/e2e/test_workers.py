@@ -176,6 +176,59 @@ def test_live_objects_gradients_and_plugins_that_read_inputs_work_on_workers():
     assert printed == "['Sqrt'] 2000 True\nTrue\nTrue\n"
 
 
+IMPORTED_FIRST = """
+import os, sys, tensorfuzz
+from unittest.mock import Mock
+
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "1"  # Linux's default, for this import alone.
+import ray
+os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+from ray._private import ray_constants, services
+from ray._private.runtime_env import uv_runtime_env_hook as uv
+
+# Ray's ways out: a socket towards a public address, and the upload under `uv run`.
+ask = services.node_ip_address_from_perspective = Mock(return_value="127.0.0.1")
+uv._get_uv_run_cmdline = lambda: ["uv", "run"]
+upload = uv.hook = Mock(return_value={})
+
+for name in sys.argv[1:]:
+    delattr(ray_constants, name)
+try:
+    result = tensorfuzz.fuzz("models.py:buggy", "seeds.npy", workers=2, executions=300)
+    print(result.executions, ask.call_count, upload.call_count)
+    print(ray_constants.ENABLE_RAY_CLUSTER, ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+except tensorfuzz.ConfigError as error:
+    print(error, ray.is_initialized())
+"""
+
+
+def test_ray_imported_first_stays_on_this_machine_and_gets_its_settings_back():
+    printed = isolated(sys.executable, "-c", IMPORTED_FIRST, status=0).stdout
+    assert printed == "300 0 0\nTrue True\n"
+    assert set(re.findall(":(.*)", Path("pids").read_text())) == {str(os.nice(0))}
+
+
+def test_a_ray_whose_switch_is_out_of_reach_is_refused():
+    switch = "RAY_ENABLE_UV_RUN_RUNTIME_ENV"
+    done = isolated("env", "-u", switch, sys.executable, "-c", IMPORTED_FIRST, switch, status=0)
+    assert f"has no constant {switch}" in done.stdout
+    assert done.stdout.endswith(f"Set {switch}=0 before Python starts. False\n")
+    assert not Path("pids").exists()
+
+
+IMPORTED_BY_US = """
+import tensorfuzz
+tensorfuzz.fuzz("models.py:buggy", "seeds.npy", workers=2, executions=300)
+from ray._private import ray_constants
+print(ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV)
+"""
+
+
+def test_a_run_that_imports_ray_leaves_it_the_settings_of_the_user():
+    program = ("RAY_ENABLE_UV_RUN_RUNTIME_ENV=1", sys.executable, "-c", IMPORTED_BY_US)
+    assert isolated("env", *program, status=0).stdout == "True\n"
+
+
 CLUSTER = """
 import subprocess, sys, ray
 address = ray.init(num_cpus=2, include_dashboard=False).address_info["gcs_address"]
