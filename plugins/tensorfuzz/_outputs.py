@@ -20,7 +20,11 @@ def hidden_layers(option: str | Sequence[str] | None, model: ModelInfo) -> list[
 
 
 def choose_outputs(
-    option: str | Sequence[str] | None, context: Context, key: str, kinds: str = "biuf"
+    option: str | Sequence[str] | None,
+    context: Context,
+    key: str,
+    kinds: str = "biuf",
+    diagnostics: bool = False,
 ) -> list[str]:
     """Return the outputs that an option names or, without it, the model's own of these kinds."""
     outputs = context.seed_outputs
@@ -32,5 +36,6 @@ def choose_outputs(
             raise ConfigError(f"{key}: the model has no output or layer {name!r}. {hint}")
         if outputs[name].dtype.kind not in kinds:
             raise ConfigError(f"{key}: {name!r} holds {outputs[name].dtype}, which is no use here.")
-    own = [name for name in outputs if name not in context.layers and outputs[name].size]
+    added = (*context.layers, *(() if diagnostics else context.model.diagnostics))
+    own = [name for name in outputs if name not in added and outputs[name].size]
     return as_names(option) or [name for name in own if outputs[name].dtype.kind in kinds]

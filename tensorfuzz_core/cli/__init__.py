@@ -16,5 +16,5 @@ from tensorfuzz_core.cli import plugins, running, stored
 def main() -> None:
     """Find the rare input that makes a neural network fail.
 
-    Exit status: 0 nothing found, 1 findings, 2 error, 130 interrupted.
+    Exit status: 0 nothing found, 1 findings, 2 error or incomplete, 130 interrupted.
     """

@@ -60,9 +60,9 @@ def run(
         exiting.exit_with(exiting.carry_out(lambda: _run(target, flags, assignments), as_json))
     from tensorfuzz_core.cli.resolving import resolved_toml
 
-    with exiting.exit_on_errors(), exiting.models_kept_quiet():
+    with exiting.exit_on_errors(), exiting.models_kept_quiet(for_good=True) as stdout:
         text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])
-    click.echo(text, nl=False)
+    click.echo(text, stdout, nl=False)
 
 
 @click.command()

@@ -74,6 +74,8 @@ def _import_file(path: Path) -> ModuleType:
     try:
         # Not through the bytecode cache, which misses a same-length edit made within a second.
         exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:
         raise ConfigError(f"{path} raised an error when imported: {summarize(error)}") from error
     return module

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.execution.binding import CHANNEL_COUNTS, Shape, bind, channel_order_that_fits
+from tensorfuzz_core.execution.binding import (
+    Shape,
+    bind,
+    channel_order_that_fits,
+    channels_of,
+    fits,
+)
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, row_count
 from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
@@ -27,6 +33,10 @@ class Adapter:
         self._binding: dict[str, str] | None = None
         self._moves: dict[str, str] = {}
         """For each input whose channels are moved, where to."""
+        self._images: dict[str, str] = {}
+        """The outputs whose channels are moved back, and where the model has them."""
+        self._sides: Shape = ()
+        """The height and width of the images that are moved."""
         self._positional: list[str] = []
         self.passes_gradients = wanted.postprocess is None
         self._postprocess_wants_inputs = (
@@ -49,26 +59,29 @@ class Adapter:
         for name, column in fed.items():
             if order := self._order_for(name, column.shape[1:]):
                 self._moves[name] = order
+                self._sides = column.shape[1:3] if order == "first" else column.shape[2:]
                 fed[name] = np.ascontiguousarray(column.transpose(_MOVES[order]))
         return frozen(fed)
 
     def postprocessed(
-        self, result: Any, inputs: Arrays, layers: tuple[str, ...]
+        self, named: Mapping[str, Any], inputs: Arrays, layers: tuple[str, ...]
     ) -> Mapping[str, Any]:
-        named = result if isinstance(result, Mapping) else {"output": result}
         if self._wanted.postprocess is None:
             return named
         extras = {"inputs": inputs} if self._postprocess_wants_inputs else {}
-        made = self._wanted.postprocess(dict(named), **extras)
+        added = {name: named[name] for name in self._own.diagnostics if name in named}
+        made = self._wanted.postprocess(
+            {n: v for n, v in named.items() if n not in added}, **extras
+        )
         made = made if isinstance(made, Mapping) else {"output": made}
-        return {name: named[name] for name in layers} | dict(made)
+        return {name: named[name] for name in layers} | dict(made) | added
 
     def outputs(self, given: Arrays) -> Arrays:
         names = {old: new for new, old in (self._wanted.outputs or {}).items()}
         if missing := [old for old in names if old not in given]:
             hint = suggest(missing[0], given)
             raise ConfigError(f"{self._title} has no output {missing[0]!r} to rename. {hint}")
-        renamed = {names.get(n, n): self._as_image(o, undo=True) for n, o in given.items()}
+        renamed = {names.get(n, n): self._as_image(n, o) for n, o in given.items()}
         if len(renamed) < len(given):
             raise ConfigError(f"{self._title} would have two outputs of one name.")
         return renamed
@@ -78,7 +91,11 @@ class Adapter:
 
     def weights(self, by_output: Arrays) -> Arrays:
         """Undo `outputs`, for the weights of a gradient."""
-        return {self.own_name(n): self._as_image(w, undo=False) for n, w in by_output.items()}
+        weights = {self.own_name(name): each for name, each in by_output.items()}
+        return {
+            n: w.transpose(_MOVES[self._images[n]]) if n in self._images else w
+            for n, w in weights.items()
+        }
 
     def slopes(self, columns: Arrays, by_input: Arrays) -> Arrays | None:
         """Carry a gradient from the model's inputs back to the columns."""
@@ -136,19 +153,33 @@ class Adapter:
         return {name: made[column] for name, column in self._binding.items()}
 
     def _order_for(self, name: str, row: Shape) -> str | None:
-        if wanted := self._wanted.channels:
-            if len(row) != 3:
-                return None
-            is_first = row[0] in CHANNEL_COUNTS and row[2] not in CHANNEL_COUNTS
-            return None if is_first == (wanted == "first") else wanted
-        order = channel_order_that_fits(row, (self._own.inputs or {}).get(name, InputSpec()))
-        if order and name not in self._moves:
-            self._note(f"{self._title} takes {name!r} with channels {order}, so they are moved.")
-        return order
+        spec = (self._own.inputs or {}).get(name, InputSpec())
+        order, wanted = channel_order_that_fits(row, spec), self._wanted.channels
+        if not wanted or len(row) != 3:
+            if order and name not in self._moves:
+                self._note(
+                    f"{self._title} takes {name!r} with channels {order}, so they are moved."
+                )
+            return order
+        moved = tuple(row[axis - 1] for axis in _MOVES[wanted][1:])
+        if not fits(row, spec) or not fits(moved, spec) or moved == row:
+            return None if fits(row, spec) else wanted
+        if (found := channels_of(row)) is None:
+            raise ConfigError(
+                f"{self._title} has channels = {wanted!r}, but rows of shape {row} do not show "
+                "where their own channels are. If they are in that order already, leave `channels` "
+                "out. If not, move them in `preprocess`."
+            )
+        return None if found == wanted else wanted
 
-    def _as_image(self, array: Array, undo: bool) -> Array:
-        """An output with three axes has the order of the model's images."""
+    def _as_image(self, name: str, array: Array) -> Array:
+        """An output is an image if its sides follow the input's: scaled alike, or cropped alike."""
         if array.ndim != 4 or not self._moves:
             return array
-        order = next(iter(self._moves.values()))
-        return array.transpose(_MOVES[_UNDO[order] if undo else order])
+        order, (height, width) = next(iter(self._moves.values())), self._sides
+        turned = array.transpose(_MOVES[_UNDO[order]])
+        tall, wide = array.shape[2:] if order == "first" else array.shape[1:3]
+        if abs(tall * width - wide * height) < max(height, width) or height - tall == width - wide:
+            self._images[name] = order
+            return turned
+        return array

@@ -1,5 +1,6 @@
 """Matches columns to a model's inputs."""
 
+import re
 from collections.abc import Collection
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
@@ -7,6 +8,7 @@ from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError
 
 CHANNEL_COUNTS = (1, 3, 4)
+_ROW_NUMBER = re.compile(r"(.*_)?(id|idx|index)", re.IGNORECASE)
 Shape = tuple[int, ...]
 
 
@@ -20,14 +22,14 @@ def bind(
     missing = [n for n, spec in model.inputs.items() if spec.required and n not in binding]
     if not binding and len(missing) <= 1 and model.inputs:
         lone = (missing or list(model.inputs))[0]
-        fitting = [name for name in columns if _suits(columns[name], model.inputs[lone])]
+        fitting = [name for name in columns if _suits(name, columns[name], model.inputs[lone])]
         for candidates in (list(columns), [name for name in columns if name in listed], fitting):
             if len(candidates) == 1:
                 binding, missing = {lone: candidates[0]}, []
                 break
     if len(missing) > 1:  # Names aside, the shapes may leave only one way.
         spare = [name for name in columns if name not in binding]
-        ways = [[c for c in spare if _suits(columns[c], model.inputs[n])] for n in missing]
+        ways = [[c for c in spare if _suits(c, columns[c], model.inputs[n])] for n in missing]
         if all(len(each) == 1 for each in ways) and len({each[0] for each in ways}) == len(ways):
             binding |= {name: each[0] for name, each in zip(missing, ways, strict=True)}
             missing = []
@@ -62,10 +64,20 @@ def channel_order_that_fits(row: Shape, spec: InputSpec) -> str | None:
     return "last" if row[0] in CHANNEL_COUNTS and fits((*row[1:], row[0]), spec) else None
 
 
+def channels_of(row: Shape) -> str | None:
+    """Return the end of an image's shape that holds its channels, if only one can."""
+    ends = [end for end, at in (("first", 0), ("last", 2)) if row[at] in CHANNEL_COUNTS]
+    if len(ends) == 2:  # Then only a square tells.
+        ends = [end for end, at in (("first", 2), ("last", 0)) if row[at] == row[1]]
+    return ends[0] if len(ends) == 1 else None
+
+
 def _can_feed(column: Array, spec: InputSpec) -> bool:
     return fits(column.shape[1:], spec) or bool(channel_order_that_fits(column.shape[1:], spec))
 
 
-def _suits(column: Array, spec: InputSpec) -> bool:
+def _suits(name: str, column: Array, spec: InputSpec) -> bool:
+    if column.ndim == 1 and _ROW_NUMBER.fullmatch(name):  # It may fit, but it is no input.
+        return False
     same_sort = spec.dtype is None or (spec.dtype.kind in "TUSO") == (column.dtype.kind == "T")
     return same_sort and _can_feed(column, spec)

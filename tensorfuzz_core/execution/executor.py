@@ -1,15 +1,19 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Self
 
 import numpy as np
 
+from tensorfuzz_core.execution.diagnosis import raised_on_every_seed
 from tensorfuzz_core.execution.runner import Runner, blank_trace, join_traces, take_trace
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Trace
+
+_TAP_BYTES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +27,9 @@ class Execution:
     errors: Array
     """`(n,)` objects: an exception or None."""
     ran: Array
-    """`(n,)` booleans: the row has outputs."""
+    """`(n,)` booleans: the model gave outputs."""
+    complete: Array
+    """`(n,)` booleans: so did the reference, if there is one."""
 
     @classmethod
     def joined(cls, runs: list[Self], inputs: Arrays) -> Self:
@@ -34,7 +40,7 @@ class Execution:
             reference=frozen(concatenate(references)) if references else None,
             **{
                 n: np.concatenate([getattr(run, n) for run in runs])
-                for n in ("seed_ids", "errors", "ran")
+                for n in ("seed_ids", "errors", "ran", "complete")
             },
         )
 
@@ -53,16 +59,17 @@ class Execution:
             reference=None if self.reference is None else take(self.reference, rows),
             errors=self.errors[rows],
             ran=self.ran[rows],
+            complete=self.complete[rows],
         )
 
 
 @dataclass
 class _Piece:
-    """A stretch of a batch, with a trace for each model unless it raised."""
+    """A stretch of a batch, with the trace of each model up to one that raised."""
 
     count: int
-    traces: list[Trace] | None
-    error: Exception | None = None
+    traces: list[Trace]
+    error: BaseException | None = None
 
 
 class Executor:
@@ -70,76 +77,93 @@ class Executor:
         self.model, self.reference = model, reference
         self.runners = [model] if reference is None else [model, reference]
         self._judges_errors = judges_errors
-        self._last_traces: dict[bool, list[Trace]] = {}
+        self._examples: dict[tuple[int, bool], Trace] = {}
+        """For each model, with taps and without: the form of its results."""
         self.reference_names: dict[str, str] = {}
         """The reference's outputs that are renamed to match the model's."""
 
     def execute(
-        self, inputs: Arrays, seed_ids: Array, tapped: bool, chunk: int | None = None
+        self, inputs: Arrays, seed_ids: Array, tapped: bool, sizes: Iterable[int] | None = None
     ) -> Execution:
-        count = len(seed_ids)
-        chunk = chunk or count
+        """Run the rows together, or in batches of these sizes and only as far as those go."""
         pieces: list[_Piece] = []
-        for start in range(0, count, chunk):
-            pieces += self._isolate(take(inputs, slice(start, start + chunk)), tapped)
-        errors, sizes = np.empty(count, object), [piece.count for piece in pieces]
-        for start, piece in zip(accumulate([0, *sizes]), pieces, strict=False):
+        done = 0
+        for size in [len(seed_ids)] if sizes is None else sizes:
+            pieces += self._isolate(take(inputs, slice(done, done + size)), tapped, [])
+            done += size
+        if done < len(seed_ids):
+            inputs, seed_ids = take(inputs, slice(done)), seed_ids[:done]
+        errors, counts = np.empty(len(seed_ids), object), [piece.count for piece in pieces]
+        for start, piece in zip(accumulate([0, *counts]), pieces, strict=False):
             errors[start] = piece.error
-        traces = self._join(pieces, tapped)
+        traces = [self._join(pieces, at, tapped, inputs) for at in range(len(self.runners))]
+        depths = np.repeat([len(piece.traces) for piece in pieces], counts)
         return Execution(
             inputs=inputs,
             seed_ids=seed_ids,
             model=traces[0],
             reference=self._matched(traces[1].outputs, traces[0].outputs) if traces[1:] else None,
             errors=errors,
-            ran=np.repeat([piece.traces is not None for piece in pieces], sizes),
+            ran=depths > 0,
+            complete=depths == len(traces),
         )
 
-    def _isolate(self, inputs: Arrays, tapped: bool) -> list[_Piece]:
-        """Run a batch, halving it wherever it raises."""
-        count, traces = row_count(inputs), []
+    @property
+    def output_bytes(self) -> int:
+        """What the outputs and taps of one row have taken so far."""
+        traces = {at: trace for (at, _), trace in sorted(self._examples.items())}.values()
+        outputs = sum(each.nbytes for trace in traces for each in trace.outputs.values())
+        return outputs + _TAP_BYTES * sum(len(trace.risks) for trace in traces)
+
+    def _isolate(self, inputs: Arrays, tapped: bool, traces: list[Trace]) -> list[_Piece]:
+        """Run the models that have no trace yet, halving the batch wherever one raises."""
+        count = row_count(inputs)
         try:
-            for runner in self.runners:
+            for runner in self.runners[len(traces) :]:
                 # Overflow is what we are looking for; NumPy need not warn about each one.
                 with np.errstate(all="ignore"):
-                    traces.append(runner.run(inputs, tapped and runner is self.model))
-        except TensorFuzzError:
+                    trace = runner.run(inputs, tapped and runner is self.model)
+                if (len(traces), tapped) not in self._examples:
+                    self._examples[len(traces), tapped] = blank_trace(trace, 1)
+                traces = [*traces, trace]
+        except (TensorFuzzError, KeyboardInterrupt):
             raise
         except SystemExit as stop:
             raise runner.component.fault(f"tried to exit: {summarize(stop)}") from stop
-        except Exception as raised:
+        except BaseException as raised:  # Such as asyncio's CancelledError, which is no Exception.
             error = raised
         else:
-            self._last_traces[tapped] = traces
             return [_Piece(count, traces)]
         if not self._judges_errors:
             raise runner.component.fault(f"raised {summarize(error)}") from error
         if count == 1:
-            return [_Piece(1, None, error)]
-        halves = (slice(count // 2), slice(count // 2, None))
-        pieces = [piece for half in halves for piece in self._isolate(take(inputs, half), tapped)]
+            return [_Piece(1, traces, error)]
+        pieces = []
+        for half in (slice(count // 2), slice(count // 2, None)):
+            pieces += self._isolate(
+                take(inputs, half), tapped, [take_trace(t, half) for t in traces]
+            )
         if all(piece.error is None for piece in pieces):
             # It raises only on these rows together. Blame one, which will then show as flaky.
             pieces[0].error = error
         return pieces
 
-    def _join(self, pieces: list[_Piece], tapped: bool) -> list[Trace]:
-        if len(pieces) == 1 and pieces[0].traces:
-            return pieces[0].traces
-        like = self._last_traces.get(tapped) or self._last_traces.get(not tapped)
+    def _join(self, pieces: list[_Piece], at: int, tapped: bool, inputs: Arrays) -> Trace:
+        if len(pieces) == 1 and pieces[0].traces[at:]:
+            return pieces[0].traces[at]
+        like = self._examples.get((at, tapped)) or self._examples.get((at, not tapped))
         if like is None:
-            error = pieces[0].error
-            assert error is not None
-            subject = "The model or its reference" if self.reference else self.model.component.title
-            raise ConfigError(
-                f"{subject} raised an error on every seed, so check their shape and type. "
-                f"The first was {summarize(error)}"
-            ) from error
-        parts = [p.traces or [blank_trace(trace, p.count) for trace in like] for p in pieces]
-        return [join_traces(list(traces)) for traces in zip(*parts, strict=True)]
+            error = next(p.error for p in pieces if p.error is not None and len(p.traces) == at)
+            raise raised_on_every_seed(self.runners[at], error, inputs) from error
+        return join_traces(
+            [p.traces[at] if p.traces[at:] else blank_trace(like, p.count) for p in pieces]
+        )
 
     def _matched(self, reference: Arrays, outputs: Arrays) -> Arrays:
-        own = [name for name in outputs if name not in self.model.layers]
-        if len(own) == len(reference) == 1:
-            self.reference_names = dict(zip(reference, own, strict=True))
-        return frozen({self.reference_names.get(n, n): column for n, column in reference.items()})
+        assert self.reference is not None
+        added = (*self.model.layers, *self.model.info.diagnostics)
+        own = [name for name in outputs if name not in added]
+        theirs = [name for name in reference if name not in self.reference.info.diagnostics]
+        if len(own) == len(theirs) == 1:
+            self.reference_names = {theirs[0]: own[0]}
+        return frozen({self.reference_names.get(name, name): reference[name] for name in theirs})

@@ -26,6 +26,8 @@ class Judgement:
     groups: Array
     """`(n, ways)`"""
     by_cause: bool
+    skipped: int
+    """Rows on which the model ran, and which lack something else that the objective reads."""
 
     @cached_property
     def failed(self) -> Array:
@@ -48,6 +50,12 @@ class Objective:
         self._seeds, self._seed_run = seeds, seed_run
         self._closeness_count: int | None = None
         self.climbs_severity = False
+        self.passed_seeds = np.zeros(0, bool)
+        self.takes_errors = component.wants("judge", "errors")
+
+    @property
+    def seed_inputs(self) -> Arrays:
+        return self._seed_run.inputs
 
     @property
     def signal_count(self) -> int:
@@ -69,9 +77,14 @@ class Objective:
             raise self.component.fault(f"named {len(names)} signals, and it gives {count}.")
         return [f"{self.name}: {name}" for name in names + ["severity"] * self.climbs_severity]
 
+    def judge_seeds(self, steering: bool) -> Judgement:
+        judgement = self.judge(self._seed_run, steering)
+        self.passed_seeds = self._seed_run.complete & ~judgement.failed
+        return judgement
+
     def judge(self, run: Execution, steering: bool = True) -> Judgement:
         """Judge a batch. Closeness is read only when `steering`."""
-        shown = np.ones(len(run), bool) if self.component.wants("judge", "errors") else run.ran
+        shown = np.ones(len(run), bool) if self.takes_errors else self._readable(run)
         if self.component.wants("judge", "seed_outputs"):
             shown = shown & self._seed_run.ran[run.seed_ids]
         count = int(shown.sum())
@@ -99,11 +112,15 @@ class Objective:
             severity=None if severity is None else spread(severity, np.nan),
             groups=spread(groups, "" if groups.dtype.kind == "T" else -1),
             by_cause=verdict.by_cause,
+            skipped=int(np.count_nonzero(run.ran)) - int(np.count_nonzero(run.ran & shown)),
         )
 
     def detail(self, row: Execution, group: str) -> str | None:
-        text = self._call("detail", row, group=group) if row.ran[0] else None
+        text = self._call("detail", row, group=group) if self._readable(row)[0] else None
         return None if text is None else str(text)
+
+    def _readable(self, run: Execution) -> Array:
+        return run.complete if self.component.wants("judge", "reference") else run.ran
 
     def _ask(self, run: Execution) -> Verdict:
         answer = self._call(

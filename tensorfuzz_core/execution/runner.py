@@ -1,6 +1,7 @@
 """Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,7 @@ class Runner:
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
+        self._is_text: dict[str, bool] = {}
 
     @property
     def summary(self) -> str:
@@ -81,11 +83,11 @@ class Runner:
         return concatenate(parts)
 
     def explain(self, columns: Arrays, outputs: Sequence[str]) -> dict[str, str] | None:
-        inputs, causes = self._inputs(columns), dict[str, str]()
-        for rows, _ in self._batches(row_count(columns)):
+        causes = dict[str, str]()
+        for inputs in self._fed(columns):
             found = self.component.call_unguarded(
                 "explain",
-                inputs=self.adapter.inputs(take(inputs, rows)),
+                inputs=inputs,
                 layers=self.layers,
                 outputs=tuple(map(self.adapter.own_name, outputs)),
             )
@@ -96,13 +98,32 @@ class Runner:
             causes |= {str(place): str(text) for place, text in found.items()}
         return causes
 
+    def verify(self, columns: Arrays) -> None:
+        if self.component.has("verify"):
+            self.component.call("verify", batches=list(self._fed(columns)))
+
+    def remark(self, row: Arrays) -> str | None:
+        text = (
+            self.component.call("remark", inputs=next(self._fed(row)))
+            if self.component.has("remark")
+            else None
+        )
+        return None if text is None else str(text)
+
+    def _fed(self, columns: Arrays) -> Iterator[Arrays]:
+        """Yield batches as the back end takes them."""
+        for rows, _ in self._batches(row_count(columns)):
+            yield self.adapter.inputs(take(self._inputs(columns), rows))
+
     def every_layer(self, row: Arrays) -> Arrays:
         """Return one row's hidden layers and then its outputs, as the back end gives them."""
-        ((rows, _),) = self._batches(1)
-        inputs = self.adapter.inputs(take(self._inputs(row), rows))
+        inputs = next(self._fed(row))
         result = self.component.call_unguarded("predict", inputs=inputs, layers=self.info.layers)
         named = result if isinstance(result, Mapping) else {"output": result}
-        order = sorted(named, key=lambda name: name not in self.info.layers)
+        order = sorted(
+            (n for n in named if n not in self.info.diagnostics),
+            key=lambda name: name not in self.info.layers,
+        )
         tensors = {str(name): as_column(named[name]).copy() for name in order}
         return {
             n: t[0, ...] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()
@@ -145,7 +166,15 @@ class Runner:
     def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
         if missed := [n for n in self.layers if not isinstance(result, Mapping) or n not in result]:
             raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
-        named = self.adapter.postprocessed(result, inputs, self.layers)
+        named = dict(result) if isinstance(result, Mapping) else {"output": result}
+        for name, value in named.items():
+            # NumPy cannot store such a type, but the objectives must know of its coarseness.
+            if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
+                self.info, named[name] = (
+                    replace(self.info, precision=value.dtype.name),
+                    as_column(value),
+                )
+        named = dict(self.adapter.postprocessed(named, inputs, self.layers))
         given = {
             str(name): self.component.rows(value, count, f"the output {name!r}")
             for name, value in named.items()
@@ -154,6 +183,12 @@ class Runner:
         if not any(output.size for output in outputs.values()):
             raise self.component.fault("returned no values, so there is nothing to check.")
         shapes = {name: output.shape[1:] for name, output in outputs.items()}
+        for name, output in outputs.items():
+            if self._is_text.setdefault(name, is_text := output.dtype.kind == "T") != is_text:
+                raise self.component.fault(
+                    f"returned text for the output {name!r} on some rows and numbers on others, "
+                    "so it cannot be checked. The option `postprocess` can convert it."
+                )
         self._row_shapes = self._row_shapes or shapes
         if shapes != self._row_shapes:
             raise self.component.fault(

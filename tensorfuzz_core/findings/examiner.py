@@ -1,6 +1,7 @@
 """Runs a failing row again alone, on the model as the user runs it, and says what is wrong."""
 
 import re
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from hashlib import sha256
@@ -19,6 +20,8 @@ from tensorfuzz_core.spec.results import Finding, LayerError
 _REPEATS = 10
 # Once a row has both failed and passed alone, the model is random and luck needs ruling out.
 _REPEATS_IF_RANDOM = 60
+_OVERTIME_SECONDS = 2.0  # For confirming what the last step has found.
+_SEEDS_BESIDE = 16
 
 
 @dataclass(kw_only=True)
@@ -52,7 +55,17 @@ class Evidence:
 
 
 class Examiner:
-    def __init__(self, executor: Executor, limits: Limits, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        executor: Executor,
+        limits: Limits,
+        note: Callable[[str], None],
+        time_left: Callable[[], float],
+    ) -> None:
+        self.time_left, self.ran_out_of_time = time_left, False
+        self._overtime = _OVERTIME_SECONDS
+        self.row_seconds = 0.0
+        """What a row takes alone."""
         self._executor, self.limits, self._note = executor, limits, note
         self.can_explain = executor.model.component.has("explain")
         self._can_compare = executor.reference is not None
@@ -60,8 +73,10 @@ class Examiner:
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
         """Run a row once, alone and without taps."""
-        self.rows_run += 1
+        self.rows_run, started = self.rows_run + 1, time.monotonic()
         run = self._executor.execute(example.inputs, example.seed_ids, tapped=False)
+        self.row_seconds = time.monotonic() - started
+        self._overtime -= 0 if self.time_left() else self.row_seconds
         judgement = failure.objective.judge(run, steering=False)
         hit = judgement.groups_hit(0)
         if not (hit if failure.is_cause else failure.name in hit):
@@ -78,10 +93,36 @@ class Examiner:
         """Return what a row gives alone, if it fails every time."""
         repeats = _REPEATS_IF_RANDOM if failure.random else _REPEATS
         for repeat in range(repeats):
+            if self._overtime <= 0:
+                self.ran_out_of_time = True
+                return None
+            if repeat == 1:  # Between two repeats, so that a row cannot lean on its own traces.
+                self._check_for_state(failure.objective, example.seed_id)
             if not (evidence := self.fails(failure, example, explain=repeat == repeats - 1)):
                 failure.random |= 0 < repeat < repeats - 1
                 return None
         return evidence
+
+    def _check_for_state(self, objective: Objective, seed_id: int) -> None:
+        """Once some row has spoilt a model's state, innocent ones fail too, and so do seeds."""
+        if not len(sound := np.flatnonzero(objective.passed_seeds)):
+            return
+        control = seed_id if seed_id in sound else int(sound[0])
+        # Also among other seeds, since a seed near an edge may fail alone by rounding.
+        beside = np.arange(
+            max(0, control - _SEEDS_BESIDE),
+            min(control + _SEEDS_BESIDE, len(objective.passed_seeds)),
+        )
+        for rows in (np.array([control]), *[beside] * _REPEATS):
+            self.rows_run += len(rows)
+            run = self._executor.execute(take(objective.seed_inputs, rows), rows, tapped=False)
+            if not objective.judge(run, steering=False).failed[rows == control][0]:
+                return
+        raise TensorFuzzError(
+            f"Seed {control} passed `{objective.name}` at first and fails it now, so the model "
+            "keeps state, which an earlier row has spoilt. No single row can be blamed. "
+            "Reset that state at the start of each call."
+        )
 
     def explain(self, inputs: Arrays, outputs: Sequence[str]) -> Mapping[str, str]:
         """Return the causes of the NaNs and infinities in these outputs, if the model can tell."""
@@ -91,9 +132,9 @@ class Examiner:
         try:
             with np.errstate(all="ignore"):
                 causes = self._executor.model.explain(inputs, outputs)
-        except TensorFuzzError:
+        except (TensorFuzzError, KeyboardInterrupt):
             raise
-        except Exception as error:  # The failure stands, and is grouped by its output.
+        except BaseException as error:  # The failure stands, and is grouped by its output.
             self._note(f"Causes cannot be traced in this model: {summarize(error)}")
             causes = None
         self.can_explain = causes is not None
@@ -105,9 +146,13 @@ class Examiner:
         own = {n: c for n, c in run.model.outputs.items() if n not in taps and run.ran[0]}
         accounts: list[str] = []
         layers: tuple[LayerError, ...] = ()
-        if run.errors[0] is not None:
-            accounts = [summarize(run.errors[0])]
+        details = [failure.objective.detail(run, failure.name)]
+        if run.errors[0] is not None and failure.objective.takes_errors:
+            whose = "The reference raised " * bool(run.ran[0] and not run.complete[0])
+            accounts = [whose + summarize(run.errors[0])]
         elif confirmed:
+            runners = self._executor.runners if run.complete[0] else ()
+            details += [runner.remark(run.inputs) for runner in runners]
             causes = evidence.causes
             if causes is None and (bad := [n for n, c in own.items() if not _is_finite(c)]):
                 causes = self.explain(run.inputs, bad)
@@ -124,7 +169,7 @@ class Examiner:
             execution=0,
             hits=0,
             severity=example.severity,
-            detail=failure.objective.detail(run, failure.name),
+            detail=". ".join(filter(None, details)) or None,
             cause=" ".join(accounts) or None,
             layers=layers,
             is_seed=not example.lineage,
@@ -134,7 +179,7 @@ class Examiner:
             inputs=one_row(run.inputs, 0),
             seed=one_row(self.limits.seeds, example.seed_id),
             outputs=one_row(own, 0),
-            reference=None if run.reference is None else one_row(run.reference, 0),
+            reference=one_row(run.reference, 0) if run.reference and run.complete[0] else None,
         )
 
     def _compare(self, example: Example) -> tuple[LayerError, ...]:
@@ -146,7 +191,9 @@ class Examiner:
         try:
             with np.errstate(all="ignore"):
                 seed, found = ([runner.every_layer(row) for runner in runners] for row in rows)
-        except Exception as error:  # The failure stands without them.
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # The failure stands without them.
             self._note(f"The two models' layers cannot be compared: {summarize(error)}")
             self._can_compare = False
             return ()

@@ -1,8 +1,10 @@
 """Gives each finding its most severe example that holds, shrunk towards its seed."""
 
+import time
+
 import numpy as np
 
-from tensorfuzz_core.findings.examiner import Evidence, Examiner
+from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.shrinking import Shrinker
@@ -10,6 +12,7 @@ from tensorfuzz_core.findings.shrinking import Shrinker
 # With what grouping and confirming may spend, a finding costs under 5,000 rows.
 _FEWEST_ROWS, _MOST_ROWS = 300, 2000
 _SMALLEST_POOL, _LARGEST_POOL = 600, 8000
+_ROWS_TO_CONFIRM = 12
 
 
 def shrinking_allowance(executions: int, findings: int) -> int:
@@ -21,29 +24,40 @@ def shrinking_allowance(executions: int, findings: int) -> int:
     return int(np.clip(pool // max(1, findings), _FEWEST_ROWS, _MOST_ROWS))
 
 
-def refine(group: Group, examiner: Examiner, allowance: int) -> None:
+def refine(group: Group, examiner: Examiner, allowance: int, seconds: float) -> bool:
+    """Return whether the time was enough."""
+    ends = time.monotonic() + seconds
+
+    def rows_in_time() -> float:
+        """Return how many can run before the result has to be confirmed."""
+        return (ends - time.monotonic()) / max(examiner.row_seconds, 1e-6) - _ROWS_TO_CONFIRM
+
     example, best = Example.of(group.finding), None
     for challenger in reversed(group.challengers):
-        held = challenger.is_worse_than(example) and examiner.confirm(group, challenger)
-        if held and held.example.is_worse_than(example):
-            example, best = held.example, held
+        if challenger.is_worse_than(example) and rows_in_time() > 0:
+            held = examiner.confirm(group, challenger)
+            if held and held.example.is_worse_than(example):
+                example, best = held.example, held
+    in_time = True
     if example.lineage and (best or not group.shrunk):
-        best = _shrunk(group, example, examiner, allowance) or best
+        start, started = examiner.rows_run, time.monotonic()
+
+        def spent() -> float:
+            used = (time.monotonic() - started) / max(examiner.row_seconds, 1e-6)
+            by_time = used / (used + left) if (left := rows_in_time()) > 0 else 1
+            return max((examiner.rows_run - start) / allowance, by_time)
+
+        def holds(candidate: Example) -> bool:
+            evidence = rows_in_time() > 0 and examiner.fails(
+                group, candidate, explain=group.is_cause
+            )
+            return bool(evidence and not example.is_worse_than(evidence.example))
+
+        smaller = Shrinker(examiner.limits, example, holds, spent).shrink()
+        in_time = rows_in_time() > 1
+        best = (None if smaller is example else examiner.confirm(group, smaller)) or best
     if best:
         group.finding = examiner.describe(group, best, confirmed=True)
     group.challengers.clear()
     group.shrunk = True
-
-
-def _shrunk(group: Group, example: Example, examiner: Examiner, allowance: int) -> Evidence | None:
-    start = examiner.rows_run
-
-    def holds(candidate: Example) -> bool:
-        evidence = examiner.fails(group, candidate, explain=group.is_cause)
-        return evidence is not None and not example.is_worse_than(evidence.example)
-
-    shrinker = Shrinker(
-        examiner.limits, example, holds, lambda: (examiner.rows_run - start) / allowance
-    )
-    smaller = shrinker.shrink()
-    return None if smaller is example else examiner.confirm(group, smaller)
+    return in_time

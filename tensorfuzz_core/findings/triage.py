@@ -86,7 +86,8 @@ class Triage:
     @property
     def _may_ask(self) -> bool:
         allowance = _ROWS_FOR_EACH_CAUSE * max(1, len(self._always))
-        return self._examiner.can_explain and self._spent < allowance
+        has_time = self._examiner.time_left() > 0 or not self._always
+        return self._examiner.can_explain and self._spent < allowance and has_time
 
     def _matches(self, symptoms: Array) -> Array:
         """Return `(causes, rows)` booleans."""

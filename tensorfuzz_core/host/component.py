@@ -69,7 +69,9 @@ class Component:
                 raise
             kind = ConfigError if isinstance(error, ConfigError) else TensorFuzzError
             raise kind(f"{self.title} stopped the run: {error}") from error
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise self.fault(f"failed in {hook}(): {summarize(error)}") from error
 
     def state(self) -> Arrays:

@@ -76,5 +76,6 @@ class Registry:
         try:
             return _Loader(points[0])[name].plugin, source
         except (Exception, SystemExit) as error:
-            problem = f"The {kind} {name!r} from {source} could not be loaded"
+            called = self.name_for(kind, name) if claim_in(name) else name
+            problem = f"The {kind} {called!r} from {source} could not be loaded"
             raise BrokenPluginError(f"{problem}: {summarize(error)}") from error

@@ -46,7 +46,9 @@ class _Projection:
             else:
                 result = self._function(column.copy())
             result = as_column(result[self._name] if isinstance(result, Mapping) else result)
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:
             raise TensorFuzzError(f"{title} failed: {summarize(error)}") from error
         kinds = "T" if column.dtype.kind == "T" else NUMERIC_KINDS
         if result.shape != column.shape or result.dtype.kind not in kinds:

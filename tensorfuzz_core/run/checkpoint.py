@@ -14,7 +14,7 @@ import numpy as np
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.run.preparation import Prepared
+from tensorfuzz_core.run.preparation import Check, Prepared
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.errors import TensorFuzzError
@@ -87,11 +87,21 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
         )
 
 
+def stored_checks(database: Database, plan: Plan) -> dict[str, Check]:
+    checks = {}
+    for name, criterion in plan.objectives.items():
+        is_stored = (part := f"{_PLUGINS}/objectives.{name}") in database.names(part)
+        checks[name] = Check(criterion, database.part(part) if is_stored else None)
+    return checks
+
+
 def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) -> list[str]:
     """Return those whose stored state no longer fits. One that has none is new."""
     afresh = []
     for component in prepared.components:
         if (name := f"{_PLUGINS}/{component.key}") not in database.names(name):
+            continue
+        if component.kind == "objective":  # It has had its state since before it judged the seeds.
             continue
         try:
             if component.kind not in stale:

@@ -5,13 +5,13 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.execution.executor import Executor
+from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.findings.examiner import Examiner
@@ -28,10 +28,11 @@ from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.budget import Budget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
 from tensorfuzz_core.search.gradients import Gradients
-from tensorfuzz_core.search.loop import Search, automatic_batch_size
+from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.search.mutation import MutationStage, Stage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.scheduler import MutatorScheduler, find_targets
+from tensorfuzz_core.search.sizing import Sizing
 from tensorfuzz_core.spec.arrays import Arrays, row_count, take
 from tensorfuzz_core.spec.descriptions import Context, ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
@@ -39,6 +40,16 @@ from tensorfuzz_core.spec.results import Plan
 
 if TYPE_CHECKING:
     from tensorfuzz_core.workers.pool import Pool
+
+
+_SEEDS_TO_VERIFY = 16
+
+
+class Check(NamedTuple):
+    """What an objective of a stored run said it checked, and what it saved."""
+
+    criterion: str
+    state: Arrays | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,8 +60,6 @@ class Prepared:
     reporting: Reporting
     seed_limits: Mapping[str, Any]
     """Those that the seeds' source suggested."""
-    chunk: int
-    """How many seeds were run at a time."""
     reset: Callable[[Component], None]
 
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
@@ -98,8 +107,14 @@ class Preparation:
         self.components: list[Component] = []
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
 
-    def prepare(self, regressions: Regressions, source: object = None) -> Prepared:
-        """`source` takes the place of the config's seeds."""
+    def prepare(
+        self,
+        regressions: Regressions,
+        source: object = None,
+        earlier: Mapping[str, Check] | None = None,
+    ) -> Prepared:
+        """`source` takes the place of the config's seeds. `earlier` holds the checks of a stored
+        run, whose seeds must all run again whatever the time."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
         source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
         origin = self._assembler.seeds(source)
@@ -115,14 +130,16 @@ class Preparation:
         if len(regressions) and budget.affordable(first_rows) < first_rows:
             raise ConfigError("`executions` must cover the seeds and the regression inputs.")
         steering = pipeline.sampler.wants("sample", "leaders")
-        batch_size = config.batch_size or pipeline.preset.batch_size
-        corpus = self._corpus(limits, budget, batch_size)
+        sizing = Sizing(
+            config, pipeline.preset.batch_size, row_bytes(limits.columns, limits.seeds), executor
+        )
+        seed_run = self._run_seeds(limits, sizing, budget, steering, timed=earlier is None)
+        corpus = self._corpus(seed_run.inputs, sizing)
         if steering and not executor.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
-        chunk = batch_size or min(256, automatic_batch_size(10**9, corpus.row_bytes))
-        seed_run = executor.execute(corpus.view.inputs, corpus.view.seed_ids, steering, chunk)
-        budget.executions = len(seed_run)
-        ran = seed_run.take(seed_run.ran)
+        ran = seed_run.take(seed_run.complete)
+        for runner in executor.runners:
+            runner.verify(take(ran.inputs, slice(_SEEDS_TO_VERIFY)))
         if any(output.dtype.kind == "T" for output in ran.model.outputs.values()):
             coverage = self._assembler.text_coverage(config, pipeline.preset) or pipeline.coverage
             pipeline = replace(pipeline, coverage=coverage)
@@ -140,12 +157,15 @@ class Preparation:
             layers=executor.model.layers,
             model=executor.model.info,
             reference=executor.reference.info if executor.reference else None,
+            reference_names={new: old for old, new in executor.reference_names.items()},
             steering=steering,
             differentiable=differentiable,
         )
         singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
         words = [
-            word for c in pipeline.objectives for word in self._set_up(c).call("dictionary") or ()
+            word
+            for c in pipeline.objectives
+            for word in self._set_up(c, (earlier or {}).get(c.name)).call("dictionary") or ()
         ]
         self._context = replace(self._context, dictionary=tuple(map(str, words)))
         for component in (*singles, *pipeline.mutators, *pipeline.reporters):
@@ -168,18 +188,22 @@ class Preparation:
             sampler=pipeline.sampler,
             scheduler=MutatorScheduler(list(targets)),
             stage=self._pool or stage,
-            workers=config.workers,
+            sizing=sizing,
             limits=limits,
             executor=executor,
             objectives=objectives,
             novelty=Novelty(coverage, index, note) if coverage and index else None,
             corpus=corpus,
-            findings=Findings(Examiner(executor, limits, note), objectives, config.max_findings),
+            findings=Findings(
+                Examiner(executor, limits, note, budget.time_to_work),
+                objectives,
+                config.max_findings,
+            ),
             approaches=Approaches(ran.model.risks),
             budget=budget,
             observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
             steering=steering,
-            batch_size=batch_size,
+            note=note,
             randomness=self._randomness,
             seed_run=seed_run,
             regressions=regressions,
@@ -191,12 +215,11 @@ class Preparation:
             components=self.components,
             reporting=self.reporting,
             seed_limits=seeding.suggested,
-            chunk=chunk,
             reset=self._reset,
         )
 
     def for_worker(self, seeds: object) -> tuple[Stage, CorpusStore]:
-        search = self.prepare(Regressions({}, {}), seeds).search
+        search = self.prepare(Regressions({}, {}), seeds, earlier={}).search
         return search.stage, search.corpus
 
     @cached_property
@@ -225,13 +248,24 @@ class Preparation:
         preparing = partial(Preparation, theirs, self._files)
         return Pool(self._config, preparing, self._cleanup, self.reporting.note)
 
-    def _corpus(self, limits: Limits, budget: Budget, batch_size: int | None) -> CorpusStore:
-        config, note = self._config, self.reporting.note
-        size = row_bytes(limits.columns, limits.seeds)
-        rows = limits.starting_rows(self._seeds_to_run(limits.seeds, budget), note)
-        largest_batch = batch_size or automatic_batch_size(10**12, size, config.workers)
+    def _run_seeds(
+        self, limits: Limits, sizing: Sizing, budget: Budget, tapped: bool, timed: bool
+    ) -> Execution:
+        total, note = row_count(limits.seeds), self.reporting.note
+        rows = limits.starting_rows(count := budget.affordable(total), note)
+        run = sizing.executor.execute(
+            rows, np.arange(count), tapped, sizing.for_seeds(count, budget, timed)
+        )
+        if len(run) < total:
+            note(f"The budget covers only the first {len(run):,} of {total:,} seeds.")
+        return run
+
+    def _corpus(self, seeds: Arrays, sizing: Sizing) -> CorpusStore:
+        note = self.reporting.note
         try:
-            corpus = CorpusStore(rows, size, config.corpus_memory, largest_batch)
+            corpus = CorpusStore(
+                seeds, sizing.input_bytes, self._config.corpus_memory, sizing.step()
+            )
         except (MemoryError, ValueError):
             raise ConfigError(
                 "This machine cannot set aside that much: lower corpus_memory."
@@ -263,22 +297,21 @@ class Preparation:
                 layers[layer] = None
         return tuple(layers)
 
-    def _seeds_to_run(self, seeds: Arrays, budget: Budget) -> int:
-        total = row_count(seeds)
-        if (count := budget.affordable(total)) < total:
-            self.reporting.note(f"The budget covers only the first {count:,} of {total:,} seeds.")
-        return count
-
     def _context_for(self, component: Component) -> Context:
         return replace(self._context, rng=self._randomness.for_setup(component))
 
     def _reset(self, component: Component) -> None:
         component.call("setup", context=self._context_for(component))
 
-    def _set_up(self, component: Component) -> Component:
+    def _set_up(self, component: Component, earlier: Check | None = None) -> Component:
         if component.has("setup"):
-            self._reset(component)
+            context = replace(
+                self._context_for(component), criterion=earlier.criterion if earlier else None
+            )
+            component.call("setup", context=context)
         self._cleanup.callback(component.call, "close")
+        if earlier and earlier.state is not None:
+            component.call("load_state", state=earlier.state)
         self.components.append(component)
         return component
 

@@ -11,7 +11,7 @@ from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.inputs.seeding import StoredSeeds
 from tensorfuzz_core.run import checkpoint, sameness
-from tensorfuzz_core.run.preparation import Preparation, Prepared
+from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.search.gradients import COST
 from tensorfuzz_core.spec.arrays import Arrays, row_count
@@ -42,8 +42,12 @@ def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: i
 def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), _stored_seeds(database)
+        checks, before = checkpoint.stored_checks(database, saved.plan), database.part("behaviour")
     unused = ("sampler", "mutators", "coverage", "index")
-    settings, files = taken_up(read_header(folder), folder, given, optional=unused)
+    settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
+    checks = {
+        n: c for n, c in checks.items() if sameness.keeps_objective(header["settings"], given, n)
+    }
     failures = _chosen((*saved.findings, *saved.flaky), ids)
     # Every seed is run, whatever the budget was, and every failure is looked at.
     settings |= (
@@ -52,12 +56,12 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
     config = validate(Config, settings, files)
     with ExitStack() as cleanup:
         preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
-        prepared = preparation.prepare(Regressions.of(failures))
+        prepared = preparation.prepare(Regressions.of(failures), earlier=checks)
         plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
-        _check_comparable(failures, plan, prepared)
+        sameness.check_comparable(failures, checks, before, prepared.search)
         if not failures:
             prepared.reporting.note("The run has no failures to replay.")
-        return Session(prepared, plan).replay()
+        return Session(prepared, plan).replay(with_seeds=not ids)
 
 
 class _Reopened:
@@ -68,9 +72,10 @@ class _Reopened:
             self.saved = saved = read_result(folder, database)
             seeds, state = _stored_seeds(database), database.record("search")
             regressions = Regressions.from_arrays(database.part("regressions"))
-            sources, behaviour = database.record("sources"), database.part("behaviour")
+            sources, before = database.record("sources"), database.part("behaviour")
             # A budget that ended among the seeds left some of them out of the search for good.
             self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
+            checks = checkpoint.stored_checks(database, saved.plan) if self._goes_on else None
         settings, files = taken_up(store.header, folder, given)
         sameness.check_settings(store.header["settings"], given)
         settings |= {"seeds": settings.get("seeds", seeds), **_budgets(saved, given)}
@@ -79,9 +84,9 @@ class _Reopened:
         for key, digest in sameness.source_digests(settings, files).items():
             if sources.get(key, digest) != digest:
                 raise sameness.changed(key, "its file or its name is not the same")
-        self.prepared = Preparation(config, files, cleanup).prepare(regressions)
+        self.prepared = Preparation(config, files, cleanup).prepare(regressions, earlier=checks)
         _check_seeds(seeds.columns, self.prepared.search.limits.seeds)
-        _check_behaviour(behaviour, self.prepared)
+        sameness.check_behaviour(before, self.prepared.search)
 
     def session(self, task: Any) -> Session:
         prepared, store = self.prepared, self._store
@@ -134,6 +139,8 @@ def _budgets(saved: Result, given: Mapping[str, Any]) -> dict[str, Any]:
     new = {key: given[key] for key in sameness.BUDGETS if key in given}
     own = {key: getattr(saved.plan, key) for key in sameness.BUDGETS}
     spent = {key: None for key, used in _used(saved).items() if new and used >= (own[key] or 0)}
+    if new and saved.stop_reason == "seconds":  # Shrinking may have left a little of its share.
+        spent["seconds"] = None
     budgets = own | spent | new
     if new and not (budgets["seconds"] or budgets["executions"]):
         raise ConfigError(
@@ -154,31 +161,3 @@ def _check_seeds(stored: Arrays, now: Arrays) -> None:
     shapes = [{name: column.shape for name, column in each.items()} for each in (stored, now)]
     if shapes[0] != shapes[1] or not equal_rows(stored, now).all():
         raise sameness.changed("set of seeds", "leave `seeds` out, since the run holds its own")
-
-
-def _check_behaviour(before: Arrays, prepared: Prepared) -> None:
-    search = prepared.search
-    now = sameness.behaviour(search.seed_run)
-    if differing := sameness.differing(before, now):
-        again = search.executor.execute(
-            search.seed_run.inputs, search.seed_run.seed_ids, search.steering, prepared.chunk
-        )
-        # An output that differs from one call to the next says nothing.
-        for name in sorted(
-            set(differing) - set(sameness.differing(now, sameness.behaviour(again)))
-        ):
-            which, _, output = name.partition("/")
-            raise sameness.changed(which, f"its output {output!r} differs on the seeds")
-
-
-def _check_comparable(failures: Sequence[Finding], plan: Plan, prepared: Prepared) -> None:
-    """A failure that is no longer looked for must not pass for a fixed one."""
-    outputs = prepared.search.seed_run.model.outputs
-    for finding in failures:
-        if finding.objective not in plan.objectives:
-            raise ConfigError(
-                f"{finding.id} needs the objective {finding.objective!r}, which is not among "
-                f"{list(plan.objectives)}."
-            )
-        for name in finding.outputs.keys() - outputs.keys():
-            prepared.reporting.note(f"This model has no output {name!r}, so that is not checked.")

@@ -1,7 +1,8 @@
 """Tells whether a run that is taken up again still has the model and settings that it had."""
 
 import hashlib
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any
 
@@ -9,10 +10,12 @@ import numpy as np
 
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
-from tensorfuzz_core.execution.executor import Execution
-from tensorfuzz_core.spec.arrays import Array, Arrays, flat, prefixed
+from tensorfuzz_core.execution.behaviour import ROWS, behaviour, differing
+from tensorfuzz_core.run.preparation import Check
+from tensorfuzz_core.search.loop import Search
+from tensorfuzz_core.spec.arrays import Array, Arrays, under
 from tensorfuzz_core.spec.errors import ConfigError
-from tensorfuzz_core.spec.results import Plan
+from tensorfuzz_core.spec.results import Finding, Plan
 from tensorfuzz_core.storage.settings import recorded
 
 BUDGETS = ("seconds", "executions", "max_findings")
@@ -20,7 +23,6 @@ _FIXED = (
     *("inputs", "objectives", "mutators", "sampler", "coverage", "index"),
     *("search", "batch_size", "random_seed"),
 )
-_ROWS, _ELEMENTS = 32, 2048
 
 
 def changed(what: str, how: str) -> ConfigError:
@@ -65,25 +67,64 @@ def source_digests(settings: Mapping[str, Any], files: UserFiles) -> dict[str, s
     return digests
 
 
-def behaviour(seed_run: Execution) -> dict[str, Array]:
-    """Return a sample of what the seeds give. It shows changes to live models and to weights."""
-    outputs = prefixed("model", seed_run.model.outputs)
-    outputs |= prefixed("reference", seed_run.reference or {})
-    return {name: flat(column[:_ROWS])[:, :_ELEMENTS] for name, column in outputs.items()}
+def check_behaviour(before: Arrays, search: Search) -> None:
+    if not (names := differing(before, now := behaviour(search.seed_run))):
+        return
+    # An output that differs from one call to the next, or with its batch, says nothing.
+    first = search.seed_run.take(np.arange(min(ROWS, len(search.seed_run))))
+    again = search.executor.execute(first.inputs, first.seed_ids, search.steering, [1] * len(first))
+    for name in sorted(set(names) - set(differing(now, behaviour(again)))):
+        which, _, output = name.partition("/")
+        raise changed(which, f"its output {output!r} differs on the seeds")
 
 
-def differing(before: Arrays, now: Arrays) -> list[str]:
-    """A later release may read more of a model's outputs, so a new one is no change."""
-    names = [name for name in before if "/" in name]
-    return [name for name in names if name not in now or not _agree(before[name], now[name])]
+def keeps_objective(stored: Mapping[str, Any], given: Mapping[str, Any], name: str) -> bool:
+    """Tell whether the given settings leave one objective as the run had it."""
+
+    def setting_in(objectives: Any) -> Any:
+        if isinstance(objectives, Mapping) and not objectives.keys() & {"use", "$live"}:
+            return objectives.get(name) or None
+        listed = objectives if isinstance(objectives, list) else [objectives]
+        return [each for each in listed if isinstance(each, Mapping) and name in str(each)] or None
+
+    now = recorded(given["objectives"]) if "objectives" in given else stored.get("objectives")
+    return bool(setting_in(now) == setting_in(stored.get("objectives")))
 
 
-def _agree(before: Array, now: Array) -> bool:
-    before, now = before[: len(now)], now[: len(before)]
-    if before.shape != now.shape or before.dtype.kind not in "fc" or now.dtype.kind not in "fc":
-        return np.array_equal(before, now)
-    # Room for the rounding of another processor.
-    slack = max(1e-4, 8 * float(np.finfo(before.dtype).eps))
-    scale = np.abs(before[np.isfinite(before)]).max(initial=0)
-    with np.errstate(all="ignore"):
-        return np.allclose(now, before, rtol=0, atol=slack * float(scale), equal_nan=True)
+def check_comparable(
+    failures: Sequence[Finding], checks: Mapping[str, Check], before: Arrays, search: Search
+) -> None:
+    """A failure that is no longer looked for must not pass for a fixed one."""
+    objectives = {each.name: each for each in search.objectives}
+    for finding in (each for each in failures if each.objective not in objectives):
+        raise ConfigError(
+            f"{finding.id} needs the objective {finding.objective!r}, which is not among "
+            f"{list(objectives)}."
+        )
+    old, new = under("model", before), under("model", behaviour(search.seed_run))
+    if len(old) == len(new) == 1:  # A lone output may go by any name.
+        new = dict(zip(old, new.values(), strict=True))
+    for name in (
+        n for n in checks if n in objectives and objectives[n].component.wants("judge", "outputs")
+    ):
+        named = [
+            o
+            for o in old
+            if re.search(rf"(?<![\w/]){re.escape(o)}(?![\w/])", checks[name].criterion)
+        ]
+        for output in named or old:
+            if lack := _lack(old[output], new.get(output)):
+                raise ConfigError(
+                    f"The run's objective {name!r} checked the output {output!r}, and this model "
+                    f"{lack}. So it cannot show that the failures are fixed. If the output has a "
+                    "new name, set model.outputs. Otherwise start a new run."
+                )
+
+
+def _lack(old: Array, new: Array | None) -> str | None:
+    if new is None:
+        return "has no such output"
+    if new.shape[1] < old.shape[1]:
+        return f"gives only {new.shape[1]:,} values in it"
+    sorts = [{"T": "text", "f": "floats", "c": "floats"}.get(a.dtype.kind) for a in (old, new)]
+    return f"gives {new.dtype} in it, not {sorts[0]}" if sorts[0] not in (None, sorts[1]) else None

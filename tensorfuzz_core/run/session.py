@@ -44,9 +44,9 @@ class Session:
 
         return self._sit(work)
 
-    def replay(self) -> Result:
+    def replay(self, with_seeds: bool) -> Result:
         def work() -> str:
-            self._search.replay()
+            self._search.replay(with_seeds)
             self._announced = self._search.findings.count  # The result lists them soon enough.
             return "replayed"
 
@@ -74,6 +74,7 @@ class Session:
             allow_flaky=self._prepared.config.allow_flaky,
             plan=self._plan,
             history=search.history(),
+            unchecked=tuple(search.unchecked(stop_reason in ("executions", "seconds"))),
         )
 
     def _sit(self, work: Callable[[], str]) -> Result:
@@ -83,7 +84,7 @@ class Session:
                 stop_reason = work()
             except KeyboardInterrupt:
                 return self._finish("interrupted", between_steps=False)
-            except Exception as error:
+            except BaseException as error:
                 with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
                     self._finish("error", between_steps=False)
                     if isinstance(error, FatalInputError):
@@ -103,20 +104,37 @@ class Session:
             while (reason := budget.stop_reason(search.findings.count)) is None:
                 if self._interrupts.requested:
                     return "interrupted"
-                search.step()
+                self._timed_step()
                 self._between_steps()
-        search.check_something_was_tested()
-        found = search.findings.found
-        self._refine(found, shrinking_allowance(budget.executions, len(found)))
+            search.check_something_was_tested()
+            found = search.findings.found
+            self._refine(found, shrinking_allowance(budget.executions, len(found)))
         return reason
 
+    def _timed_step(self) -> None:
+        search, budget, examiner = self._search, self._search.budget, self._search.findings.examiner
+        seconds, executions, extra = budget.seconds, budget.executions, examiner.rows_run
+        search.step()
+        rows = budget.executions - executions + examiner.rows_run - extra
+        budget.row_seconds = (budget.seconds - seconds) / max(1, rows)
+        count = search.findings.count
+        budget.reserved = (
+            count * shrinking_allowance(budget.executions, count) * examiner.row_seconds
+        )
+        if budget.stop_reason(count) is None:
+            search.recheck(executions)
+
     def _refine(self, groups: list[Group], allowance: int) -> None:
-        for group in groups:
+        examiner = self._search.findings.examiner
+        for done, group in enumerate(groups):
             if self._interrupts.requested:
                 return
-            if group is groups[0] or time.monotonic() - self._saved_at >= _CHECKPOINT_SECONDS:
+            if not done or time.monotonic() - self._saved_at >= _CHECKPOINT_SECONDS:
                 self._save("unfinished")
-            refine(group, self._search.findings.examiner, allowance)
+            if not refine(group, examiner, allowance, examiner.time_left() / (len(groups) - done)):
+                self._reporting.note(
+                    "The time ran out while shrinking. `tensorfuzz shrink` goes on."
+                )
 
     def _between_steps(self) -> None:
         now, news = time.monotonic(), self._search.findings.found[self._announced :]

@@ -8,6 +8,7 @@ from typing import Any
 
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.behaviour import behaviour
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.run import sameness
 from tensorfuzz_core.run.preparation import Preparation, Prepared
@@ -59,6 +60,6 @@ def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:
         {
             "seeds": Part(lambda: search.limits.seeds),
             "regressions": Part(search.regressions.arrays),
-            "behaviour": Part(partial(sameness.behaviour, search.seed_run)),
+            "behaviour": Part(partial(behaviour, search.seed_run)),
         },
     )

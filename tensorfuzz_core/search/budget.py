@@ -1,5 +1,6 @@
 """Counts executions and seconds against a run's budgets."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.spec.arrays import Array
 
 _LONGEST_STEP_SECONDS = 3
+_MOST_RESERVED_SHARE = 0.2
 
 
 class Budget:
@@ -17,20 +19,20 @@ class Budget:
         self._config = config
         self.executions = 0
         self.seconds_before = 0.0
-        """Time spent searching before the clock last started."""
+        """Time spent before the clock last started."""
+        self.row_seconds = 0.0
+        """What a row has taken lately."""
+        self.reserved = 0.0
+        """Seconds that the findings would need for shrinking."""
         self._started: float | None = None
 
     @contextmanager
-    def clock_running(self, running: bool = True) -> Iterator[None]:
-        before = self._started is not None
-        self._set_clock(running)
+    def clock_running(self) -> Iterator[None]:
+        self._started = time.monotonic()
         try:
             yield
         finally:
-            self._set_clock(before)
-
-    def _set_clock(self, running: bool) -> None:
-        self.seconds_before, self._started = self.seconds, time.monotonic() if running else None
+            self.seconds_before, self._started = self.seconds, None
 
     @property
     def seconds(self) -> float:
@@ -40,6 +42,16 @@ class Budget:
     def seconds_left(self) -> float | None:
         limit = self._config.time_limit
         return None if limit is None else max(0.0, limit - self.seconds)
+
+    def time_to_work(self) -> float:
+        """Return the seconds left, which are endless for work that is off the clock."""
+        left = self.seconds_left
+        return math.inf if left is None or self._started is None else left
+
+    @property
+    def _time_to_search(self) -> float:
+        most = _MOST_RESERVED_SHARE * (self._config.time_limit or 0)
+        return self.time_to_work() - min(self.reserved, most)
 
     @property
     def executions_left(self) -> int | None:
@@ -55,19 +67,26 @@ class Budget:
         left = self.executions_left
         return count if left is None else max(0, min(count, left))
 
-    def brief(self, count: int) -> int:
-        """Halve a step until it is short enough to save and stop on time.
-
-        Not under an execution budget, where the clock must have no say, so that runs repeat.
-        """
-        if self._config.executions is None and self.seconds > _LONGEST_STEP_SECONDS:
-            while count > 1 and count * self.seconds / self.executions > _LONGEST_STEP_SECONDS:
-                count //= 2
+    def timely(self, count: int, may_shorten: bool) -> int:
+        """Halve a batch until it fits the time left and, if it may, until it is short enough to
+        save and stop on time. Not the latter under an execution budget, where runs must repeat."""
+        seconds = self._time_to_search
+        if may_shorten and self._config.executions is None:
+            seconds = min(seconds, _LONGEST_STEP_SECONDS)
+        while count > 1 and count * self.row_seconds > seconds:
+            count //= 2
         return count
+
+    def spare(self, rows: int) -> int | None:
+        """Return the executions that a step of so many rows can spend on gradients."""
+        left = math.inf if self.executions_left is None else self.executions_left
+        if self.row_seconds:
+            left = min(left, self._time_to_search / self.row_seconds)
+        return None if left == math.inf else max(0, int(left) - rows)
 
     def stop_reason(self, findings: int) -> str | None:
         if findings == self._config.max_findings:
             return "max_findings"
         if self.executions_left == 0:
             return "executions"
-        return "seconds" if self.seconds_left == 0 else None
+        return "seconds" if self._time_to_search <= 0 else None

@@ -4,6 +4,7 @@ Objectives are plain NumPy, so the slope of closeness by the outputs is found by
 which costs no execution. The model then carries that slope back to its inputs.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,10 +21,11 @@ COST = 3
 _NUDGE = 1e-6
 # Of a wide output, only this many of the largest and of the smallest elements are nudged.
 _PROBES_PER_END = 24
-_NUDGED_ELEMENTS = 2**16
+_NUDGED_ELEMENTS, _COPIED_ELEMENTS = 2**16, 2**21
 
 # Columns by name under "outputs", "reference" and "risks".
 _Parts = dict[str, dict[str, Array]]
+_Probes = dict[tuple[str, str], Array]
 
 
 @dataclass
@@ -63,7 +65,7 @@ class Gradients:
         if not len(chosen := chosen[: allowance.take(len(chosen))]):
             return slopes
         run = self._executor.execute(take(rows, chosen), seed_ids[chosen], tapped=True)
-        if not (usable := run.ran).any():
+        if not (usable := run.complete).any():
             return slopes
         run, chosen = run.take(usable), chosen[usable]
         for gradient in self._backward(run, self._weights_in_chunks(run, signals[chosen])):
@@ -92,7 +94,7 @@ class Gradients:
 
     def _weights_in_chunks(self, run: Execution, signals: Array) -> _Parts:
         """Every row is copied for each nudge, so wide ones go a few at a time."""
-        if not any(objective.component.wants("judge", "inputs") for objective in self._objectives):
+        if not any(each.component.wants("judge", "inputs") for each in self._objectives):
             run = replace(run, inputs={})
         columns = (*run.inputs.values(), *run.model.outputs.values())
         size = max(1, _NUDGED_ELEMENTS * len(run) // sum(column.size for column in columns))
@@ -113,6 +115,28 @@ class Gradients:
             for name, column in columns.items()
             if column.dtype.kind == "f"
         }
+        weights = {
+            part: {n: np.zeros(values[part][n].shape) for p, n in probes if p == part}
+            for part in values
+        }
+        # Each nudge takes a copy of every row, so those of a wide output go a few at a time.
+        width = sum(column.size for columns in values.values() for column in columns.values())
+        most = max(1, _COPIED_ELEMENTS // width)
+        turns = [probes]
+        if sum(each.shape[1] for each in probes.values()) > most:
+            turns = [
+                {key: e[:, at : at + most]}
+                for key, e in probes.items()
+                for at in range(0, e.shape[1], most)
+            ]
+        for turn in turns:
+            for (part, name), slope in self._slopes(run, signals, values, turn).items():
+                flat(weights[part][name])[np.arange(len(run))[:, None], turn[part, name]] = slope
+        return weights
+
+    def _slopes(
+        self, run: Execution, signals: Array, values: Mapping[str, Arrays], probes: _Probes
+    ) -> _Probes:
         # Each row is repeated: once as it is, then once for each element that is nudged.
         count, copies = len(run), 1 + sum(each.shape[1] for each in probes.values())
         rows, repeated = np.arange(count)[:, None], np.repeat(np.arange(count), copies)
@@ -126,16 +150,16 @@ class Gradients:
             size = np.where(size > 0, size, _NUDGE)
             cells[rows, copy, elements] += size
             places[part, name], start = (copy, size), start + elements.shape[1]
-        closeness = self._signal(_with_values(run.take(repeated), nudged), signals[repeated])
+        bare = replace(run, model=Trace({}, run.model.risks), reference=run.reference and {})
+        closeness = self._signal(_with_values(bare.take(repeated), nudged), signals[repeated])
         closeness = closeness.reshape(count, copies)
-        weights: _Parts = {part: {} for part in values}
-        for (part, name), (copy, size) in places.items():
-            with np.errstate(all="ignore"):
-                slope = (closeness[:, copy] - closeness[:, :1]) / size
-            weight = weights[part][name] = np.zeros(values[part][name].shape)
-            slope = np.nan_to_num(slope, posinf=0, neginf=0).clip(-1e30, 1e30)
-            flat(weight)[rows, probes[part, name]] = slope
-        return weights
+        with np.errstate(all="ignore"):
+            slopes = {
+                k: (closeness[:, c] - closeness[:, :1]) / size for k, (c, size) in places.items()
+            }
+        return {
+            k: np.nan_to_num(s, posinf=0, neginf=0).clip(-1e30, 1e30) for k, s in slopes.items()
+        }
 
     def _signal(self, run: Execution, signals: Array) -> Array:
         """Return each row's own signal, or minus infinity where it has no value."""

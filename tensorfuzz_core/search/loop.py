@@ -1,12 +1,13 @@
 """The fuzzing loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from tensorfuzz_core.execution.behaviour import behaviour, differing
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Judgement, Objective, joint_closeness
 from tensorfuzz_core.findings.groups import Findings
@@ -22,24 +23,15 @@ from tensorfuzz_core.search.leaderboard import Leaderboard
 from tensorfuzz_core.search.mutation import Job, Mutants, Stage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.scheduler import MutatorScheduler, Schedule
+from tensorfuzz_core.search.sizing import SMALLEST_BATCH, Sizing
 from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, take
 from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.exchange import Outcome, Parents
 from tensorfuzz_core.spec.results import History
 
-_SMALLEST_BATCH, _LARGEST_BATCH = 32, 8192
-_BATCH_BYTES = 2**25
-_STEPS_BEFORE_DOUBLING = 50
 _MOST_DROPPED_IN_A_ROW = 20_000
 _REPLAYS = 10
-
-
-def automatic_batch_size(executions: int, row_bytes: int, workers: int = 1) -> int:
-    """Small batches climb in fewer executions and large ones run faster, so the size doubles as
-    the run goes on. No clock is involved, which keeps runs repeatable."""
-    periods = executions // (2 * workers * _SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
-    size = min(_SMALLEST_BATCH << periods.bit_length(), _LARGEST_BATCH, _BATCH_BYTES // row_bytes)
-    return workers * max(1, size)
+_FIRST_RECHECK = 128
 
 
 @dataclass(kw_only=True)
@@ -47,7 +39,7 @@ class Search:
     sampler: Component
     scheduler: MutatorScheduler
     stage: Stage
-    workers: int
+    sizing: Sizing
     limits: Limits
     executor: Executor
     objectives: list[Objective]
@@ -59,7 +51,7 @@ class Search:
     observers: list[Component]
     steering: bool
     """Whether the sampler follows closeness."""
-    batch_size: int | None
+    note: Callable[[str], None]
     randomness: Randomness
     seed_run: Execution
     regressions: Regressions
@@ -71,9 +63,10 @@ class Search:
     _admitted: int = 0
     _dropped_in_a_row: int = 0
     _any_mutant_ran: bool = False
+    _skipped: int = 0
 
     def __post_init__(self) -> None:
-        self._seed_judgements = self._judgements(self.seed_run)
+        self._seed_judgements = [each.judge_seeds(self.steering) for each in self.objectives]
         self.board = Leaderboard(self._seed_judgements, self.objectives)
 
     def start(self) -> None:
@@ -81,16 +74,20 @@ class Search:
         self.started, ids = True, self.corpus.view.ids
         self._admitted += int(self._admit(self.seed_run, self._seed_judgements, ids, ids).sum())
         self._record_failures(self.seed_run, self._seed_judgements, ids, lambda row: ())
-        self._try_again(np.arange(len(self.regressions)), alone=True)
+        self._try_again(np.flatnonzero(self.regression_seed_ids < len(ids)), alone=True)
         self.recorder.add(self._sample_progress())
 
-    def replay(self) -> None:
-        """Try only the regression inputs: often enough, and in a batch too, to catch flaky ones."""
+    def replay(self, with_seeds: bool) -> None:
+        """Try the regression inputs: often enough, and in a batch too, to catch flaky ones."""
         rows = np.arange(len(self.regressions))
         for _ in range(_REPLAYS):
             rows = rows[~self._try_again(rows, alone=True)]
         if len(rows):
-            self._try_again(np.resize(rows, max(len(rows), _SMALLEST_BATCH)), alone=False)
+            self._try_again(np.resize(rows, max(len(rows), SMALLEST_BATCH)), alone=False)
+        if with_seeds:  # A fix that breaks a seed is no fix.
+            self._record_failures(
+                self.seed_run, self._seed_judgements, self.corpus.view.ids, lambda row: ()
+            )
 
     def step(self) -> None:
         """One turn of the algorithm, on a batch."""
@@ -102,6 +99,28 @@ class Search:
             self._keep(outcome, ids, mutants.schedule.mutator_ids)
             if self.recorder.is_due(self.steps):
                 self.recorder.add(self._sample_progress())
+
+    @property
+    def _mutants_so_far(self) -> int:
+        return self.budget.executions - self.corpus.seed_count
+
+    def recheck(self, before: int) -> None:
+        """Each time that the executions have grown fourfold, see if a seed still gives the same."""
+        periods = [
+            ((n - self.corpus.seed_count) // _FIRST_RECHECK).bit_length()
+            for n in (before, self.budget.executions)
+        ]
+        if (periods[0] + 1) // 2 == (periods[1] + 1) // 2 or self.budget.affordable(2) < 2:
+            return
+        first = self.seed_run.take(np.array([0]))
+        again = self.executor.execute(first.inputs, first.seed_ids, self.steering)
+        self.budget.spend(1)
+        if changed := differing(behaviour(first), behaviour(again)):
+            which, _, output = changed[0].partition("/")
+            self.note(
+                f"The {which}'s output {output!r} has changed for the same seed, so it is random "
+                "or keeps state from earlier rows. Only failures that hold alone count as findings."
+            )
 
     def signal_names(self) -> list[str]:
         return [name for objective in self.objectives for name in objective.signal_names()]
@@ -118,11 +137,13 @@ class Search:
             "admitted": self._admitted,
             "dropped_in_a_row": self._dropped_in_a_row,
             "any_mutant_ran": self._any_mutant_ran,
+            "skipped": self._skipped,
         }
 
     def load_state(self, state: Arrays) -> None:
         self.started, self._any_mutant_ran = bool(state["started"]), bool(state["any_mutant_ran"])
         self.steps, self._admitted = int(state["steps"]), int(state["admitted"])
+        self._skipped = int(state.get("skipped", 0))
         self.dropped, self._dropped_in_a_row = int(state["dropped"]), int(state["dropped_in_a_row"])
 
     def _sample_progress(self) -> Array:
@@ -137,7 +158,9 @@ class Search:
         if not len(rows):
             return np.zeros(0, bool)
         inputs, seed_ids = take(self.regressions.inputs, rows), self.regression_seed_ids[rows]
-        run = self.executor.execute(inputs, seed_ids, self.steering, 1 if alone else None)
+        run = self.executor.execute(
+            inputs, seed_ids, self.steering, [1] * len(rows) if alone else None
+        )
         ids = self.budget.spend(len(run))
         is_seed = equal_rows(inputs, take(self.limits.seeds, seed_ids))
         judgements = self._judgements(run)
@@ -150,12 +173,10 @@ class Search:
         return self.randomness.for_step(self.steps, owner)
 
     def _sample(self) -> tuple[Array, Array]:
-        size = self.batch_size or automatic_batch_size(
-            self.budget.executions - self.corpus.seed_count, self.corpus.row_bytes, self.workers
+        size, sampler = self.sizing.step(self._mutants_so_far), self.sampler
+        count = self.budget.timely(
+            self.budget.affordable(size), may_shorten=not self.sizing.is_fixed
         )
-        count, sampler = self.budget.affordable(size), self.sampler
-        if self.batch_size is None:
-            count = self.budget.brief(count)
         choice = sampler.call(
             "sample",
             corpus=self.corpus.view,
@@ -177,10 +198,9 @@ class Search:
         return checked[0], checked[1]
 
     def _mutate(self, parents: Array, signals: Array) -> Mutants:
-        corpus, left = self.corpus.view, self.budget.executions_left
-        rng = self._rng("mutation")
+        corpus, rng = self.corpus.view, self._rng("mutation")
         schedule = self.scheduler.deal(parents, corpus.seed_ids[parents], signals, rng)
-        spare = None if left is None else left - len(schedule)
+        spare = self.budget.spare(len(schedule))
         mutants = self.stage.mutate(Job(schedule=schedule, step=self.steps, spare=spare), corpus)
         self.scheduler.charge(schedule, mutants.gradient_costs)
         self.budget.executions += int(mutants.gradient_costs.sum())
@@ -192,7 +212,7 @@ class Search:
 
     def _run(self, mutants: Mutants) -> Execution | None:
         if run := self.stage.run(mutants.inputs, mutants.schedule.seed_ids):
-            self._any_mutant_ran = True
+            self._any_mutant_ran |= bool(run.ran.any())
             self.approaches.record(run.model.risks)
         return run
 
@@ -220,8 +240,24 @@ class Search:
         return outcome, ids
 
     def check_something_was_tested(self) -> None:
-        if self.dropped and not self._any_mutant_ran:
+        if self._dropped_in_a_row == self.dropped > 0 and not self._any_mutant_ran:
             raise self._nothing_tested()
+
+    def unchecked(self, searching: bool) -> Iterator[str]:
+        if searching and not self._any_mutant_ran:
+            cause = (
+                "The model raised on each"
+                if self.steps
+                else "The budget ended among the seeds: raise it"
+            )
+            yield f"No mutant was checked, so nothing was searched. {cause}."
+        if self._skipped:
+            yield (
+                f"A check was skipped on {self._skipped:,} rows, since the reference or the row's "
+                "seed raised an error. Fix that, or narrow `inputs`."
+            )
+        if self.findings.examiner.ran_out_of_time and self.findings.flaky_count:
+            yield "The time ran out before a failure could be confirmed. Raise `seconds`."
 
     def _nothing_tested(self) -> TensorFuzzError:
         return TensorFuzzError(
@@ -241,8 +277,8 @@ class Search:
         lineage_of: Callable[[int], tuple[str, ...]],
     ) -> Array:
         before = self.findings.count
-        with self.budget.clock_running(False):
-            fresh = self.findings.record(run, judgements, ids, lineage_of)
+        self._skipped += max(judgement.skipped for judgement in judgements)
+        fresh = self.findings.record(run, judgements, ids, lineage_of)
         for group in self.findings.found[before:]:
             self.board.settle(self.objectives.index(group.objective), group.name)
         return fresh
@@ -254,7 +290,7 @@ class Search:
             return np.zeros(len(run), bool)
         index = self.novelty.index
         # Failures stay out, or the search would spend itself on one bug.
-        eligible = run.ran & ~_any_failed(judgements)
+        eligible = run.complete & ~_any_failed(judgements)
         return self.novelty.admit(run, ids, parent_ids, eligible, Lazy(lambda: self._rng(index)))
 
     def _keep(self, outcome: Outcome, ids: Array, mutator_ids: Array) -> None:

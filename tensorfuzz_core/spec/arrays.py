@@ -26,12 +26,18 @@ def as_column(value: object) -> Array:
             return array.astype(TEXT)
     if array.dtype.kind == "U":  # Fixed-width strings would be cut short on assignment.
         is_list = isinstance(value, list | tuple)  # They have lost any NULs at their end, too.
+        if is_list and not all(_is_text(item) for item in np.asarray(value, object).flat):
+            raise TypeError("it mixes text and numbers, so a NaN would pass for the word 'nan'")
         return np.asarray(value if is_list else array, TEXT)
     if array.dtype.type.__module__ == "ml_dtypes":  # bfloat16 and its kin
         return array.astype(np.float32)
     if array.dtype.kind not in NUMERIC_KINDS + "cT":
         raise TypeError(f"expected numbers or text, got {type(value).__name__} of {array.dtype}")
     return array
+
+
+def _is_text(item: object) -> bool:
+    return isinstance(item, str) or np.asarray(item).dtype.kind in "UST"
 
 
 def read_only(array: Array) -> Array:

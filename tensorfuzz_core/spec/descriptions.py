@@ -42,6 +42,12 @@ class ModelInfo:
     """Where the model wants an image's channels, if its inputs' shapes do not say."""
     mode: str = ""
     """How the model is run, where that can change its results. It is shown and recorded."""
+    precision: str | None = None
+    """The coarsest float type that it computes in, if its outputs' own types may not show that."""
+    diagnostics: tuple[str, ...] = ()
+    """Outputs that the back end adds, to be checked for NaN and infinity and for nothing else."""
+    values: tuple[str, ...] = ()
+    """Outputs that are not one choice among classes, whatever their names suggest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,13 +83,17 @@ class Context:
     seeds: Arrays = field(default_factory=dict)
     """Every seed, one row each."""
     seed_outputs: Arrays = field(default_factory=dict)
-    """The model's outputs for the seeds on which it did not raise."""
+    """The model's outputs for the seeds on which nothing raised."""
     seed_reference: Arrays | None = None
     """Likewise for the reference, if there is one."""
     layers: tuple[str, ...] = ()
     """The outputs that are hidden layers, added because a plugin asked for them."""
     model: ModelInfo = ModelInfo()
     reference: ModelInfo | None = None
+    reference_names: Mapping[str, str] = field(default_factory=dict)
+    """What the reference itself calls an output that was renamed to match the model's."""
+    criterion: str | None = None
+    """For an objective of a stored run that is resumed or replayed: what it said it checked."""
     steering: bool = False
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
     dictionary: tuple[str, ...] = ()

@@ -31,7 +31,10 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 def summarize(error: BaseException, limit: int = 400) -> str:
     """Return an exception as one line. Frameworks put whole tracebacks in their messages."""
-    text = " ".join(str(error).split())
+    try:
+        text = " ".join(str(error).split())
+    except Exception:  # An exception's own __str__ can be at fault too.
+        text = ""
     if len(text) > limit:
         text = f"{text[: limit // 2]} ... {text[-limit // 2 :]}"
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -39,7 +39,10 @@ class CommonSpec:
 
     @hookspec
     def load_state(self, state: Arrays) -> None:
-        """Take back what `save_state` returned, after `setup`, and go on as if never stopped."""
+        """Take back what `save_state` returned, after `setup`, and go on as if never stopped.
+
+        An objective gets it for a replay too, so that what it chose from the seeds still holds.
+        """
 
     @hookspec
     def close(self) -> None:
@@ -112,6 +115,17 @@ class ModelSpec(CommonSpec):
         are grouped by the name, so keep it the same from run to run. The batch is a few rows that
         failed. Return None if this model cannot be explained, and it is not asked again.
         """
+
+    @hookspec
+    def verify(self, batches: Sequence[Arrays]) -> None:
+        """Optional. Check on a few seeds that this is the model that was asked for.
+
+        Called once, before the search. Raise ConfigError to refuse.
+        """
+
+    @hookspec
+    def remark(self, inputs: Arrays) -> str | None:
+        """Optional. Add a sentence to the detail of a finding, which is the batch's first row."""
 
 
 class SamplerSpec(CommonSpec):
@@ -216,8 +230,9 @@ class ObjectiveSpec(WatcherSpec):
           it, and its position.
         - `risks`: the model's risky operations. Use them for closeness only: they are absent when
           closeness is off and when a failure is confirmed.
-        - `errors`: what the model raised on each row, or None. Only an objective that takes this
-          is shown such rows, with zeros for their outputs. If none does, an error stops the run.
+        - `errors`: what the model or the reference raised on each row, or None. Only an objective
+          that takes this is shown rows that lack what it reads, with zeros in its place. If none
+          takes it, an error stops the run.
         """
 
     @hookspec

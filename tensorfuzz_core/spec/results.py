@@ -141,7 +141,7 @@ class Result:
     `replay`, and "unfinished" from `load_run` for a run that is going on or was killed."""
     executions: int
     seconds: float
-    """Time spent searching: without loading, the seeds' first run and work on findings."""
+    """Time spent on the seeds, the search and the findings, but not on loading."""
     corpus_size: int
     run_dir: Path | None
     extra_executions: int
@@ -154,11 +154,14 @@ class Result:
     allow_flaky: bool = field(repr=False)
     plan: Plan = field(repr=False)
     history: History = field(repr=False)
+    unchecked: tuple[str, ...] = ()
+    """What was to be checked and was not. A run with any is not clean."""
 
     @property
     def clean(self) -> bool:
-        """Whether the run reached its budget with nothing to report."""
-        return not self._failures() and self.stop_reason in ("executions", "seconds", "replayed")
+        """Whether the run searched until its budget, checked all, and has nothing to report."""
+        finished = self.stop_reason in ("executions", "seconds", "replayed")
+        return finished and not self._failures() and not self.unchecked
 
     def assert_no_findings(self) -> None:
         """Raise AssertionError, with a summary of the failures, unless the run was clean."""
@@ -168,6 +171,7 @@ class Result:
         failures = self._failures()
         count = f"{len(failures)} failure{'s' * (len(failures) != 1)}"
         lines = [f"{count} in {self.executions:,} executions, stopped by {self.stop_reason}"]
+        lines += [f"  {text}" for text in self.unchecked]
         for finding in failures[:_MOST_LISTED]:
             label = "flaky " if finding in self.flaky else ""
             when = f"first at execution {finding.execution:,}, hits: {finding.hits:,}"

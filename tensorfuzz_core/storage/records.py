@@ -81,6 +81,7 @@ def result_from(record: Mapping[str, Any], **restored: Any) -> Result:
         "approaches": tuple(Approach(**each) for each in approaches),
         "yields": tuple(Yield(**each) for each in record["yields"]),
         "notes": tuple(record["notes"]),
+        "unchecked": tuple(record.get("unchecked", ())),
     }
     return Result(**{**record, **restored})
 

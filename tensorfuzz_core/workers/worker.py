@@ -43,7 +43,7 @@ class Worker:
     def do(self, task: str, *arguments: Any) -> Reply:
         try:
             value, error = getattr(self, task)(*arguments), None
-        except (Exception, SystemExit) as raised:
+        except BaseException as raised:
             value, error = None, Thrown.of(raised)
         notes = self._preparation.reporting.notes if hasattr(self, "_preparation") else []
         news, self._notes = notes[len(self._notes) :], notes
@@ -64,7 +64,7 @@ class Worker:
         with np.errstate(all="ignore"):
             result = self._models[key].call_unguarded(hook, **arguments)
         if hook == "predict" and isinstance(result, Mapping):  # Some tensors cannot be pickled.
-            return {name: as_column(value) for name, value in result.items()}
+            return {n: v if isinstance(v, np.ndarray) else as_column(v) for n, v in result.items()}
         return result
 
     def update(self, update: Update) -> None:

@@ -17,7 +17,7 @@ def children(mutator, seed, limits=(-1, 1), **options):
         mutators=only(mutator, **options),
         **settings,
     )
-    return spy.rows[1:]
+    return np.concatenate([b for b in spy.batches if len(b) > 1])  # The seed runs alone.
 
 
 MATRIX = np.random.default_rng(0).uniform(0.1, 0.6, (5, 4)).astype(np.float32)

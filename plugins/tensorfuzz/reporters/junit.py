@@ -26,13 +26,14 @@ class JUnit(Plugin):
     def on_finish(self, result: Result) -> None:
         root = Element("testsuites")
         suite = _child(root, "testsuite", name=f"tensorfuzz: {result.plan.model}")
+        is_whole = wording.finished(result) and not result.unchecked
         for objective in result.plan.objectives:
             failures = [f for f in (*result.findings, *result.flaky) if f.objective == objective]
             for finding in failures:
                 _add_failure(suite, finding, result)
-            if not failures and wording.finished(result):
+            if not failures and is_whole:
                 _case(suite, objective, objective)
-        if not wording.finished(result):
+        if not is_whole:
             _child(_case(suite, "search", "search"), "error", message=wording.closing_line(result))
         _child(suite, "system-out").text = _text(
             [*wording.plan_lines(result.plan), ("Result", wording.closing_line(result))]

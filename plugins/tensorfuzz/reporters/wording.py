@@ -172,13 +172,16 @@ def verdict(result: Result) -> str:
         return plural(len(result.findings), "finding")
     if result.flaky:
         return plural(len(result.flaky), "flaky failure")
+    if result.unchecked:
+        return "Not fully checked"
     return "No findings" if finished(result) else "No findings so far"
 
 
 def closing_line(result: Result) -> str:
     if result.stop_reason == "replayed":
         failing = len(result.findings) + len(result.flaky)
-        return f"Still failing: {verdict(result)}." if failing else "Nothing fails any more."
+        passing = " ".join(result.unchecked) or "Nothing fails any more."
+        return f"Still failing: {verdict(result)}." if failing else passing
     found = plural(len(result.findings), "finding") if result.findings else "no findings"
     flaky = f", {len(result.flaky)} flaky" if result.flaky else ""
     dropped = (
@@ -189,4 +192,5 @@ def closing_line(result: Result) -> str:
     return (
         f"{_STOPS[result.stop_reason]}: {found}{flaky} in "
         f"{plural(result.executions, 'execution')} and {result.seconds:.1f} s.{dropped}"
+        + "".join(f" {text}" for text in result.unchecked)
     )

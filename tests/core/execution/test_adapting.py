@@ -80,3 +80,22 @@ def test_outputs_are_renamed_to_match():
     assert fuzz(model, reference=reference).clean
     with pytest.raises(ConfigError, match="no output 'c' to rename"):
         fuzz({"use": model, "outputs": {"a": "c"}})
+
+
+@pytest.mark.parametrize("shape", [(8, 16, 20), (3, 5, 4)])
+def test_rows_that_do_not_show_their_channels_are_not_moved_by_a_guess(shape):
+    with pytest.raises(ConfigError, match="do not show where their own channels are"):
+        fuzz({"use": red_first, "channels": "first"}, np.resize(IMAGES, (2, *shape)))
+
+
+def test_rows_that_fit_the_declared_shape_stay_as_they_are():
+    rows = np.random.default_rng(0).random((2, 8, 16, 3), np.float32)
+    model = {"use": taking((8, 16, 3)), "channels": "first"}
+    assert fuzz(model, rows, reference=lambda x: 2 * x, executions=40).clean
+
+
+def test_an_output_of_three_axes_that_is_no_image_is_not_moved_back():
+    def boxes(x):
+        return np.tile(np.arange(56.0).reshape(2, 7, 4), (len(x), 1, 1, 1))
+
+    assert fuzz({"use": boxes, "channels": "first"}, IMAGES, reference=boxes).clean

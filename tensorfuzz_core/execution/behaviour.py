@@ -1,0 +1,32 @@
+"""A sample of what models give, to tell whether they give the same another time."""
+
+import numpy as np
+
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.spec.arrays import Array, Arrays, flat, prefixed
+
+ROWS, _ELEMENTS = 32, 2048
+
+
+def behaviour(seed_run: Execution) -> dict[str, Array]:
+    """Return a sample of what the seeds give. It shows changes to live models and to weights."""
+    outputs = prefixed("model", seed_run.model.outputs)
+    outputs |= prefixed("reference", seed_run.reference or {})
+    return {name: flat(column[:ROWS])[:, :_ELEMENTS] for name, column in outputs.items()}
+
+
+def differing(before: Arrays, now: Arrays) -> list[str]:
+    """A later release may read more of a model's outputs, so a new one is no change."""
+    names = [name for name in before if "/" in name]
+    return [name for name in names if name not in now or not _agree(before[name], now[name])]
+
+
+def _agree(before: Array, now: Array) -> bool:
+    before, now = before[: len(now)], now[: len(before)]
+    if before.shape != now.shape or before.dtype.kind not in "fc" or now.dtype.kind not in "fc":
+        return np.array_equal(before, now)
+    # Room for the rounding of another processor.
+    slack = max(1e-4, 8 * float(np.finfo(before.dtype).eps))
+    scale = np.abs(before[np.isfinite(before)]).max(initial=0)
+    with np.errstate(all="ignore"):
+        return np.allclose(now, before, rtol=0, atol=slack * float(scale), equal_nan=True)

@@ -1,0 +1,48 @@
+"""Says why a model that raises on every seed may do so, and what to change."""
+
+import re
+import traceback
+from pathlib import Path
+
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.errors import ConfigError, summarize
+
+# By what the error's type and message hold. The first that fits is given.
+_ADVICE = {
+    r"MemoryError|out of memory|\bOOM\b|allocate": "It ran out of memory. Lower batch_size.",
+    r"^(Import|ModuleNotFound|Name|FileNotFound|Permission|Connection\w*|OS)Error": (
+        "That points to its own code or its surroundings, and not to the seeds."
+    ),
+    r"numpy\.ndarray": (
+        "It seems to expect a framework's tensors, and a plain function is given NumPy arrays. "
+        "Convert them in it, or choose that framework's back end with {key}.use."
+    ),
+    r"out of range|out of (data )?bounds|is not in \[": (
+        "A value is probably too large to be an index. Check the seeds, and inputs.NAME.range."
+    ),
+    r"dtype|data type|scalar type|\bcast|\bufunc": (
+        "The seeds' type is the likely cause. Convert them, or set {key}.preprocess."
+    ),
+    r"shape|dimension|\bsize|\brank|\baxis|broadcast|channels|indices": (
+        "The seeds' shape is the likely cause. Reshape them, or set {key}.channels or "
+        "{key}.preprocess."
+    ),
+    "": "Call it yourself on one seed, as a batch of one row, to see the whole error.",
+}
+
+
+def raised_on_every_seed(runner: Runner, error: BaseException, seeds: Arrays) -> ConfigError:
+    seen = summarize(error)
+    advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, seen))
+    fed = {name: seeds[column] for name, column in runner.binding.items()}
+    given = " and ".join(
+        f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
+        for name, c in fed.items()
+    )
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return ConfigError(
+        f"The {runner.component.key} {runner.component.name!r} raised an error on every seed. The "
+        f"first was {seen}{place}. It was given {given}. {advice.format(key=runner.component.key)}"
+    )

@@ -1,0 +1,58 @@
+"""How many rows run together."""
+
+import time
+from collections.abc import Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.execution.executor import Executor
+from tensorfuzz_core.search.budget import Budget
+
+SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_SEED_BATCH = 32, 8192, 256
+_BATCH_BYTES, _LEAST_OUTPUT_BYTES = 2**25, 2**20
+_COPIES_OF_OUTPUTS = 32  # Judging and covering a batch make up to so many, some of them wider.
+_STEPS_BEFORE_DOUBLING = 50
+
+
+@dataclass(frozen=True)
+class Sizing:
+    config: Config
+    preset_size: int | None
+    input_bytes: int
+    executor: Executor
+
+    @property
+    def is_fixed(self) -> bool:
+        return bool(self.config.batch_size or self.preset_size)
+
+    def step(self, mutants_so_far: int = 10**12) -> int:
+        """Small batches climb in fewer executions and large ones run faster, so the size doubles
+        as the run goes on. No clock is involved, which keeps runs repeatable."""
+        workers = self.config.workers
+        periods = mutants_so_far // (2 * workers * SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
+        size = min(
+            SMALLEST_BATCH << periods.bit_length(), _LARGEST_BATCH, _BATCH_BYTES // self.input_bytes
+        )
+        room = min(
+            _BATCH_BYTES, max(self.config.corpus_memory // _COPIES_OF_OUTPUTS, _LEAST_OUTPUT_BYTES)
+        )
+        most = max(workers, room // max(1, self.executor.output_bytes))
+        return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
+
+    def for_seeds(self, count: int, budget: Budget, timed: bool) -> Iterator[int]:
+        """Yield batch sizes until the seeds or the time run out. The first row runs alone, to show
+        what a row takes. That is off the clock, since it is when most runtimes finish loading."""
+        size = 1
+        while size:
+            is_first, started = not budget.executions, time.monotonic()
+            with budget.clock_running() if timed and not is_first else nullcontext():
+                yield size
+                budget.executions += size
+                budget.row_seconds = (time.monotonic() - started) / size
+            with budget.clock_running() if timed else nullcontext():
+                size = min(
+                    self.config.batch_size or min(self.step(), _LARGEST_SEED_BATCH),
+                    count - budget.executions,
+                )
+                size = budget.timely(size, may_shorten=False) if budget.time_to_work() else 0

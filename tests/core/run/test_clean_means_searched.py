@@ -1,0 +1,49 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import tensorfuzz
+from support import OFF, SEEDS, command, fuzz, sound
+
+
+def fussy(x):
+    if (x[:, 0] > 0.8).any():
+        raise ValueError("too large")
+    return sound(x)
+
+
+def test_a_run_that_tried_no_mutant_is_not_clean():
+    reporters = {"console": OFF, "junit": {}}
+    result = fuzz(sound, executions=len(SEEDS), run_dir="run", reporters=reporters)
+    assert not result.clean
+    assert tensorfuzz.load_run("run").unchecked == result.unchecked
+    with pytest.raises(AssertionError, match="The budget ended among the seeds"):
+        result.assert_no_findings()
+    assert "<error" in next(Path().rglob("*.xml")).read_text()
+    assert "Not fully checked" in Path("run/report.html").read_text()
+
+
+def test_the_command_exits_with_2_when_nothing_was_searched():
+    np.save("seeds.npy", SEEDS)
+    Path("model.py").write_text("def model(x): return x")
+    done = command("run", "model.py:model", "--seeds", "seeds.npy", "--executions", 4)
+    assert done.returncode == 2
+    assert "nothing was searched" in " ".join(done.stderr.split())
+
+
+def test_a_reference_that_raises_hides_no_nan_of_the_model():
+    result = fuzz(lambda x: np.where(x[:, :1] > 0.8, np.nan, sound(x)), reference=fussy)
+    found = {finding.objective: finding for finding in result.findings}
+    assert found.keys() == {"nonfinite", "crash"}
+    assert found["crash"].cause == "The reference raised ValueError: too large"
+
+
+def test_a_comparison_that_was_skipped_is_not_clean():
+    def tolerant(errors):
+        return np.zeros(len(errors), bool)
+
+    result = fuzz(sound, reference=fussy, objectives={"crash": OFF, "tolerant": tolerant})
+    assert not result.findings
+    assert not result.clean
+    assert "A check was skipped on" in result.unchecked[0]
