@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 from pydantic import PrivateAttr
 
 from tensorfuzz import (
@@ -18,8 +17,8 @@ from tensorfuzz import (
     Trace,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import Batcher, join, row_count, single_rows
-from tensorfuzz.models.common.naming import name_outputs
+from tensorfuzz.models.common.batching import Batcher, join, join_risks, row_count, single_rows
+from tensorfuzz.models.common.naming import as_array, name_outputs
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
@@ -69,12 +68,7 @@ class PythonFunction(TensorFlowBackEnd):
         count = row_count(inputs)
         pairs = zip(single_rows(inputs, count), single_rows(outputs, count), strict=True)
         rows = [graph.trace(row, lambda _, given=given: given).risks for row, given in pairs]  # type: ignore[misc]
-        headroom = join([{n: risk.headroom for n, risk in risks.items()} for risks in rows])
-        reached = join([{n: risk.reached for n, risk in risks.items()} for risks in rows])
-        risks = {
-            n: replace(r, headroom=headroom[n], reached=reached[n]) for n, r in rows[0].items()
-        }
-        return Trace(outputs, risks)
+        return Trace(outputs, join_risks(rows))
 
     @hookimpl
     def gradient(
@@ -134,12 +128,7 @@ class PythonFunction(TensorFlowBackEnd):
         result = self._invoke({name: column.copy() for name, column in inputs.items()})
         if self._split_lists is None:  # The first call has one row, so a longer list is not rows.
             self._split_lists = isinstance(result, list) and len(result) > 1
-        try:
-            outputs = {
-                n: np.asarray(v).copy() for n, v in name_outputs(result, self._split_lists).items()
-            }
-        except (TypeError, ValueError, RuntimeError) as error:
-            raise TensorFuzzError(f"The model's result is not an array: {error}") from error
+        outputs = {n: as_array(n, v) for n, v in name_outputs(result, self._split_lists).items()}
         if not outputs:
             raise TensorFuzzError("The model returned nothing. Is a return statement missing?")
         return outputs

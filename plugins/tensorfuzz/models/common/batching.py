@@ -1,10 +1,10 @@
 """Finds out whether a function's results have a batch axis, and supplies one if they do not."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, TensorFuzzError
+from tensorfuzz import Array, Arrays, Risk, TensorFuzzError
 
 WEIGHT_GRADIENTS = "gradient/weights"
 
@@ -25,6 +25,17 @@ def join(batches: list[Arrays]) -> dict[str, Array]:
         raise TensorFuzzError(
             "The model's outputs must have the same names and shapes for every row."
         ) from error
+
+
+def join_risks(parts: list[Mapping[str, Risk]]) -> dict[str, Risk]:
+    return {
+        name: Risk(
+            headroom=np.concatenate([part[name].headroom for part in parts]),
+            reached=np.concatenate([part[name].reached for part in parts]),
+            measure=risk.measure,
+        )
+        for name, risk in parts[0].items()
+    }
 
 
 class Batcher:
@@ -79,7 +90,7 @@ class Batcher:
 
     def _as_batch(self, outputs: Arrays) -> Arrays:
         shapes = self._row_shapes or {}
-        return {name: _one_row(output, shapes.get(name)) for name, output in outputs.items()}
+        return {name: _one_row(output, shapes.get(name)).copy() for name, output in outputs.items()}
 
 
 def _one_row(output: Array, usual: tuple[int, ...] | None) -> Array:

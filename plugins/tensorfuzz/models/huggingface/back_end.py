@@ -1,5 +1,6 @@
 """Options and hooks of a Hugging Face text model."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,6 +10,7 @@ from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
 from tensorfuzz.models.numerics.provenance import Provenance
 
@@ -40,6 +42,7 @@ class HuggingFace(Plugin):
 
     _model: "TextModel" = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
+    _context: Context = PrivateAttr()
 
     _has_one_source = path_or("name")
 
@@ -49,24 +52,37 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.huggingface.loading import load
         from tensorfuzz.models.huggingface.tasks import TextModel
 
-        source = self.name or str(self.path)
+        source, self._context = self.name or str(self.path), context
         loaded = load(source, self.task, self.precision, self.device, self.allow_code, context.note)
         self._model = TextModel(*loaded, self.max_new_tokens)
         self._chosen = choose_layers(self.layers, self._model.layers)
 
     @hookimpl
     def describe(self) -> ModelInfo:
+        from tensorfuzz.models.huggingface.tokens import TOKEN_COLUMNS
+
         optional = InputSpec(required=False)
         return ModelInfo(
-            inputs=dict.fromkeys(("text", "input_ids", "attention_mask"), optional),
+            inputs=dict.fromkeys(("text", *TOKEN_COLUMNS), optional),
             layers=tuple(name for name in self._model.layers if name not in self._chosen),
             max_batch_size=_ROWS_AT_ONCE,
             mode=self._model.mode,
+            precision=self._model.precision,
+            diagnostics=self._model.diagnostics,
+            values=self._model.values,
         )
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
-        return self._model.predict(inputs, [*self._chosen, *layers])
+        from tensorfuzz.models.torch.tensors import to_numpy
+
+        outputs = self._model.predict(inputs, [*self._chosen, *layers])
+        return {name: to_numpy(output) for name, output in outputs.items()}
+
+    @hookimpl
+    def verify(self, batches: Sequence[Arrays]) -> None:
+        if self.precision not in (None, "float32"):
+            verify_copy(self, batches, self._context, source_precision="float32")
 
     @hookimpl
     def explain(
@@ -75,6 +91,7 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.torch.causes import Watcher
 
         provenance = Provenance()
-        with Watcher(provenance, self._model.submodules):
-            results = self.predict(inputs, layers)
-        return provenance.causes(provenance.recognised(results), outputs)
+        with (watcher := Watcher(provenance, self._model.submodules)):
+            results = self._model.predict(inputs, [*self._chosen, *layers])
+        values = {name: watcher.value(each) for name, each in results.items() if name != "text"}
+        return provenance.causes(values, outputs)

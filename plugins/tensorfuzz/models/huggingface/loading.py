@@ -17,6 +17,7 @@ _CLASSES = {
     "causal": "AutoModelForCausalLM",
     "seq2seq": "AutoModelForSeq2SeqLM",
 }
+_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM")
 
 
 def load(
@@ -32,11 +33,15 @@ def load(
     try:
         with _quiet():
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=allow_code)
-            task = task or _task(config, note)
+            architecture = (config.architectures or [""])[0]
+            head = None if task else next((h for h in _HEADS if architecture.endswith(h)), None)
+            task = task or _task(config, architecture, head, note)
             tokenizer = transformers.AutoTokenizer.from_pretrained(
                 source, trust_remote_code=allow_code
             )
-            model, report = getattr(transformers, _CLASSES[task]).from_pretrained(
+            model, report = getattr(
+                transformers, f"AutoModel{head}" if head else _CLASSES[task]
+            ).from_pretrained(
                 source,
                 dtype=precision or "auto",
                 trust_remote_code=allow_code,
@@ -53,7 +58,10 @@ def load(
     # transformers fills these with random numbers. An encoder's pooler is never used here.
     missing = [key for key in report["missing_keys"] if task != "encoder" or "pooler" not in key]
     if missing:
-        raise ConfigError(f"{source} lacks the weights {min(missing)!r}, which a {task} needs.")
+        advice = ' To test it without its head, set task = "encoder".' if head else ""
+        raise ConfigError(
+            f"{source} lacks the weights {min(missing)!r}, which a {task} needs.{advice}"
+        )
     if model.main_input_name != "input_ids":
         raise ConfigError(f"{source} is not a text model. Give it as a PyTorch module instead.")
     # Without its files, transformers makes up a tokeniser that knows no words.
@@ -65,8 +73,10 @@ def load(
     return model.to(place).eval(), tokenizer, task
 
 
-def _task(config: Any, note: Callable[[str], None]) -> str:
-    architecture = (config.architectures or [""])[0]
+def _task(config: Any, architecture: str, head: str | None, note: Callable[[str], None]) -> str:
+    if head:
+        note(f"{architecture} runs as an encoder. Its head is checked only for NaN and infinity.")
+        return "encoder"
     if architecture.endswith("ForSequenceClassification"):
         return "classifier"
     if config.is_encoder_decoder:

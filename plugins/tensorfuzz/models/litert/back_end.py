@@ -94,6 +94,8 @@ class LiteRt(Plugin):
     def _quantised(self, name: str, column: Array) -> Array:
         tensor = self._runtime.inputs[name]
         scale, zero = tensor["quantization"]
+        if column.dtype.kind == "T":
+            return np.asarray(np.strings.encode(column, "utf-8"))
         # A column of the tensor's own integer type is quantised already.
         if not scale or column.dtype == tensor["dtype"]:
             return np.ascontiguousarray(column, tensor["dtype"])
@@ -131,6 +133,8 @@ def _alike(one: Array, other: Array) -> bool:
 
 def _sample(tensor: Mapping[str, Any], scale: float, rng: np.random.Generator) -> Array:
     dtype, shape = np.dtype(tensor["dtype"]), tuple(tensor["shape"])
+    if dtype.kind == "S":
+        return np.full(shape, f"{scale}".encode())
     if dtype.kind == "f":
         return np.asarray(rng.random(shape) * scale, dtype)
     return np.asarray(rng.integers(0, 128 if _span(tensor) else 2, shape), dtype)

@@ -15,15 +15,20 @@ class Runtime:
     def __init__(self, path: Path, signature: str | None, device: str, keep_tensors: bool) -> None:
         # A delegate would skip the inner tensors.
         kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO"
-        try:
-            content = path.read_bytes()
-            self._interpreter = Interpreter(
+
+        def opened() -> Any:
+            interpreter = Interpreter(
                 model_content=content,
                 experimental_delegates=None if device == "cpu" else [load_delegate(device)],
                 experimental_op_resolver_type=OpResolverType[kernels],
                 experimental_preserve_all_tensors=keep_tensors,
             )
-            self._interpreter.allocate_tensors()
+            interpreter.allocate_tensors()
+            return interpreter
+
+        try:
+            content = path.read_bytes()
+            self._open, self._interpreter = opened, opened()
         except (OSError, RuntimeError, ValueError) as error:
             raise ConfigError(f"LiteRT cannot load {path} on {device}: {error}") from error
         model = schema.Model.GetRootAs(content)
@@ -44,10 +49,18 @@ class Runtime:
         graph = model.Subgraphs(self._graph_index)
         self._has_state = any(graph.Tensors(i).IsVariable() for i in range(graph.TensorsLength()))
         self.hidden = self._hidden_tensors(graph)
+        codes = (model.OperatorCodes(i).BuiltinCode() for i in range(model.OperatorCodesLength()))
+        self._assigns = schema.BuiltinOperator.ASSIGN_VARIABLE in codes
+        self._key, self._has_run = key if graphs else None, False
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
-        if self._has_state:  # Or a recurrent layer would remember the rows before.
+        # Or a recurrent layer would remember the rows before. A reset misses resource variables.
+        if self._assigns and self._has_run:
+            self._interpreter = self._open()
+            self._signature = self._key and self._interpreter.get_signature_runner(self._key)
+        elif self._has_state:
             self._interpreter.reset_all_variables()
+        self._has_run = True
         raw = self._run_plain(inputs) if self._signature is None else self._signature(**inputs)
         return {name: _dequantised(raw[name], tensor) for name, tensor in self._outputs.items()}
 

@@ -5,7 +5,7 @@ format. Whole and complex numbers stay as they are. The run's inputs stay wide, 
 they enter the copy, so a reference is given the same rows. A layer that stays wide is an error.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 from tensorfuzz import ConfigError
@@ -55,3 +55,8 @@ def left_wide(precision: str, layers: Mapping[str, str]) -> dict[str, str]:
 def check_copy(precision: str, layers: Mapping[str, str]) -> None:
     for name, dtype in left_wide(precision, layers).items():
         raise refusal(precision, f"its layer {name!r} insists on {dtype}.")
+
+
+def coarsest(dtypes: Iterable[str]) -> str | None:
+    known = FORMATS.keys() & {dtype.removeprefix("torch.") for dtype in dtypes}
+    return max(known, key=lambda name: FORMATS[name].eps, default=None)

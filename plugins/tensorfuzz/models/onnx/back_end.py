@@ -1,21 +1,28 @@
 """Options and hooks of an ONNX model."""
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
-from tensorfuzz.models.common.batching import Batcher, row_count
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Risk, Trace, hookimpl
+from tensorfuzz.models.common.batching import Batcher, join_risks, row_count
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.numerics.copies import verify_copy
+from tensorfuzz.models.numerics.precision import Precision
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
     from tensorfuzz.models.onnx.session import Session
     from tensorfuzz.models.onnx.taps import Taps
+
+
+_TAP_BYTES = 2**24
 
 
 class Onnx(Plugin):
@@ -24,6 +31,8 @@ class Onnx(Plugin):
     path: Path
     device: str = "cpu"
     """An execution provider, such as "cuda" or "CoreMLExecutionProvider"."""
+    precision: Precision | None = None
+    """Round every weight, and the result of every node, to this type."""
     layers: tuple[str, ...] = ()
     """Inner tensors to add to the outputs, by name or pattern."""
     risky_operations: bool = True
@@ -32,6 +41,9 @@ class Onnx(Plugin):
     _note: Callable[[str], None] = PrivateAttr()
     _graph: "Graph" = PrivateAttr()
     _session: "Session" = PrivateAttr()
+    _as_it_is: "Session | None" = None
+    _context: Context = PrivateAttr()
+    _tap_rows: int = 1
     _inner: "dict[tuple[str, ...], Session]" = PrivateAttr()
     """Exposing a tensor stops fusions and so shifts the outputs. Hence sessions of their own."""
     _taps: "Taps | None" = None
@@ -42,13 +54,20 @@ class Onnx(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         require("onnx", "onnx", "onnxruntime")
-        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It is read at import.
+        _switch_telemetry_off(context.note)
         from tensorfuzz.models.onnx.graph import Graph
-        from tensorfuzz.models.onnx.session import Session
+        from tensorfuzz.models.onnx.session import Session, provider_for
         from tensorfuzz.models.onnx.taps import Taps
 
-        self._note, self._inner = context.note, {}
-        self._graph, self._session = Graph(self.path), Session(self.path, self.device)
+        self._context, self._note, self._inner = context, context.note, {}
+        on_cpu = provider_for(self.device) == "CPUExecutionProvider"
+        graph = self._graph = Graph(self.path, self.precision, on_cpu)
+        self._session = (
+            self._exposing(tuple(graph.outputs))
+            if graph.is_rounded
+            else Session(self.path, self.device)
+        )
+        self._as_it_is = None
         self._taps = Taps(self._graph) if self.risky_operations else None
         self._chosen = tuple(choose_layers(self.layers, self._graph.hidden))
         self._batcher = Batcher(self._run, context.note, self._graph.batch_size)
@@ -65,8 +84,38 @@ class Onnx(Plugin):
             layers=tuple(name for name in self._graph.hidden if name not in self._chosen),
             batch_size=self._graph.batch_size,
             max_batch_size=1 if self._graph.couples_rows else None,
-            mode=f"ONNX Runtime, {self.device}",
+            mode=f"ONNX Runtime, {self.device}"
+            + f", true {self._graph.precision}" * self._graph.is_rounded,
+            precision=self._graph.precision,
         )
+
+    @hookimpl
+    def verify(self, batches: Sequence[Arrays]) -> None:
+        if self.precision:
+            verify_copy(self, batches, self._context)
+
+    @hookimpl
+    def remark(self, inputs: Arrays) -> str | None:
+        from tensorfuzz.models.onnx.session import Session
+
+        if self.precision or not self._graph.is_rounded:
+            return None
+        self._as_it_is = self._as_it_is or Session(self.path, self.device)
+        true, own = (
+            each.run(self._graph.typed(inputs)) for each in (self._session, self._as_it_is)
+        )
+        for name in (n for n, each in own.items() if each.dtype.kind == "f"):
+            ours, theirs = (
+                np.atleast_1d(each[name])[0].astype(float).ravel() for each in (true, own)
+            )
+            same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+            if not same.all():
+                at = np.where(same, -1, np.nan_to_num(np.abs(ours - theirs), nan=np.inf)).argmax()
+                return (
+                    f"In true float16, element {at} of {name!r} is {ours[at]:.5g}. ONNX Runtime on "
+                    f"this CPU computes in float32 instead, and gives {theirs[at]:.5g}"
+                )
+        return None
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
@@ -80,14 +129,25 @@ class Onnx(Plugin):
             return Trace(outputs, {})
         first = self._taps.tensors not in self._inner
         try:
-            values = self._exposing(self._taps.tensors).run(self._graph.typed(inputs))
+            return Trace(outputs, join_risks(list(self._risks(self._taps, inputs))))
         except Exception as error:
             if not first:
                 raise
             self._note(f"The graph cannot be tapped, so the search steers by outputs: {error}")
             self._taps = None
             return Trace(outputs, {})
-        return Trace(outputs, self._taps.measure(values, row_count(inputs)))
+
+    def _risks(self, taps: "Taps", inputs: Arrays) -> Iterator[Mapping[str, Risk]]:
+        """The tapped tensors are all held at once, so few rows go at a time."""
+        done, count = 0, row_count(inputs)
+        while done < count:
+            size = min(self._graph.batch_size or self._tap_rows, count - done)
+            rows = {name: column[done : done + size] for name, column in inputs.items()}
+            values = self._exposing(taps.tensors).run(self._graph.typed(rows))
+            held = sum(each.nbytes for each in values.values())
+            self._tap_rows = max(1, _TAP_BYTES * size // max(1, held))
+            done += size
+            yield taps.measure(values, size)
 
     @hookimpl
     def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> dict[str, str]:
@@ -103,8 +163,22 @@ class Onnx(Plugin):
         return outputs | (self._exposing(self._wanted).run(fed) if self._wanted else {})
 
     def _exposing(self, tensors: tuple[str, ...]) -> "Session":
-        from tensorfuzz.models.onnx.session import Session
+        from tensorfuzz.models.onnx.session import Edited, Session
 
         if tensors not in self._inner:
-            self._inner[tensors] = Session(self.path, self.device, self._graph.exposing(tensors))
+            edited = Edited(
+                self._graph.exposing(tensors), self._graph.folder, self._graph.is_rounded
+            )
+            self._inner[tensors] = Session(self.path, self.device, edited)
         return self._inner[tensors]
+
+
+def _switch_telemetry_off(note: Callable[[str], None]) -> None:
+    """ONNX Runtime reads its switch once, as it is imported."""
+    if "ORT_DISABLE_TELEMETRY" not in os.environ and (runtime := sys.modules.get("onnxruntime")):
+        runtime.disable_telemetry_events()
+        note(
+            "ONNX Runtime was imported with its telemetry on, and may have sent some. It is off "
+            "now. To keep it off from the start, set ORT_DISABLE_TELEMETRY=1."
+        )
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

@@ -19,13 +19,18 @@ def find_causes(graph: Graph, tensors: Arrays, wanted: Collection[str]) -> dict[
 
     def value(name: str) -> Value:
         array = tensors[name] if name in tensors else graph.constant(name)
-        return Value(array, marks.get(name, {}))
+        is_half = (
+            name in graph.narrowed and graph.precision == "float16" and array.dtype.kind == "f"
+        )
+        return Value(array.astype(np.float16) if is_half else array, marks.get(name, {}))
 
     for operation, reads, writes, node in graph.nodes:
         for name in writes:
             if node.op_type != "Constant" and not is_finite(tensors.get(name, np.zeros(0))):
                 arguments = [value(each) for each in reads]
-                marks[name] = provenance.step(operation, site_of(node), arguments, tensors[name])
+                marks[name] = provenance.step(
+                    operation, site_of(node), arguments, value(name).array
+                )
     return provenance.causes({name: value(name) for name in (*graph.outputs, *wanted)}, wanted)
 
 

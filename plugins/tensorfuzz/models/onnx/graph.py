@@ -6,22 +6,28 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
 from tensorfuzz.models.numerics.graphs import Node, downstream
 from tensorfuzz.models.numerics.operations import find
+from tensorfuzz.models.numerics.precision import check_copy, refusal
+from tensorfuzz.models.onnx.external_data import follow_links
+from tensorfuzz.models.onnx.rounding import rounded, subgraphs
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
 
 class Graph:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, precision: str | None, on_cpu: bool) -> None:
         try:
             self._model = onnx.load(path, format="protobuf", load_external_data=False)
+            if self._model.functions:  # Their tensors could not be watched or rounded.
+                self._model = onnx.inliner.inline_local_functions(self._model)
             inferred = onnx.shape_inference.infer_shapes(self._model).graph
         except Exception as error:  # protobuf's errors and onnx's share no narrower class.
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
-        graph = self._model.graph
+        graph, self.folder = self._model.graph, follow_links(self._model, path)
         self.nodes = [Node(find("onnx", n.op_type), _reads(n), n.output, n) for n in graph.node]
         self.opset = next((o.version for o in self._model.opset_import if not o.domain), 13)
         self.constants = {each.name: each for each in graph.initializer} | {
@@ -29,8 +35,7 @@ class Graph:
             for node in graph.node
             if node.op_type == "Constant" and node.attribute[0].name == "value"
         }
-        described = [*inferred.input, *inferred.value_info, *inferred.output]
-        self.types = {each.name: each.type.tensor_type.elem_type for each in described}
+        self.types = dict(_types(inferred))
         fed = [each for each in graph.input if each.name not in self.constants]
         if not fed:
             raise ConfigError(f"{path} is not an ONNX model with inputs.")
@@ -44,10 +49,42 @@ class Graph:
         """Every tensor that a node makes and that may hold floats."""
         moved = downstream(self.nodes, self.inputs)
         self.hidden = [name for name in made if name in moved and self.types.get(name) in FLOATS]
-        every = [*graph.node, *(node for each in self._model.functions for node in each.node)]
         self.couples_rows = any(
-            n.op_type.startswith("DynamicQuantize") for n in _with_nested(every)
+            n.op_type.startswith("DynamicQuantize") for n in _with_nested(graph.node)
         )
+        # Weights that are only stored in float16, and widened at once, lose nothing as it runs.
+        halves = {name for name, code in self.types.items() if code == onnx.TensorProto.FLOAT16}
+        computed_halves = dict.fromkeys(halves - self.constants.keys(), "float16")
+        self.precision = precision or ("float16" if halves else None)
+        self.is_rounded = bool(precision or (computed_halves and on_cpu))
+        self.narrowed: set[str] = set()
+        """The tensors that hold narrower values than their type says."""
+        if precision:
+            self._check_types_are_known(precision)
+            check_copy(precision, computed_halves)
+            wide = {name for name, code in self.types.items() if code in FLOATS}
+            self.narrowed = wide - self._sizes(moved)
+        if self.is_rounded:
+            exact = self.types.keys() - self.narrowed
+            self._model = rounded(self._model, self.types, precision, exact)
+
+    def _check_types_are_known(self, precision: str) -> None:
+        used = {name for node in self.nodes for name in node.reads}
+        made = (name for node in _with_nested(self._model.graph.node) for name in node.output)
+        for name in (each for each in made if each in used and each not in self.types):
+            raise refusal(precision, f"the graph does not tell the type of its tensor {name!r}.")
+
+    def _sizes(self, moved: set[str]) -> set[str]:
+        """Return the tensors that only work out sizes. No converter narrows those."""
+        sizes: set[str] = set()
+        for _, reads, writes, node in reversed(self.nodes):
+            if node.op_type in ("Resize", "Upsample"):
+                sizes.update(reads[1:])
+            elif not moved.intersection(writes) and (
+                sizes.intersection(writes) or self.types.get(writes[0]) not in FLOATS
+            ):
+                sizes.update(reads)
+        return sizes
 
     def typed(self, inputs: Arrays) -> dict[str, Array]:
         return {
@@ -78,9 +115,17 @@ def _reads(node: Any) -> list[str]:
 def _with_nested(nodes: Iterable[Any]) -> Iterator[Any]:
     for node in nodes:
         yield node
-        for attribute in node.attribute:
-            for graph in (attribute.g, *attribute.graphs):
-                yield from _with_nested(graph.node)
+        for graph in subgraphs(node):
+            yield from _with_nested(graph.node)
+
+
+def _types(graph: Any) -> Iterator[tuple[str, int]]:
+    yield from ((each.name, each.data_type) for each in graph.initializer)
+    for each in (*graph.input, *graph.value_info, *graph.output):
+        if each.type.WhichOneof("value"):
+            yield each.name, each.type.tensor_type.elem_type
+    for inner in (each for node in graph.node for each in subgraphs(node)):
+        yield from _types(inner)
 
 
 def _spec(value: Any) -> InputSpec:

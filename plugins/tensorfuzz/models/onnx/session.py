@@ -1,7 +1,7 @@
 """One ONNX Runtime session, on the device that was asked for and no other."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnxruntime
@@ -9,20 +9,29 @@ import onnxruntime
 from tensorfuzz import Array, Arrays, ConfigError
 
 
+class Edited(NamedTuple):
+    content: bytes
+    data_folder: Path
+    is_rounded: bool
+
+
 class Session:
     """Runs the file, or an `edited` copy of it."""
 
-    def __init__(self, path: Path, device: str, edited: bytes | None = None) -> None:
-        provider = _provider(device)
+    def __init__(self, path: Path, device: str, edited: Edited | None = None) -> None:
+        provider = provider_for(device)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4  # Errors still raise. A fuzzer would fill the log with them.
         # Idle threads would spin while the other model, or the engine, needs the cores.
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(path.resolve().parent)
-        )
+        if edited:
+            key = "session.model_external_initializers_file_folder_path"
+            options.add_session_config_entry(key, str(edited.data_folder))
+        skipped = ["EliminateIdentity"] if edited and edited.is_rounded else []
         try:
-            self._session = onnxruntime.InferenceSession(edited or path, options, [provider])
+            self._session = onnxruntime.InferenceSession(
+                edited.content if edited else path, options, [provider], disabled_optimizers=skipped
+            )
         except Exception as error:  # Its errors share no narrower class.
             raise ConfigError(f"ONNX Runtime cannot load {path}: {error}") from error
         if provider not in self._session.get_providers():
@@ -35,7 +44,7 @@ class Session:
         return {name: _as_array(each) for name, each in zip(self._names, results, strict=True)}
 
 
-def _provider(device: str) -> str:
+def provider_for(device: str) -> str:
     available = onnxruntime.get_available_providers()
     short = {name.removesuffix("ExecutionProvider").lower(): name for name in available}
     if provider := short.get(device.removesuffix("ExecutionProvider").lower()):

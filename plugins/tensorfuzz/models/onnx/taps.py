@@ -48,6 +48,8 @@ class Taps:
         )
 
     def _format(self, tensor: str) -> Format:
+        if tensor in self._graph.narrowed:
+            return format_of(str(self._graph.precision))
         given = self._graph.types.get(tensor) or onnx.TensorProto.FLOAT
         return format_of(onnx.helper.tensor_dtype_to_np_dtype(given).name)
 

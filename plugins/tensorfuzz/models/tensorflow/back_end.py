@@ -1,6 +1,6 @@
 """The options and hooks that the TensorFlow back ends have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -29,7 +29,7 @@ class TensorFlowBackEnd(Plugin):
     _context: Context = PrivateAttr()
     _declared: Mapping[str, Any] = PrivateAttr()
     """The model's own TensorSpec for each input that has one."""
-    _built: "dict[tuple[str, ...], GraphModel]" = PrivateAttr()
+    _built: "dict[tuple[str, ...], GraphModel]" = PrivateAttr(default_factory=dict)
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -62,6 +62,14 @@ class TensorFlowBackEnd(Plugin):
     ) -> Mapping[str, str] | None:
         with self._on_device():
             return self._graph(inputs, layers).explain(inputs, outputs)
+
+    @hookimpl
+    def close(self) -> None:
+        for graph in reversed(self._built.values()):
+            graph.state.restore()
+
+    def _changeable_variables(self) -> Sequence[Any]:
+        return ()
 
     def _on_device(self) -> AbstractContextManager[Any]:
         if not self.device:  # A plain function must not pay for importing TensorFlow.
@@ -104,6 +112,7 @@ class TensorFlowBackEnd(Plugin):
                 risky_operations=self.risky_operations,
                 watch_gradients=self.watch_gradients,
                 note=self._context.note,
+                variables=self._changeable_variables(),
             )
             self._built[layers] = GraphModel(
                 lambda tensors: self._call(tensors, layers), self._declared, example, settings

@@ -1,14 +1,14 @@
 """Runs a traced graph one operation at a time, into calls, loops and branches."""
 
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from tensorfuzz.models.tensorflow.program import Program, Tensors
-
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+from tensorfuzz.models.tensorflow.replay import CALLS, compiled, is_compiled
 
 
 class Held(NamedTuple):
@@ -26,6 +26,8 @@ class Interpreter:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._attributes: dict[Any, Any] = {}
+        self._compiled_graphs: set[Any] = set()
+        self._compiled = cache(compiled)
 
     def run(self, inputs: Tensors, watcher: Watcher) -> dict[str, Held]:
         concrete = self._program.concrete
@@ -46,10 +48,12 @@ class Interpreter:
     def _operation(self, op: Any, given: list[Held], path: str, watcher: Watcher) -> list[Held]:
         def call(function: Any, arguments: list[Held]) -> list[Held]:
             graph = op.graph._get_function(function.name).graph
+            if is_compiled(op) or op.graph in self._compiled_graphs:
+                self._compiled_graphs.add(graph)
             return self._graph(graph, arguments, path + _scope(op), watcher)
 
         kind = op.type.removeprefix("Stateless")
-        if op.type in _CALLS:
+        if op.type in CALLS:
             return call(op.get_attr("f"), given)
         if kind == "If":
             return call(op.get_attr("then_branch" if given[0].tensor else "else_branch"), given[1:])
@@ -65,16 +69,21 @@ class Interpreter:
         if op.type == "Const":
             return [Held(self._attributes[op])]
         tensors, attributes = [each.tensor for each in given], self._attributes[op]
-        results = execute.execute(op.type, len(op.outputs), tensors, attributes, context.context())
+        if "Conv" in op.type and op.graph in self._compiled_graphs:
+            results = self._compiled(op)(*tensors)
+        else:
+            results = execute.execute(
+                op.type, len(op.outputs), tensors, attributes, context.context()
+            )
         labels = watcher(op, path + op.name, given, results)
         return [Held(*pair) for pair in zip(results, labels, strict=True)]
 
 
 def _scope(op: Any) -> str:
     """Return what a call adds to the names in it, since two functions may each have a "Log"."""
-    if op.type not in _CALLS:  # The names in a loop or branch start with its own already.
+    if op.type not in CALLS:  # The names in a loop or branch start with its own already.
         return ""
-    return "" if op.name in _CALLS else f"{op.name}/"
+    return "" if op.name in CALLS else f"{op.name}/"
 
 
 def _attributes(op: Any) -> Any:

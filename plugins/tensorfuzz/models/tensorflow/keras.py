@@ -1,7 +1,7 @@
 """The back end for Keras models."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -10,11 +10,13 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import ConfigError, InputSpec, ModelInfo, hookimpl
+from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo, hookimpl
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.common.sources import path_or
-from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.copies import verify_copy
+from tensorfuzz.models.numerics.precision import Precision, coarsest
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+from tensorfuzz.models.tensorflow.state import State
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
 
@@ -26,7 +28,7 @@ class KerasModel(TensorFlowBackEnd):
     model: Any = None
     """A live model, in place of `path`."""
     training: bool = False
-    """Call the model with training=True. A live model gets its variables back afterwards."""
+    """Call the model with training=True."""
     layers: tuple[str, ...] = ()
     """Hidden layers to add to the outputs, by name or by a pattern such as "dense*"."""
     allow_code: bool = False
@@ -40,7 +42,7 @@ class KerasModel(TensorFlowBackEnd):
     _input_names: list[str] = PrivateAttr()
     _sublayers: dict[str, Any] = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
-    _saved: list[tuple[Any, Any]] = PrivateAttr(default_factory=list)
+    _original: State | None = None
 
     _has_one_source = path_or("model")
 
@@ -49,13 +51,35 @@ class KerasModel(TensorFlowBackEnd):
         info = self._described("Keras", self.precision, "training" if self.training else None)
         outputs = {*self._output_names(), *self._chosen}  # These are no hidden layers.
         layers = tuple(name for name in self._sublayers if name not in outputs)
-        return replace(info, inputs=info.inputs or {"input": InputSpec()}, layers=layers)
+        every = list(self._model._flatten_layers())
+        orders = {
+            getattr(layer, "data_format", None) for layer in every if hasattr(layer, "kernel_size")
+        }
+        return replace(
+            info,
+            inputs=info.inputs or {"input": InputSpec()},
+            layers=layers,
+            channels="last" if orders == {"channels_last"} else None,
+            precision=coarsest(str(layer.compute_dtype) for layer in every),
+        )
+
+    @hookimpl
+    def verify(self, batches: Sequence[Arrays]) -> None:
+        from tensorfuzz.models.tensorflow.keras_copy import copy_of
+
+        if self.precision:
+            verify_copy(
+                self, batches, self._context, lambda source: {"model": copy_of(source._model, None)}
+            )
 
     @hookimpl
     def close(self) -> None:
-        while self._saved:
-            variable, value = self._saved.pop()
-            variable.assign(value)
+        super().close()
+        if self._original:
+            self._original.restore()
+
+    def _changeable_variables(self) -> Sequence[Any]:
+        return list(self._model.non_trainable_variables)
 
     def _load(self) -> None:
         import keras
@@ -65,27 +89,28 @@ class KerasModel(TensorFlowBackEnd):
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
         model = self._read_file() if self.model is None else self.model
         if self.precision:
-            from tensorfuzz.models.tensorflow.keras_copy import low_precision_copy
+            from tensorfuzz.models.tensorflow.keras_copy import copy_of
 
-            model = low_precision_copy(model, self.precision)
+            model = copy_of(model, self.precision)
         self._model, self._sublayers = model, dict(_walk(model))
         self._chosen = choose_layers(self.layers, self._sublayers)
         symbolic = getattr(model, "inputs", None) or []
         self._input_names = [tensor.name for tensor in symbolic]
         if isinstance(structure := getattr(model, "input", None), Mapping):
-            self._input_names = list(name_outputs(_sorted_as_flattened(structure)))
+            # Keras flattens a dict in sorted order, and an OrderedDict in its own.
+            keys = {id(tensor): key for key, tensor in name_outputs(structure).items()}
+            symbolic = keras.tree.flatten(structure)
+            self._input_names = [keys[id(tensor)] for tensor in symbolic]
         elif len(symbolic) < 2 and all(map(_MADE_UP_NAME.fullmatch, self._input_names)):
             self._input_names = ["input"]
         self._declared = {
             name: tf.TensorSpec(tensor.shape, tensor.dtype)
             for name, tensor in zip(self._input_names, symbolic, strict=False)
         }
-        if self.training:
-            # Training moves batch statistics, which a fuzzer's inputs would ruin.
-            self._saved = [(v, v.numpy()) for v in model.non_trainable_variables]
-            for variable, _ in self._saved:
-                if variable.name == "seed_generator_state":  # Dropout follows the run's seed.
-                    variable.assign([self._context.rng.integers(2**31), 0])
+        self._original = State(model.non_trainable_variables)
+        for variable in model.non_trainable_variables:
+            if variable.name == "seed_generator_state":  # Dropout follows the run's seed.
+                variable.assign([self._context.rng.integers(2**31), 0])
 
     def _read_file(self) -> Any:
         import keras
@@ -119,15 +144,8 @@ class KerasModel(TensorFlowBackEnd):
             result = self._model(packed, training=self.training)
         outputs = name_outputs(result)
         if names := self._output_names():
-            outputs = dict(zip(names, outputs.values(), strict=True))
+            outputs = dict(zip(names, keras.tree.flatten(result), strict=True))
         return outputs | {name: each for name, each in hidden.items() if name not in outputs}
-
-
-def _sorted_as_flattened(structure: Any) -> Any:
-    """Keras flattens a mapping in the order of its keys."""
-    if isinstance(structure, Mapping):
-        return {key: _sorted_as_flattened(structure[key]) for key in sorted(structure)}
-    return structure
 
 
 def _walk(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

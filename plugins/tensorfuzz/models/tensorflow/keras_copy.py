@@ -1,6 +1,7 @@
 """Makes a true low-precision copy of a Keras model."""
 
 from collections.abc import Iterator
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
@@ -9,27 +10,46 @@ import numpy as np
 from tensorfuzz.models.numerics.precision import check_copy, refusal
 
 
-def low_precision_copy(model: Any, precision: str) -> Any:
+def copy_of(model: Any, precision: str | None) -> Any:
     """Setting a policy on a built model, or globally, silently leaves it in float32."""
     classes = {type(layer).__name__: type(layer) for layer in _every_layer(model)}
     own = {n: kind for n, kind in classes.items() if not kind.__module__.startswith("keras.")}
     before = keras.config.dtype_policy()
     # For the layers that a subclassed model makes itself, which its config does not list.
-    keras.config.set_dtype_policy(precision)
+    keras.config.set_dtype_policy(precision or before)
     try:
-        config = _with_policy(keras.saving.serialize_keras_object(model), precision)
+        config = keras.saving.serialize_keras_object(model)
+        config = _with_policy(config, precision) if precision else config
         # Any code in it has been loaded already.
         copy = keras.saving.deserialize_keras_object(config, own, safe_mode=False)
         with np.errstate(over="ignore"):
-            copy.set_weights(model.get_weights())
+            for source, target in zip(_every_layer(model), _every_layer(copy), strict=True):
+                _copy_state(source, target)
     except Exception as error:
-        raise refusal(precision, error) from error
+        raise refusal(precision or "plain", error) from error
     finally:
         keras.config.set_dtype_policy(before)
-    check_copy(
-        precision, {each.name: each.compute_dtype for each in _every_layer(copy) if each.weights}
-    )
+    if precision:
+        computing = (
+            each
+            for each in _every_layer(copy)
+            if each.weights and not hasattr(each, "get_vocabulary")
+        )
+        check_copy(precision, {each.name: each.compute_dtype for each in computing})
     return copy
+
+
+def _copy_state(source: Any, target: Any) -> None:
+    """As saving and loading do. `set_weights` loses vocabularies and a Normalization's mean."""
+    store: dict[str, Any] = {}
+    source.save_own_variables(store)
+    target.load_own_variables(
+        {k: np.asarray(v) if hasattr(v, "numpy") else v for k, v in store.items()}
+    )
+    if hasattr(source, "save_assets"):
+        with TemporaryDirectory() as folder:
+            source.save_assets(folder)
+            target.load_assets(folder)
 
 
 def _every_layer(model: Any) -> Iterator[Any]:

@@ -1,6 +1,6 @@
 """Runs a TensorFlow computation: plainly, with its risky operations tapped, or backwards."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,10 +10,12 @@ import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Risk, Trace
 from tensorfuzz.models.common.batching import attribute_weight_gradients, row_count
+from tensorfuzz.models.common.naming import as_array
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses, is_limited
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
-from tensorfuzz.models.tensorflow.replay import Replay
+from tensorfuzz.models.tensorflow.replay import Replay, types_within
+from tensorfuzz.models.tensorflow.state import State, writes_variables
 from tensorfuzz.models.tensorflow.taps import tap
 from tensorfuzz.models.tensorflow.watching import with_gradients
 
@@ -29,6 +31,8 @@ class Settings:
     risky_operations: bool
     watch_gradients: bool
     note: Callable[[str], None]
+    variables: Sequence[Any]
+    """Those that may change, for a model whose graph cannot be read."""
 
 
 class GraphModel:
@@ -46,48 +50,71 @@ class GraphModel:
         self._specs = {name: _spec(column, declared.get(name)) for name, column in example.items()}
         self._measures: dict[str, str] = {}
         self._program: Program | None = None
+        self._forward: Program | None = None
+        """Gradients change what the optimiser does, so the outputs come from a graph without."""
+        self._proven: set[Program] = set()
+        variables = settings.variables
         try:
             self._program = Program(self._function, self._specs)
+            graph = self._program.concrete.graph
+            variables = graph.variables if writes_variables(types_within(graph)) else ()
+            if settings.watch_gradients and settings.optimize:
+                self._forward = Program(function, self._specs)
         except Exception as error:  # If the model itself is at fault, running it will say so.
             settings.note(
                 f"The model cannot be traced for all batch sizes ({_brief(error)}). It is called "
                 "directly, without risky operations, gradients or the `optimize` option."
             )
-
-    @property
-    def is_traced(self) -> bool:
-        return self._program is not None
+        self.state = State(variables)
 
     def run_directly(self, inputs: Arrays) -> dict[str, Array]:
         tensors = {name: to_tensor(inputs[name], spec.dtype) for name, spec in self._specs.items()}
-        return {name: np.asarray(output) for name, output in self._function(tensors).items()}
+        with self.state.kept():
+            return {name: as_array(name, each) for name, each in self._function(tensors).items()}
+
+    def _run(self, program: Program, inputs: Arrays, optimize: bool = False) -> dict[str, Array]:
+        with self.state.kept():
+            return program(inputs, optimize)
+
+    def _try(self, program: Program, inputs: Arrays, consequence: str) -> dict[str, Array] | None:
+        """Run a graph of our own making. If it never could run, the model is not to blame."""
+        try:
+            outputs = self._run(program, inputs)
+        except tf.errors.OpError as error:
+            if program in self._proven:
+                raise
+            self.predict({name: inputs[name] for name in self._specs})
+            self._settings.note(f"The search goes on without {consequence} ({_brief(error)}).")
+            return None
+        self._proven.add(program)
+        return outputs
 
     def predict(self, inputs: Arrays) -> dict[str, Array]:
         if self._program is None:
             outputs = self.run_directly(inputs)
         else:
-            outputs = self._program(inputs, self._settings.optimize)
+            outputs = self._run(self._program, inputs, self._settings.optimize)
+            if self._forward:
+                plain = self._run(self._forward, inputs, optimize=True)
+                outputs = _unhidden(
+                    outputs | plain, {n: outputs[n] for n in plain}, row_count(inputs)
+                )
             if self._settings.also_as_written:
-                outputs = self._unhidden(outputs, self._program(inputs, False), row_count(inputs))
+                outputs = self._with_written(
+                    outputs, self._run(self._program, inputs), row_count(inputs)
+                )
         return attribute_weight_gradients(outputs, inputs, self.predict)
 
-    def _unhidden(
+    def _with_written(
         self, optimised: dict[str, Array], written: Arrays, count: int
     ) -> dict[str, Array]:
-        hidden = _finite_rows(optimised, count) & ~_finite_rows(written, count)
-        if not hidden.any():
-            return optimised
-        self._settings.note(
-            "The graph as written gives a NaN or infinity that TensorFlow's optimiser hides. "
-            "To see it yourself, first call "
-            'tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True}).'
-        )
-        return {
-            name: np.where(hidden, written[name].T, each.T).T
-            if each.shape[:1] == (count,)
-            else written[name]
-            for name, each in optimised.items()
-        }
+        if (outputs := _unhidden(optimised, written, count)) is not optimised:
+            self._settings.note(
+                "The graph as written gives a NaN or infinity that TensorFlow's optimiser hides. "
+                "To see it yourself, first call "
+                'tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True}).'
+            )
+        return outputs
 
     def trace(self, inputs: Arrays, predict: Callable[[Arrays], Arrays] | None = None) -> Trace:
         """Run with taps. Given `predict`, the outputs are those that it returns."""
@@ -95,9 +122,9 @@ class GraphModel:
             # Taps change what the optimiser does, so they must not share its graph.
             predict = self.predict
         outputs = None if predict is None else predict(inputs)
-        if self._tapped is None:
-            return Trace(outputs or {}, {})
-        written = self._tapped(inputs)
+        if not (written := self._tapped and self._try(self._tapped, inputs, "taps")):
+            self._tapped, self._measures = None, {}
+            return Trace(outputs or self.predict(inputs), {})
         headroom, reached = written.pop(_HEADROOM), written.pop(_REACHED)
         if outputs is None:
             outputs = attribute_weight_gradients(written, inputs, self.predict)
@@ -123,12 +150,15 @@ class GraphModel:
         weights |= {_weight_key("risk", name): w for name, w in risk_weights.items()}
         # A lone zero broadcasts to any output.
         fed = {key: np.ravel(weights.get(key, 0.0)) for key in self._backward.specs}
-        return self._backward(fed | dict(inputs))
+        if (slopes := self._try(self._backward, fed | dict(inputs), "gradients")) is None:
+            self._backward = None
+        return slopes
 
     def explain(self, inputs: Arrays, outputs: Collection[str]) -> dict[str, str] | None:
         if self._causes is None:
             return eager_causes(lambda: self.run_directly(inputs), outputs, [EagerWatcher])
-        return self._causes.find(inputs, outputs)
+        with self.state.kept():
+            return self._causes.find(inputs, outputs)
 
     @cached_property
     def _causes(self) -> GraphCauses | None:
@@ -231,6 +261,17 @@ def _guard_gradient(op_type: str, tensor: Any) -> Any:
     """One harmless sqrt(0) would otherwise turn the gradient of every signal into NaN."""
     guard = is_limited(op_type) and tensor.dtype.is_floating
     return _finite_gradient(tensor) if guard and tf.get_static_value(tensor) is None else tensor
+
+
+def _unhidden(outputs: dict[str, Array], others: Arrays, count: int) -> dict[str, Array]:
+    """Give the rows that are finite only in `outputs` as the others have them."""
+    hidden = _finite_rows(outputs, count) & ~_finite_rows(others, count)
+    if not hidden.any():
+        return outputs
+    return outputs | {
+        name: np.where(hidden, each.T, outputs[name].T).T if each.shape[:1] == (count,) else each
+        for name, each in others.items()
+    }
 
 
 def _finite(outputs: Arrays) -> bool:

@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tensorfuzz.models.tensorflow.program import Program, Tensors
 
-_CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 # These refer to the original graph.
 _STALE_ATTRIBUTES = ("_class", "_gradient_op_type", "_output_shapes")
 
@@ -33,31 +33,51 @@ class Replay:
         outputs = self._copy(program.concrete.graph, arguments)
         self.outputs = dict(zip(program.output_names, outputs, strict=True))
 
-    def _copy(self, graph: Any, arguments: list[Any]) -> list[Any]:
+    def _copy(self, graph: Any, arguments: list[Any], in_xla: bool = False) -> list[Any]:
         values = {old.name: new for old, new in zip(graph.inputs, arguments, strict=True)}
         for op in graph.get_operations():
             if op.type == "Placeholder" or not (op.outputs or self._side_effects):
                 continue
             inputs = [values[tensor.name] for tensor in op.inputs]
-            if op.type in _CALLS:
-                outputs = self._copy(next(_functions_of(op)).graph, inputs)
+            if op.type in CALLS:
+                outputs = self._copy(
+                    next(_functions_of(op)).graph, inputs, in_xla or is_compiled(op)
+                )
+            elif in_xla and "Conv" in op.type:
+                outputs = compiled(op)(*inputs)
             else:
-                outputs = self._copy_operation(op, inputs)
+                for function in _functions_of(op):
+                    self._target._add_function_recursive(function)
+                    self.enclosed_types.update(types_within(function.graph))
+                outputs = _copy_of(op, [self._adapt_input(op.type, each) for each in inputs])
+                if outputs:
+                    self.operations.append((op, outputs[0].op))
             values.update((old.name, new) for old, new in zip(op.outputs, outputs, strict=False))
         return [values[tensor.name] for tensor in graph.outputs]
 
-    def _copy_operation(self, op: Any, inputs: list[Any]) -> list[Any]:
-        for function in _functions_of(op):
-            self._target._add_function_recursive(function)
-            self.enclosed_types.update(_types_within(function.graph))
-        attributes = {k: v for k, v in op.node_def.attr.items() if k not in _STALE_ATTRIBUTES}
-        inputs = [self._adapt_input(op.type, tensor) for tensor in inputs]
-        dtypes = [tensor.dtype for tensor in op.outputs]
-        copy = self._target._create_op_internal(op.type, inputs, dtypes, attrs=attributes)
-        for old, new in zip(op.outputs, copy.outputs, strict=True):
-            new.set_shape(old.shape)
-        self.operations.append((op, copy))
-        return list(copy.outputs)
+
+def is_compiled(call: Any) -> bool:
+    attributes = call.node_def.attr
+    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
+
+
+def compiled(op: Any) -> Any:
+    """On a CPU, grouped and channels-first convolutions exist only under XLA."""
+    return tf.function(
+        lambda *inputs: _copy_of(op, list(inputs)),
+        jit_compile=True,
+        autograph=False,
+        reduce_retracing=True,
+    )
+
+
+def _copy_of(op: Any, inputs: list[Any]) -> list[Any]:
+    attributes = {k: v for k, v in op.node_def.attr.items() if k not in _STALE_ATTRIBUTES}
+    graph, dtypes = tf.compat.v1.get_default_graph(), [tensor.dtype for tensor in op.outputs]
+    copy = graph._create_op_internal(op.type, inputs, dtypes, attrs=attributes)
+    for old, new in zip(op.outputs, copy.outputs, strict=True):
+        new.set_shape(old.shape)
+    return list(copy.outputs)
 
 
 def _functions_of(op: Any) -> Iterator[Any]:
@@ -67,8 +87,8 @@ def _functions_of(op: Any) -> Iterator[Any]:
                 yield op.graph._get_function(function.name)
 
 
-def _types_within(graph: Any) -> Iterator[str]:
+def types_within(graph: Any) -> Iterator[str]:
     for op in graph.get_operations():
         yield op.type
         for function in _functions_of(op):
-            yield from _types_within(function.graph)
+            yield from types_within(function.graph)

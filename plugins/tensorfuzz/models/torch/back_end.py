@@ -1,6 +1,6 @@
 """Options and hooks of a PyTorch model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
 
 if TYPE_CHECKING:
@@ -40,6 +41,8 @@ class Torch(Plugin):
     _subject: "Subject | None" = None
     _passes: "Passes" = PrivateAttr()
     _info: ModelInfo = PrivateAttr()
+    _model: Any = None
+    _context: Context = PrivateAttr()
 
     _has_one_source = path_or("module")
 
@@ -50,11 +53,25 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.passes import Passes
         from tensorfuzz.models.torch.subject import Subject
 
-        model = load(self.path, self.allow_code) if self.path else self.module
+        model = self._model = load(self.path, self.allow_code) if self.path else self.module
         self._subject = Subject(model, self.training, self.precision, self.device, self.layers)
         self._info = self._subject.describe()
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
+        self._context = context
         self._subject.enter()
+        if self._subject.couples_rows:
+            context.note(
+                "The model takes quantisation scales from its batch, so it runs a row at a time."
+            )
+
+    @hookimpl
+    def verify(self, batches: Sequence[Arrays]) -> None:
+        from tensorfuzz.models.torch.subject import deep_copy
+
+        if self.precision:
+            verify_copy(
+                self, batches, self._context, lambda source: {"module": deep_copy(source._model)}
+            )
 
     @hookimpl
     def describe(self) -> ModelInfo:

@@ -20,7 +20,7 @@ from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
-from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.models.torch.tensors import to_numpy, to_output
 
 
 class Passes:
@@ -34,6 +34,8 @@ class Passes:
         self._fixed_size = subject.describe().batch_size
         self._batcher = Batcher(self._run, context.note, self._fixed_size)
         self._has_gradients: bool | None = None
+        self._needs_gradients: bool | None = None
+        """Whether the forward pass itself takes gradients, and so cannot run without them."""
         self._randomness = (
             torch.Generator().manual_seed(int(context.rng.integers(2**63))).get_state()
         )
@@ -88,14 +90,13 @@ class Passes:
     def explain(
         self, inputs: Arrays, layers: tuple[str, ...], wanted: Collection[str]
     ) -> dict[str, str]:
-        provenance, tensors = Provenance(), self._subject.tensors(inputs)
-        floats = _differentiated(tensors) if self._watch_gradients else {}
+        provenance = Provenance()
         watcher = Watcher(provenance, self._subject.submodules)
-        with self._pass(backward=self._watch_gradients), watcher:
-            outputs = self._subject(tensors, layers)
-            if self._watch_gradients:
-                outputs |= self._gradients(outputs, floats, row_count(inputs))
-        return provenance.causes({n: watcher.value(o) for n, o in outputs.items()}, wanted)
+        outputs = self._outputs(inputs, layers, watcher)
+        values = {
+            name: watcher.value(each) for name, each in outputs.items() if torch.is_tensor(each)
+        }
+        return provenance.causes(values, wanted) if values.keys() & set(wanted) else {}
 
     def _slopes(
         self, layers: tuple[str, ...], inputs: Arrays, by_output: Arrays, by_risk: Arrays
@@ -105,13 +106,13 @@ class Passes:
         taps = Taps(tensors.values(), row_count(inputs), by_risk)
         with self._pass(backward=True), taps if by_risk else nullcontext():
             outputs = self._subject(tensors, layers)
-        if not floats or not any(output.requires_grad for output in outputs.values()):
+        if not floats or not any(map(_has_gradient, outputs.values())):
             return {}
         pairs = [(outputs[name], w) for name, w in by_output.items() if name in outputs]
         pairs += [
             (taps.found[name].headroom, w) for name, w in by_risk.items() if name in taps.found
         ]
-        pairs = [(target, weight) for target, weight in pairs if target.requires_grad]
+        pairs = [(target, weight) for target, weight in pairs if _has_gradient(target)]
         if not pairs:
             return {name: np.zeros(inputs[name].shape) for name in floats}
         weights = [torch.tensor(w).to(target).reshape(target.shape) for target, w in pairs]
@@ -121,14 +122,30 @@ class Passes:
         )
         return {name: to_numpy(slope) for name, slope in zip(floats, slopes, strict=True)}
 
+    def _outputs(self, inputs: Arrays, layers: tuple[str, ...], watcher: Any) -> dict[str, Any]:
+        """With gradients on, PyTorch takes other kernels. So those are a pass of their own."""
+        tensors, randomness, plain = self._subject.tensors(inputs), self._randomness, {}
+        try:
+            with self._pass(backward=False), watcher:
+                plain = {} if self._needs_gradients else self._subject(tensors, layers)
+            self._needs_gradients = bool(self._needs_gradients)
+        except RuntimeError:
+            if not self._watch_gradients or self._needs_gradients is False:
+                raise
+        if not self._watch_gradients:
+            return plain
+        floats, self._randomness = _differentiated(tensors), randomness
+        with self._pass(backward=True), watcher:
+            outputs = self._subject(tensors, layers)
+            outputs |= self._gradients(outputs, floats, row_count(inputs))
+        self._needs_gradients = not plain
+        with watcher:
+            return outputs | {name: _worse(each, outputs[name]) for name, each in plain.items()}
+
     def _run(self, inputs: Arrays) -> Arrays:
-        tensors = self._subject.tensors(inputs)
-        floats = _differentiated(tensors) if self._watch_gradients else {}
-        with self._pass(backward=self._watch_gradients):
-            outputs = self._subject(tensors, self._layers)
-            if self._watch_gradients:
-                outputs |= self._gradients(outputs, floats, row_count(inputs))
-        arrays = {name: to_numpy(output) for name, output in outputs.items()}
+        arrays = {
+            n: to_output(o) for n, o in self._outputs(inputs, self._layers, nullcontext()).items()
+        }
         # Halves of a fixed batch would be refused. Confirming a row alone clears the others.
         return arrays if self._fixed_size else attribute_weight_gradients(arrays, inputs, self._run)
 
@@ -136,7 +153,9 @@ class Passes:
         self, outputs: Mapping[str, Any], floats: Mapping[str, Any], count: int
     ) -> dict[str, Any]:
         """Return `gradient/INPUT` for each float input, and 0 or NaN for the weights."""
-        targets = [o.sum() for n, o in outputs.items() if o.requires_grad and n not in self._layers]
+        targets = [
+            o.sum() for n, o in outputs.items() if _has_gradient(o) and n not in self._layers
+        ]
         weights = [each for each in self._subject.weights if each.requires_grad]
         if not targets:
             raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
@@ -153,6 +172,7 @@ class Passes:
     @contextmanager
     def _pass(self, backward: bool) -> Iterator[None]:
         """The model's random draws follow the run's seed, and leave the user's own untouched."""
+        self._subject.restore()
         with torch.random.fork_rng(devices=[]), torch.set_grad_enabled(backward):
             torch.set_rng_state(self._randomness)
             yield
@@ -163,3 +183,14 @@ def _differentiated(tensors: Mapping[str, Any]) -> dict[str, Any]:
     return {
         name: each.requires_grad_() for name, each in tensors.items() if each.is_floating_point()
     }
+
+
+def _has_gradient(output: Any) -> bool:
+    return bool(getattr(output, "requires_grad", False))
+
+
+def _worse(plain: Any, watched: Any) -> Any:
+    """Return the plain pass's values, but for any that are finite only there."""
+    if not _has_gradient(watched) or plain.shape != watched.shape:
+        return plain
+    return torch.where(plain.isfinite() & ~watched.isfinite(), watched.detach(), plain)

@@ -8,12 +8,23 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_leaves
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
-from tensorfuzz.models.common.naming import choose_layers, name_outputs
-from tensorfuzz.models.numerics.precision import check_copy
+from tensorfuzz.models.common.naming import as_array, choose_layers, name_outputs
+from tensorfuzz.models.numerics.precision import check_copy, coarsest
 from tensorfuzz.models.torch.calling import ByExport, BySignature
+from tensorfuzz.models.torch.state import State, couples_rows
 from tensorfuzz.models.torch.tensors import weight_types, working_device
+
+
+def deep_copy(module: Any) -> Any:
+    try:
+        return copy.deepcopy(module)
+    except Exception as error:
+        raise ConfigError(
+            f"The module cannot be copied, as `precision`, `training` and `device` need: {error}"
+        ) from error
 
 
 class Subject:
@@ -36,7 +47,7 @@ class Subject:
         self._is_module = isinstance(model, torch.nn.Module)
         if self._is_module and (training or precision or device):
             # Training moves batch statistics, which a fuzzer's inputs would ruin.
-            model = copy.deepcopy(model).to(device=self._device)
+            model = deep_copy(model).to(device=self._device)
             if precision:  # Not `to`, which would drop the imaginary part of a complex weight.
                 model = model.half() if precision == "float16" else model.bfloat16()
                 check_copy(precision, weight_types(model))
@@ -46,6 +57,8 @@ class Subject:
         self._device = self._device or next((each.device for each in held), torch.device("cpu"))
         self._dtype = self._dtype or next((w.dtype for w in held if w.is_floating_point()), None)
         self._precision = precision
+        self._state: State | None = None
+        self.couples_rows = self._is_module and couples_rows(model)
         can_hook = self._is_module and not isinstance(model, torch.jit.ScriptModule)
         submodules = model.named_modules() if can_hook and not self._is_exported else ()
         self.submodules = {name: each for name, each in submodules if name}
@@ -58,6 +71,8 @@ class Subject:
             self._calling.info,
             layers=tuple(name for name in self.submodules if name not in self._chosen),
             channels="first" if "Conv2d" in kinds else None,
+            max_batch_size=1 if self.couples_rows else self._calling.info.max_batch_size,
+            precision=self._precision or coarsest(str(each.dtype) for each in self.weights),
             mode=", ".join(filter(None, ["PyTorch", mode, self._precision, str(self._device)])),
         )
 
@@ -66,7 +81,17 @@ class Subject:
             self._modes = [(each, each.training) for each in self._model.modules()]
             self._model.train(self._training)
 
+    def restore(self) -> None:
+        """Call this before each pass. A lazy module has no state to keep until it has run."""
+        if self._state:
+            self._state.restore()
+        elif self._is_module and not any(map(torch.nn.parameter.is_lazy, self.weights)):
+            self._state = State(self._model)
+
     def leave(self) -> None:
+        if self._state:
+            self._state.restore(thorough=True)
+            self._state = None
         for module, training in self._modes:  # Parents come before their children.
             module.train(training)
 
@@ -85,15 +110,15 @@ class Subject:
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
         with self._recording([*self._chosen, *layers]) as hidden:
             result = self._model(*positional, **named)
-        outputs = {n: o for n, o in name_outputs(result).items() if isinstance(o, torch.Tensor)}
-        return outputs | hidden
+        named = name_outputs(result)
+        return {n: o if torch.is_tensor(o) else as_array(n, o) for n, o in named.items()} | hidden
 
     @contextmanager
     def _recording(self, names: Sequence[str]) -> Iterator[dict[str, Any]]:
         hidden: dict[str, Any] = {}
 
         def record(name: str, module: Any, arguments: Any, result: Any) -> None:
-            tensors = [each for each in name_outputs(result).values() if torch.is_tensor(each)]
+            tensors = [each for each in tree_leaves(result) if torch.is_tensor(each)]
             if tensors:  # A copy, or an in-place ReLU after it would change it.
                 hidden[name] = tensors[0].clone()
 

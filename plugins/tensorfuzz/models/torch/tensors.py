@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 import torch
 
@@ -12,7 +13,14 @@ def to_numpy(value: Any) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
     widened = value.float() if value.dtype == torch.bfloat16 else value  # NumPy lacks bfloat16.
-    return np.asarray(widened.numpy(force=True))
+    plain = widened.dequantize() if widened.is_quantized else widened.to_dense()
+    return np.asarray(plain.numpy(force=True))
+
+
+def to_output(value: Any) -> Array:
+    """Keep bfloat16, so that tolerances can follow it."""
+    is_brain_float = getattr(value, "dtype", None) is torch.bfloat16
+    return to_numpy(value).astype(ml_dtypes.bfloat16) if is_brain_float else to_numpy(value)
 
 
 def working_device(name: str) -> Any:

@@ -1,0 +1,91 @@
+"""Checks a low-precision copy against its source, on some seeds."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz import Arrays, Context
+from tensorfuzz.models.numerics.precision import refusal
+
+_ROUNDING, _FAR = 1e-3, 0.25
+
+
+def verify_copy(
+    copy: Any,
+    batches: Sequence[Arrays],
+    context: Context,
+    twin: Callable[[Any], dict[str, Any]] | None = None,
+    source_precision: str | None = None,
+) -> None:
+    """`copy` is a back end with `precision`. `twin` takes the source's back end, and gives options
+    for a copy that is made the same way but stays wide. That must match the source, which tells
+    state that copying loses from what the narrow format does."""
+    quiet = replace(context, note=lambda text: None)
+    with _opened(copy, quiet, precision=source_precision) as source:
+        expected = _outputs(source, batches)
+        if _error(_outputs(source, batches), expected)[0] > _ROUNDING:
+            context.note(
+                f"The model is random, so its {copy.precision} copy is not compared with it."
+            )
+            return
+        options = twin and twin(source)
+    if options:
+        with _opened(copy, quiet, precision=None, path=None, **options) as wide:
+            error, name = _error(_outputs(wide, batches), expected)
+        if error > _ROUNDING:
+            raise refusal(
+                copy.precision,
+                f"even at full precision, a copy's output {name!r} is {_share(error)} off on the "
+                "seeds. The model holds state that copying loses. Keep that in weights, or convert "
+                "the model yourself and leave `precision` out.",
+            )
+    error, name = _error(_outputs(copy, batches), expected)
+    far = " That is more than rounding. Give the source as `reference` to find out where."
+    context.note(
+        f"On the first seeds, the {copy.precision} copy is {_share(error)} off its source"
+        + f" in {name!r}" * bool(name)
+        + "."
+        + far * (_FAR < error < np.inf)
+    )
+
+
+@contextmanager
+def _opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
+    back_end = type(like)(**dict(like) | options)
+    try:
+        back_end.setup(context)
+        yield back_end
+    finally:
+        getattr(back_end, "close", lambda: None)()
+
+
+def _outputs(back_end: Any, batches: Sequence[Arrays]) -> Arrays:
+    with np.errstate(all="ignore"):
+        results = [back_end.predict(batch, ()) for batch in batches]
+    names = [
+        n
+        for n, each in results[0].items()
+        if each.dtype.kind in "fV" and not n.startswith("gradient/")
+    ]
+    names = [name for name in names if name not in back_end.describe().diagnostics]
+    return {n: np.concatenate([each[n].ravel() for each in results]).astype(float) for n in names}
+
+
+def _error(given: Arrays, expected: Arrays) -> tuple[float, str]:
+    """Return the largest relative error, and its output."""
+    errors = [(0.0, "")]
+    for name, theirs in expected.items():
+        ours, finite = given.get(name, np.zeros(0)), np.isfinite(theirs)
+        if ours.shape != theirs.shape or not np.isfinite(ours[finite]).all():
+            return np.inf, name
+        with np.errstate(all="ignore"):
+            gap = np.linalg.norm(ours[finite] - theirs[finite])
+            errors.append((float(gap / (np.linalg.norm(theirs[finite]) or 1)), name))
+    return max(errors)
+
+
+def _share(error: float) -> str:
+    return "infinitely far" if error == np.inf else f"{float(f'{100 * error:.2g}'):g}%"
