@@ -70,6 +70,7 @@ def main(photos: str, executions: int, size: int) -> None:
         {**reference, "precision": "bfloat16"},
         {"path": photos, "size": (size, size), "colors": "rgb"},
         reference=reference,
+        objectives={"disagreement": {"mode": "labels"}},
         inputs={"image": {"range": (0, 1), "max_change": 8 / 255}},
         executions=executions,
     )

@@ -20,6 +20,14 @@ def detect_scores(seed_output: Array) -> Scores:
     return "probabilities" if sums_to_one and ((values >= 0) & (values <= 1)).all() else "logits"
 
 
+def is_distribution(scores: Array, slack: float) -> bool:
+    """Tell whether every row holds the probabilities of two or more classes."""
+    rows = flat(scores).astype(float)
+    rows = rows[~np.isnan(rows).any(axis=1)]
+    is_sum_one = np.allclose(rows.sum(axis=1), 1, rtol=0, atol=slack)
+    return bool(rows.size and rows.shape[1] > 1 and is_sum_one and (rows >= 0).all())
+
+
 def as_classes(output: Array, scores: Scores) -> Array:
     """Return `(n, classes)` scores. A lone score stands for class 1 of two."""
     values = flat(output).astype(float)

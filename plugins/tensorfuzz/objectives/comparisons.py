@@ -12,7 +12,7 @@ from tensorfuzz.objectives.classes import Scores, as_classes, as_logits
 
 
 class Difference(NamedTuple):
-    """Each is `(n,)`."""
+    """Each is `(n,)`, but closeness may have several signals."""
 
     failed: Array
     closeness: Array | None
@@ -80,16 +80,21 @@ def _margin(scores: Array) -> Array:
     return np.asarray(first - second)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Values:
     """Every element, within a tolerance. NaN agrees with NaN, and an infinity with itself."""
 
-    atol: float
+    atol: Array | float
+    """One for all, or one for each element. The latter grow with a row that outgrows the seeds."""
     rtol: float
+    whole: bool = False
+    """Two whole numbers must be equal."""
 
     @property
     def criterion(self) -> str:
-        return f"by value (atol {self.atol:.3g}, rtol {self.rtol:.3g})"
+        low, high = (f"{end:.3g}" for end in (np.min(self.atol), np.max(self.atol)))
+        atol = low if low == high else f"{low} to {high} by element"
+        return "exactly" if self.whole else f"by value (atol {atol}, rtol {self.rtol:.3g})"
 
     def compare(self, model: Array, reference: Array) -> Difference:
         gap, allowed = self._gaps(model, reference)
@@ -111,11 +116,65 @@ class Values:
     def _gaps(self, model: Array, reference: Array) -> tuple[Array, Array]:
         ours, theirs = (flat(x).astype(np.result_type(x, np.float64)) for x in (model, reference))
         same = (flat(model) == flat(reference)) | (np.isnan(ours) & np.isnan(theirs))
-        gap = np.nan_to_num(np.abs(ours - theirs), nan=np.inf, posinf=np.inf)
-        size = np.nan_to_num(np.abs(theirs), posinf=0)
-        return np.where(same, 0, gap), self.atol + self.rtol * size
+        gap = np.nan_to_num(np.abs(ours - theirs), copy=False, nan=np.inf, posinf=np.inf)
+        allowed, atol = self.rtol * np.nan_to_num(np.abs(theirs), copy=False, posinf=0), self.atol
+        if np.ndim(atol) and self.rtol:
+            # By the median element, which no single large one can move.
+            middle = (allowed.shape[1] - 1) // 2
+            growth = np.partition(allowed / atol, middle, axis=1)[:, middle : middle + 1]
+            atol = atol * np.maximum(growth, 1)
+        allowed += atol
+        if self.whole:  # Past 2**53, different integers may be the same float.
+            are_whole = (ours == np.rint(ours)) & (theirs == np.rint(theirs))
+            gap, allowed = np.where(are_whole, np.maximum(gap, 1), gap), allowed * ~are_whole
+        gap[same] = 0
+        return gap, allowed
 
 
+@dataclass(frozen=True, eq=False)
+class Choice:
+    """The top class, and the scores too: halved logits have all the same labels."""
+
+    labels: Labels
+    values: Values
+    exact: bool
+    """The scores agreed on the seeds, so they are held to rounding, and the search pushes them."""
+    shifted: bool
+    """One side holds log-probabilities, which are logits less a constant for each row."""
+
+    @property
+    def criterion(self) -> str:
+        return f"{self.labels.criterion} and {self.values.criterion}"
+
+    def compare(self, model: Array, reference: Array) -> Difference:
+        flips, gaps = (
+            self.labels.compare(model, reference),
+            self.values.compare(*self.alike(model, reference)),
+        )
+        closeness = np.column_stack([each.closeness for each in (flips, gaps)[: 1 + self.exact]])  # type: ignore[misc]
+        return Difference(
+            flips.failed | gaps.failed, closeness, np.maximum(flips.severity, gaps.severity)
+        )
+
+    def detail(self, model: Array, reference: Array) -> str:
+        pairs = ((self.labels, (model, reference)), (self.values, self.alike(model, reference)))
+        return ", and ".join(
+            way.detail(*pair) for way, pair in pairs if way.compare(*pair).failed[0]
+        )
+
+    def alike(self, model: Array, reference: Array) -> tuple[Array, Array]:
+        """Return both sides' scores in the same terms."""
+        kinds = (self.labels.scores, self.labels.reference_scores)
+        if kinds[0] == kinds[1] and not self.shifted:
+            return model, reference
+        logits = [
+            as_logits(each, kind) for each, kind in zip((model, reference), kinds, strict=True)
+        ]
+        ours, theirs = (each - np.logaddexp.reduce(each, axis=1, keepdims=True) for each in logits)
+        return (ours, theirs) if kinds[0] == kinds[1] else (np.exp(ours), np.exp(theirs))
+
+
+@dataclass(frozen=True)
 class Text:
     """Every character. A text that parts from the reference's sooner is more severe."""
 

@@ -1,22 +1,17 @@
 """The objective for a model that differs from its reference."""
 
-import re
-from collections.abc import Callable
 from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Plugin, Verdict, hookimpl
-from tensorfuzz._outputs import choose_outputs, flat
-from tensorfuzz.objectives.classes import Scores, detect_scores
-from tensorfuzz.objectives.comparisons import Comparison, Labels, Text, Values
+from tensorfuzz._outputs import choose_outputs
+from tensorfuzz.objectives import choosing, stored
+from tensorfuzz.objectives.classes import Scores
+from tensorfuzz.objectives.comparisons import Choice, Comparison, Text, Values
 
 _KEY = "objectives.disagreement"
-_CLASS_NAME = re.compile(r"logit|prob|class|softmax", re.IGNORECASE)
-_VECTOR_NAME = re.compile(r"embed|hidden|state|feature|pool|gradient", re.IGNORECASE)
-_RTOL, _HALF_RTOL = 1e-4, 1e-2
-
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -28,13 +23,14 @@ class Disagreement(Plugin):
     output: str | tuple[str, ...] | None = None
     """The outputs to compare. Default: all, and then both models must have the same ones."""
     rtol: _Tolerance | None = None
-    """Values agree within atol + rtol * |reference|. Default: 1e-4, or 1e-2 for float16."""
+    """Values agree within atol + rtol * |reference|. Default: by the number format."""
     atol: _Tolerance | None = None
-    """Default: rtol times the median size of the reference's values on the seeds."""
+    """Default: for each element, rtol times its usual size on the seeds."""
     scores: Scores | None = None
     """What class scores hold. Default: decided for each model from the seeds, and stated."""
 
     _comparisons: dict[str, Comparison] = PrivateAttr()
+    _widths: dict[str, int] = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -50,17 +46,42 @@ class Disagreement(Plugin):
         texts = [name for name in names if reference[name].dtype.kind == "T"]
         if self.output is None and self.mode == "text":
             names = texts or names
-        self._comparisons = {
-            name: self._choose(name, context.seed_outputs[name], reference[name]) for name in names
-        }
-        if self.output is None and texts and self.atol is None and self.rtol is None:
-            self._drop_inexact_states(context.seed_outputs, reference, context.note)
-        if self.mode == "auto":
-            for name in (n for n, each in self._comparisons.items() if isinstance(each, Labels)):
+        with np.errstate(all="ignore"):
+            self._comparisons = {name: self._choose(name, context) for name in names}
+        self._widths = {name: reference[name][:1].size for name in names}
+        for name, each in self._comparisons.items() if context.criterion is None else ():
+            if isinstance(each, Choice) and not each.exact:
                 context.note(
-                    f"{name!r} looks like class scores, so only its top class is compared. "
-                    f'If it is not, set {_KEY}.mode = "values".'
+                    f"{name!r} holds class scores, so only its top class is compared, unless a "
+                    f'score is far off. To compare more closely, set {_KEY}.mode = "values".'
                 )
+            elif self.mode == "auto" and _may_be_classes(each, context, name):
+                context.note(
+                    f"{name!r} differs on every seed. If it holds class scores and only the top "
+                    f'class matters, set {_KEY}.mode = "labels".'
+                )
+
+    @hookimpl
+    def save_state(self) -> Arrays:
+        state = {
+            "outputs": np.array(list(self._widths)),
+            "widths": np.array([*self._widths.values()]),
+        }
+        for name, each in self._comparisons.items():
+            state |= stored.saved(each, f"by output/{name}")
+        return state
+
+    @hookimpl
+    def load_state(self, state: Arrays) -> None:
+        before = dict(zip(state["outputs"].tolist(), state["widths"].tolist(), strict=True))
+        is_lone = len(before) == len(self._widths) == 1  # Then it may go by any name.
+        for old, width in before.items():
+            if self._widths.get(name := next(iter(self._widths)) if is_lone else old) != width:
+                raise ConfigError(
+                    f"The run compared {width:,} values in {old!r}, and these models do not give "
+                    "those. Start a new run."
+                )
+            self._comparisons[name] = stored.loaded(state, f"by output/{old}")
 
     @hookimpl
     def criterion(self) -> str:
@@ -73,7 +94,7 @@ class Disagreement(Plugin):
         signals = [part.closeness for part in parts if part.closeness is not None]
         return Verdict(
             failed=np.any([part.failed for part in parts], axis=0),
-            closeness=np.stack(signals, axis=1) if signals else None,
+            closeness=np.column_stack(signals) if signals else None,
             severity=np.max([part.severity for part in parts], axis=0),
             group=np.strings.add("seed ", seed_ids.astype("T")),
         )
@@ -86,20 +107,8 @@ class Disagreement(Plugin):
             if each.compare(outputs[name], reference[name]).failed[0]
         )
 
-    def _drop_inexact_states(
-        self, outputs: Arrays, reference: Arrays, note: Callable[[str], None]
-    ) -> None:
-        """A copy's hidden state is off on every row, which would bury the changes to its text."""
-        for name, each in list(self._comparisons.items()):
-            comparable = isinstance(each, Values) and len(outputs[name]) == len(reference[name])
-            if comparable and each.compare(outputs[name], reference[name]).failed.all():
-                del self._comparisons[name]
-                note(
-                    f"{name!r} differs on every seed, so it is left out and the text is compared. "
-                    f"To compare it too, set {_KEY}.rtol."
-                )
-
-    def _choose(self, name: str, model: Array, reference: Array) -> Comparison:
+    def _choose(self, name: str, context: Context) -> Comparison:
+        model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
         shapes = [[side for side in each.shape[1:] if side != 1] for each in (model, reference)]
         is_text = model.dtype.kind == "T"
         if shapes[0] != shapes[1] or is_text != (reference.dtype.kind == "T"):
@@ -108,41 +117,37 @@ class Disagreement(Plugin):
                 f"{model.shape[1:]}, and the reference's is {reference.dtype} of shape "
                 f"{reference.shape[1:]}."
             )
-        mode = self.mode
         has_tolerance = self.atol is not None or self.rtol is not None
-        if mode == "auto":
-            by_label = not (is_text or has_tolerance) and _are_class_scores(name, model, reference)
-            mode = "text" if is_text else "labels" if by_label else "values"
-        if is_text != (mode == "text") or (has_tolerance and self.mode in ("labels", "text")):
-            problem = "atol and rtol" if is_text == (mode == "text") else f"the output {name!r}"
-            raise ConfigError(f"{_KEY}.mode = {mode!r} does not go with {problem}.")
-        if mode == "text":
+        fits_mode = self.mode == "auto" or is_text == (self.mode == "text")
+        if not fits_mode or (has_tolerance and self.mode in ("labels", "text")):
+            problem = "atol and rtol" if fits_mode else f"the output {name!r}"
+            raise ConfigError(f"{_KEY}.mode = {self.mode!r} does not go with {problem}.")
+        if is_text:
             return Text()
-        are_whole = all(each.dtype.kind in "biu" for each in (model, reference))
-        if mode == "values" or (are_whole and not shapes[0]):  # The latter are labels already.
-            return self._values(model, reference, are_whole)
-        classes = shapes[0][-1] if shapes[0] else 1
-        kinds = (self.scores or detect_scores(x.reshape(-1, classes)) for x in (model, reference))
-        return Labels(next(kinds), next(kinds), classes)
-
-    def _values(self, model: Array, reference: Array, are_whole: bool) -> Values:
-        rtol = _HALF_RTOL if np.float16 in (model.dtype, reference.dtype) else _RTOL
-        rtol = (0 if are_whole else rtol) if self.rtol is None else self.rtol
-        sizes = np.abs(reference[np.isfinite(reference) & (reference != 0)].astype(complex))
-        typical = float(np.median(sizes)) if sizes.size else 1
-        return Values(rtol * typical if self.atol is None else self.atol, rtol)
+        are_labels = not shapes[0] and all(each.dtype.kind in "biu" for each in (model, reference))
+        if self.mode == "labels" and not are_labels:
+            return choosing.by_label(name, context, self.scores)
+        found: Comparison | None = None
+        if self.mode == "auto" and not has_tolerance:
+            if context.criterion and model.dtype.kind == "f":
+                labels = choosing.by_label(name, context, self.scores)
+                found = stored.from_criterion(name, context.criterion, labels)
+            found = found or choosing.as_choice(name, context, self.scores)
+        return found or choosing.by_value(name, context, self.atol, self.rtol)
 
 
-def _are_class_scores(name: str, model: Array, reference: Array) -> bool:
-    """In doubt it says no, because comparing values misses nothing that labels would show."""
-    if sum(side > 1 for side in reference.shape[1:]) != 1 or reference.dtype.kind != "f":
+def _may_be_classes(way: Comparison, context: Context, name: str) -> bool:
+    model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
+    if (
+        not isinstance(way, Values)
+        or reference.ndim != 2
+        or reference.shape[1] < 2
+        or reference.dtype.kind != "f"
+    ):
         return False
-    if _CLASS_NAME.search(name) or detect_scores(reference) == "probabilities":
-        return True
-    ours, theirs = flat(model).astype(float), flat(reference).astype(float)
-    if _VECTOR_NAME.search(name) or np.allclose(ours, theirs, _RTOL, _RTOL, equal_nan=True):
-        return False
-    # An inexact copy, which any tolerance would fail at once. A trained classifier is confident.
     with np.errstate(all="ignore"):
-        confidence = np.exp(theirs.max(axis=1) - np.logaddexp.reduce(theirs, axis=1))
-    return bool(np.median(confidence) > 0.5)
+        differs = way.compare(model, reference).failed.all()
+    return bool(
+        differs
+        and (model.reshape(reference.shape).argmax(axis=1) == reference.argmax(axis=1)).all()
+    )

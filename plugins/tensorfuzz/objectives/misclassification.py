@@ -1,5 +1,7 @@
 """The objective for wrong labels."""
 
+from zlib import crc32
+
 import numpy as np
 from pydantic import Field, PrivateAttr
 
@@ -8,6 +10,7 @@ from tensorfuzz._outputs import choose_outputs, flat
 from tensorfuzz.objectives.classes import Scores, as_logits, detect_scores
 
 _KEY = "objectives.misclassification"
+_SEEDS_IN_CHECKSUM = 256
 
 
 class Misclassification(Plugin):
@@ -24,6 +27,9 @@ class Misclassification(Plugin):
 
     _output: str = PrivateAttr()
     _scores: Scores = PrivateAttr()
+    _answers: Array = PrivateAttr()
+    """Each seed's class, or -1 until it is known. A replay must not ask the new model for it."""
+    _seeds_checksum: int = 0
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -34,10 +40,28 @@ class Misclassification(Plugin):
         if sum(size > 1 for size in seen.shape[1:]) > 1:
             raise ConfigError(f"{_KEY}: {names[0]!r} has rows of {seen.shape[1:]}, not one vector.")
         self._scores = self.scores or detect_scores(seen)
+        columns = [
+            np.asarray(c.tolist()) if c.dtype.kind == "T" else c for c in context.seeds.values()
+        ]
+        self._answers = np.full(len(columns[0]), -1)
+        self._seeds_checksum = crc32(
+            b"".join(column[:_SEEDS_IN_CHECKSUM].tobytes() for column in columns)
+        )
         if self.label is not None:
             _check_labels(self.label, context, as_logits(seen, self._scores).shape[1])
         if any(column.mutated and not column.max_change for column in context.columns.values()):
             context.note("Without max_change, an input may move so far that its class does change.")
+
+    @hookimpl
+    def save_state(self) -> Arrays:
+        return {"answers": self._answers.copy(), "seeds_checksum": np.array(self._seeds_checksum)}
+
+    @hookimpl
+    def load_state(self, state: Arrays) -> None:
+        if state["seeds_checksum"] == self._seeds_checksum and len(state["answers"]) == len(
+            self._answers
+        ):
+            self._answers = state["answers"].copy()
 
     @hookimpl
     def criterion(self) -> str:
@@ -51,7 +75,9 @@ class Misclassification(Plugin):
     ) -> Verdict:
         logits, rows = as_logits(outputs[self._output], self._scores), np.arange(len(seed_ids))
         if self.label is None:
-            right = as_logits(seed_outputs[self._output], self._scores).argmax(axis=1)
+            own = as_logits(seed_outputs[self._output], self._scores).argmax(axis=1)
+            right = np.where(self._answers[seed_ids] < 0, own, self._answers[seed_ids])
+            self._answers[seed_ids] = right
         else:
             right = _class_numbers(seeds[self.label]).astype(int)
         rival = np.where(np.arange(logits.shape[1]) == right[:, None], -np.inf, logits).max(axis=1)

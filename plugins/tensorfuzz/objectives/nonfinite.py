@@ -15,7 +15,7 @@ class NonFinite(Plugin):
     """Fails when an output holds NaN or infinity."""
 
     outputs: str | tuple[str, ...] | None = None
-    """The outputs or hidden layers to check. Default: every float output."""
+    """The outputs or hidden layers to check. Default: every output that holds numbers."""
     allow_negative_infinity: bool | str | tuple[str, ...] = False
     """Where -inf is deliberate, as in masked logits: true for all outputs, or their names."""
 
@@ -30,20 +30,23 @@ class NonFinite(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         key, allowed = "objectives.nonfinite", self.allow_negative_infinity
-        self._names = choose_outputs(self.outputs, context, f"{key}.outputs", "fc")
+        # Whole numbers too: what is one on the seeds may be a float, and NaN, on other rows.
+        self._names = choose_outputs(
+            self.outputs, context, f"{key}.outputs", "biufc", diagnostics=True
+        )
         self._steering = context.steering
         if isinstance(allowed, bool):
             self._lenient = self._names if allowed else []
         else:
-            choose_outputs(allowed, context, f"{key}.allow_negative_infinity", "f")
+            choose_outputs(allowed, context, f"{key}.allow_negative_infinity", "biuf")
             self._lenient = as_names(allowed)
         if not self._names:
-            context.note("The model has no float output, so `nonfinite` has nothing to check.")
+            context.note("The model has no numeric output, so `nonfinite` has nothing to check.")
 
     @hookimpl
     def criterion(self) -> str:
         exception = f" (-inf is allowed in {', '.join(self._lenient)})" if self._lenient else ""
-        return f"NaN or infinity in {', '.join(self._names) or 'a float output'}{exception}"
+        return f"NaN or infinity in {', '.join(self._names) or 'a numeric output'}{exception}"
 
     @hookimpl
     def judge(self, outputs: Arrays, risks: Mapping[str, Risk], seed_ids: Array) -> Verdict:
@@ -65,6 +68,8 @@ class NonFinite(Plugin):
 
     def _values(self, name: str, output: Array) -> Array:
         values = flat(output)
+        if values.dtype.kind in "biu":
+            return values.astype(np.float32)
         if values.dtype.kind == "c":
             return np.hstack([values.real, values.imag])
         return np.where(np.isneginf(values), 0, values) if name in self._lenient else values

@@ -1,0 +1,74 @@
+"""Decides how to compare an output that the user has said nothing about. In doubt it takes values,
+which miss nothing that labels would show."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tensorfuzz import Array, Context
+from tensorfuzz._outputs import flat
+from tensorfuzz.objectives import tolerances
+from tensorfuzz.objectives.classes import Scores, detect_scores, is_distribution
+from tensorfuzz.objectives.comparisons import Choice, Labels, Values
+
+_LOGITS = re.compile(r"(?<![a-z])logits?(?![a-z])", re.IGNORECASE)
+# How far the scores of an inexact copy may be off: a probability, or a share of the logits' spread.
+_MOST_PROBABILITY, _MOST_SPREAD = 0.2, 0.1
+
+
+def by_value(name: str, context: Context, atol: float | None, rtol: float | None) -> Values:
+    model, reference = _pair(name, context)
+    floats = tolerances.coarsest_format(context, model, reference)
+    whole = atol is None and rtol is None and all(x.dtype.kind in "biu" for x in (model, reference))
+    if rtol is None:
+        is_counted = atol is not None and all(x.dtype.kind in "biu" for x in (model, reference))
+        rtol = 0 if is_counted else tolerances.usual_rtol(floats)
+    if atol is not None:
+        return Values(atol, rtol)
+    usual = tolerances.usual_atol(model, reference, rtol, floats)
+    return Values(
+        np.maximum(usual, tolerances.gradient_atol(name, context, rtol, floats)), rtol, whole
+    )
+
+
+def by_label(name: str, context: Context, scores: Scores | None) -> Labels:
+    pair = _pair(name, context)
+    classes = next((side for side in pair[0].shape[:0:-1] if side != 1), 1)
+    ours, theirs = (scores or detect_scores(each.reshape(-1, classes)) for each in pair)
+    return Labels(ours, theirs, classes)
+
+
+def as_choice(name: str, context: Context, scores: Scores | None) -> Choice | None:
+    """Return None unless the output is surely one choice among classes."""
+    model, reference = pair = _pair(name, context)
+    declared = [each for info in (context.model, context.reference) if info for each in info.values]
+    names = {name, context.reference_names.get(name, name)}
+    is_vector = sum(side > 1 for side in reference.shape[1:]) == 1 and reference.dtype.kind == "f"
+    if not is_vector or names & set(declared) or name.startswith("gradient/"):
+        return None
+    floats = tolerances.coarsest_format(context, model, reference)
+    rtol, labels = max(tolerances.usual_rtol(floats), 1e-4), by_label(name, context, scores)
+    are_logs = [is_distribution(np.exp(each.astype(float).clip(max=1)), rtol) for each in pair]
+    is_alike = labels.scores == labels.reference_scores
+    if not (
+        scores
+        or any(map(_LOGITS.search, names))
+        or (is_alike and (are_logs[1] or is_distribution(reference, rtol)))
+    ):
+        return None
+    choice = Choice(labels, Values(rtol, rtol), exact=True, shifted=are_logs[0] != are_logs[1])
+    ours, theirs = choice.alike(model, reference)
+    loose = Values(_MOST_PROBABILITY, 0)
+    if is_alike and labels.scores == "logits":
+        finite = np.where(np.isfinite(flat(theirs)), flat(theirs), 0)
+        spread = float(np.median(np.ptp(finite.astype(float), axis=1))) or 1
+        loose = Values(_MOST_SPREAD * spread, _MOST_SPREAD)
+        choice = replace(choice, values=Values(np.full(labels.classes, rtol * spread), rtol))
+    if floats.eps < 1e-4 and not choice.values.compare(ours, theirs).failed.any():
+        return choice
+    return replace(choice, values=loose, exact=False)
+
+
+def _pair(name: str, context: Context) -> tuple[Array, Array]:
+    return context.seed_outputs[name], (context.seed_reference or {})[name]
