@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from traceback import walk_stack
 from types import FrameType
 
+from tensorfuzz import Plugin
+
 # By function name. The first that is anywhere on the stack decides.
 STAGES = {
     "gradients": ("gradient",),
@@ -24,8 +26,8 @@ STAGES = {
 def _name(frame: FrameType) -> str:
     """The engine names some of its own methods after the hooks that they call."""
     name = frame.f_code.co_name
-    is_engine = frame.f_globals.get("__name__", "").startswith("tensorfuzz_core")
-    return "" if is_engine and name in ("mutate", "judge") else name
+    is_shared = name in ("mutate", "judge")
+    return "" if is_shared and not isinstance(frame.f_locals.get("self"), Plugin) else name
 
 
 @contextmanager
