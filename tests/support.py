@@ -18,7 +18,18 @@ NUMERIC_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
     *("gradient", "warp", "tone", "blur", "patch"),
 )
-GUIDED_MUTATORS = (*NUMERIC_MUTATORS, "characters", "scramble", "words", "dictionary")
+GUIDED_MUTATORS = (
+    *NUMERIC_MUTATORS,
+    "characters",
+    "scramble",
+    "words",
+    "dictionary",
+    "length",
+    "resize",
+    "choose",
+    "missing",
+    "threshold",
+)
 
 
 def fuzz(model, seeds=SEEDS, **settings):

@@ -15,7 +15,7 @@ _QUIET = {"console": {"enabled": False}}
 
 
 def _search(fault: dict[str, Any], fixed: bool, executions: int, seed: int) -> tensorfuzz.Result:
-    budget = {"executions": executions, "max_findings": 1, "random_seed": seed}
+    budget: dict[str, Any] = {"executions": executions, "max_findings": 1, "random_seed": seed}
     return tensorfuzz.fuzz(**fault["settings"](fixed), **budget, reporters=_QUIET)
 
 

@@ -8,9 +8,26 @@ from tensorfuzz import testing
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
 from tensorfuzz_core.run.api import fuzz, replay, resume
 from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.descriptions import Column, Context, InputSpec, ModelInfo, Range
+from tensorfuzz_core.spec.descriptions import (
+    Axis,
+    Column,
+    Context,
+    InputSpec,
+    ModelInfo,
+    Processor,
+    Range,
+)
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError
-from tensorfuzz_core.spec.exchange import Corpus, Leaders, Outcome, Parents, Risk, Trace, Verdict
+from tensorfuzz_core.spec.exchange import (
+    Corpus,
+    Leaders,
+    Outcome,
+    Parents,
+    Rerun,
+    Risk,
+    Trace,
+    Verdict,
+)
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
@@ -27,6 +44,7 @@ __all__ = [
     "Approach",
     "Array",
     "Arrays",
+    "Axis",
     "Column",
     "ConfigError",
     "Context",
@@ -41,8 +59,10 @@ __all__ = [
     "Parents",
     "Plan",
     "Plugin",
+    "Processor",
     "Progress",
     "Range",
+    "Rerun",
     "Result",
     "Risk",
     "TensorFuzzError",

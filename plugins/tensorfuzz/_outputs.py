@@ -4,11 +4,23 @@ import math
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+import numpy as np
+
 from tensorfuzz import Array, ConfigError, Context, ModelInfo
 
 
 def flat(column: Array) -> Array:
     return column.reshape(len(column), math.prod(column.shape[1:]))
+
+
+def resampled(column: Array, shape: tuple[int, ...]) -> Array:
+    """Stretch or thin each row to a shape."""
+    if not column.size:
+        return np.zeros((len(column), *shape), column.dtype)
+    for axis, size in enumerate(shape, 1):
+        if column.shape[axis] != size:
+            column = column.take(np.arange(size) * column.shape[axis] // size, axis)
+    return column
 
 
 def as_names(option: str | Sequence[str] | None) -> list[str]:
@@ -37,5 +49,5 @@ def choose_outputs(
         if outputs[name].dtype.kind not in kinds:
             raise ConfigError(f"{key}: {name!r} holds {outputs[name].dtype}, which is no use here.")
     added = (*context.layers, *(() if diagnostics else context.model.diagnostics))
-    own = [name for name in outputs if name not in added and outputs[name].size]
+    own = [name for name in outputs if name not in added]
     return as_names(option) or [name for name in own if outputs[name].dtype.kind in kinds]

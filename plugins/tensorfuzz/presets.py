@@ -7,14 +7,15 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
     return {name: {} for name in names.split()}
 
 
+# A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
     "sampler": "recent",
-    "mutators": _each("noise characters"),  # Each sits out where there is no column of its kind.
+    "mutators": _each("noise characters resize choose missing"),
     "coverage": "outputs",
     "index": "hnsw",
     "batch_size": 100,
-    "objectives": _each("nonfinite crash"),
+    "objectives": _each("nonfinite crash batch_dependence"),
     "reference_objectives": _each("disagreement"),
     "reporters": _each("html console"),
     "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
@@ -24,7 +25,8 @@ GUIDED = {
     "sampler": "promising",
     "mutators": _each(
         "jitter sparse fill copy push rescale splice momentum integer gradient "
-        "warp tone blur patch characters scramble words dictionary"
+        "warp tone blur patch characters scramble words dictionary length "
+        "resize choose missing threshold"
     ),
     "text_coverage": "words",
     "batch_size": None,

@@ -44,6 +44,11 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
         "run_dir": run_dir and str(run_dir.absolute()),
         "regressions": [str(files.resolve(path).absolute()) for path in config.regressions] or None,
         "inputs": _inputs(prepared, files),
+        "axes": {
+            name: {"range": [axis.low, axis.high], "step": axis.step}
+            for name, axis in prepared.search.limits.axes.varying.items()
+        }
+        or None,
         **_components(prepared, assembler.tables),
     }
     return tomli_w.dumps(_without_none(resolved))
@@ -85,7 +90,8 @@ def _inputs(prepared: Prepared, files: UserFiles) -> dict[str, Any]:
         tables[name] = {
             "range": None if is_sources or not column.range else np.array(column.range).tolist(),
             **{k: getattr(column, k) for k in ("max_change", "levels", "alphabet", "max_length")},
-            "fixed": column.fixed or None,
+            **{k: getattr(column, k) or None for k in ("fixed", "choices", "missing", "whole")},
+            "shape": own.shape,
             "project": files.absolute(own.project) if isinstance(own.project, str) else None,
         }
     return tables

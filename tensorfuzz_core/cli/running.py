@@ -26,11 +26,19 @@ _NEW_FOLDER = click.Path(path_type=Path)
 @click.option(
     "--seeds",
     metavar="PATH",
-    help="Valid inputs: a file, a folder or glob of images, or an earlier run.",
+    help="Valid inputs: a file, a folder or glob of images or sounds, or an earlier run.",
 )
 @click.option("--reference", metavar="MODEL", help="A model that the first should agree with.")
 @click.option("--range", nargs=2, type=float, metavar="LOW HIGH", help="Valid input values.")
 @click.option("--max-change", type=float, help="How far any element may move from its seed.")
+@click.option(
+    "--axis",
+    "axes",
+    type=(str, int, int),
+    multiple=True,
+    metavar="NAME LOW HIGH",
+    help="Vary the size of an axis that the model, or an input's `shape`, names.",
+)
 @click.option("--search", metavar="PRESET", help="guided (the default), paper, random or walk.")
 @click.option("--seconds", type=float, help="Stop after this long. Without a budget: 60.")
 @click.option("--executions", type=int, help="Stop after running this many inputs.")
@@ -108,6 +116,10 @@ def _settings(
         if "://" not in flags[key]:  # A flag's path is not relative to the config.
             flags[key] = os.path.abspath(flags[key])
     limits = {key: flags.pop(key) for key in ("range", "max_change") if key in flags}
+    for name, *ends in flags.pop("axes", ()):
+        if isinstance(axes := settings.setdefault("axes", {}), dict):
+            table = axes.get(name)
+            axes[name] = (table if isinstance(table, dict) else {}) | {"range": ends}
     settings |= flags
     for assignment in assignments:
         override(settings, assignment)

@@ -36,6 +36,8 @@ def config_schema(warn: Callable[[str], None]) -> _Schema:
         "minItems": 2,
         "maxItems": 2,
     }
+    axis = definitions["config.AxisConfig"]
+    definitions["config.AxisConfig"] = {"anyOf": [axis, axis["properties"]["range"]]}
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return header | schema | {"title": "TensorFuzz config", "description": "A run's settings."}
 

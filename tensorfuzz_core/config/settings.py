@@ -4,10 +4,20 @@ import tomllib
 from collections.abc import Callable, Mapping
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 import numpy as np
-from pydantic import BaseModel, ByteSize, ConfigDict, Field, ValidationError, field_validator
+from pydantic import (
+    BaseModel,
+    ByteSize,
+    ConfigDict,
+    Field,
+    FiniteFloat,
+    StrictStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.spec.descriptions import Range
@@ -20,6 +30,7 @@ IN_PROCESS = {"workers": 1, "cluster": None}
 _Model = TypeVar("_Model", bound=BaseModel)
 _Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Count = Annotated[int, Field(gt=0)]
+_Positions = tuple[Annotated[int, Field(ge=0)], ...]
 _STRICT = ConfigDict(
     frozen=True,
     extra="forbid",
@@ -27,6 +38,28 @@ _STRICT = ConfigDict(
     defer_build=True,
     use_attribute_docstrings=True,
 )
+
+
+class AxisConfig(BaseModel):
+    """The sizes of an axis. [low, high] alone will do."""
+
+    model_config = _STRICT
+
+    range: tuple[_Count, _Count]
+    """[low, high], inclusive."""
+    step: _Count = 1
+    """Sizes go up from the low end by this much."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_bare_range(cls, value: Any) -> Any:
+        return {"range": value} if isinstance(value, list | tuple) else value
+
+    @model_validator(mode="after")
+    def _check_order(self) -> Self:
+        if self.range[0] + self.step > self.range[1]:
+            raise ValueError("the low end must come first, and be at least a step below the high")
+        return self
 
 
 class InputConfig(BaseModel):
@@ -40,14 +73,22 @@ class InputConfig(BaseModel):
     """How far any element may move from its seed. For text, the most edits."""
     levels: Annotated[int, Field(ge=2)] | None = None
     """This many evenly spaced values across the range."""
-    fixed: tuple[Annotated[int, Field(ge=0)], ...] | None = None
+    fixed: _Positions | None = None
     """Positions along a row's last axis that keep the seed's value."""
     alphabet: Annotated[str, Field(min_length=1)] | None = None
     """The characters that text may hold."""
     max_length: _Count | None = None
-    """The most characters. Default: twice the longest seed."""
+    """The most characters. Default: what the model reads, or twice the longest seed."""
     project: Callable[..., Any] | str | None = None
     """A function from a batch to valid inputs, run last."""
+    shape: tuple[_Count | str, ...] | None = None
+    """The shape of one row, with a name for each axis whose size varies."""
+    choices: tuple[StrictStr | FiniteFloat, ...] | None = Field(default=None, min_length=1)
+    """The only valid values: numbers, or text."""
+    missing: bool | _Positions | None = None
+    """NaN is a valid input: everywhere, or at these positions along a row's last axis."""
+    whole: bool | _Positions | None = None
+    """Floats hold only whole numbers: everywhere, or at these positions."""
 
     @field_validator("range")
     @classmethod
@@ -80,6 +121,8 @@ class Config(BaseModel):
     """Earlier findings to try first: exported files or run directories."""
     inputs: dict[str, InputConfig] | None = None
     """The columns to mutate, and their limits."""
+    axes: dict[str, AxisConfig] | None = None
+    """The sizes of the axes that vary, by name."""
     objectives: Any = None
     mutators: Any = None
     reporters: Any = None
@@ -145,7 +188,8 @@ def validate(
         location = [str(part) for part in problem["loc"]]
         key = ".".join(filter(None, [where, *location]))
         if problem["type"] == "extra_forbidden":
-            owner = InputConfig if schema is Config and len(location) > 1 else schema
+            tables = {"inputs": InputConfig, "axes": AxisConfig} if schema is Config else {}
+            owner: Any = tables.get(location[0], schema)
             message = f"Unknown key {key!r}. {suggest(location[-1], owner.model_fields)}"
         elif problem["type"] == "missing":
             message = f"The key {key!r} is required."

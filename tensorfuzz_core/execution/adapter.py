@@ -8,16 +8,17 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz_core.execution.binding import (
-    Shape,
     bind,
     channel_order_that_fits,
     channels_of,
     fits,
+    needs_an_axis,
 )
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, row_count
-from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
+from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo, Processor
 from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.shapes import Shape
 
 _MOVES = {"first": (0, 3, 1, 2), "last": (0, 2, 3, 1)}
 _UNDO = {"first": "last", "last": "first"}
@@ -25,26 +26,38 @@ _UNDO = {"first": "last", "last": "first"}
 
 class Adapter:
     def __init__(
-        self, wanted: Adaptation, own: ModelInfo, title: str, note: Callable[[str], None]
+        self,
+        wanted: Adaptation,
+        own: ModelInfo,
+        title: str,
+        note: Callable[[str], None],
+        processor: Processor | None = None,
     ) -> None:
         self._wanted, self._own, self._title, self._note = wanted, own, title, note
         self.info = replace(own, channels=wanted.channels or own.channels)
         """The model as the rest of the engine sees it."""
         self._binding: dict[str, str] | None = None
+        self.processor = processor
+        self._orders: dict[str, str | None] = {}
+        """Settled on the first rows, since a later one may be too small to show its channels."""
         self._moves: dict[str, str] = {}
         """For each input whose channels are moved, where to."""
+        self._seen_outputs: set[str] = set()
         self._images: dict[str, str] = {}
         """The outputs whose channels are moved back, and where the model has them."""
         self._sides: Shape = ()
         """The height and width of the images that are moved."""
         self._positional: list[str] = []
-        self.passes_gradients = wanted.postprocess is None
+        self.passes_gradients = wanted.postprocess is None and processor is None
         self._postprocess_wants_inputs = (
             wanted.postprocess is not None
             and "inputs" in inspect.signature(wanted.postprocess).parameters
         )
         if wanted.preprocess is not None:
             self.info = replace(self.info, inputs=self._parameters(wanted.preprocess))
+        elif processor:
+            terms = ("inputs", "channels", "max_length", "sample_rate")
+            self.info = replace(own, **{key: getattr(processor.takes, key) for key in terms})
 
     @property
     def for_seeds(self) -> ModelInfo:
@@ -57,11 +70,21 @@ class Adapter:
     def inputs(self, columns: Arrays) -> Arrays:
         fed = dict(self._preprocessed(columns))
         for name, column in fed.items():
-            if order := self._order_for(name, column.shape[1:]):
+            if needs_an_axis(column.shape[1:], self._spec(name)):
+                fed[name] = column[:, None]
+            elif order := self._order(name, column.shape[1:]):
                 self._moves[name] = order
                 self._sides = column.shape[1:3] if order == "first" else column.shape[2:]
                 fed[name] = np.ascontiguousarray(column.transpose(_MOVES[order]))
         return frozen(fed)
+
+    def axis_names(self, name: str, row: Shape) -> tuple[str | None, ...]:
+        """Return the model's own names for the axes of the column that feeds an input."""
+        names = ((self.info.inputs or {}).get(name) or InputSpec()).axes
+        if len(names) != len(row):
+            return ()
+        order = self._order(name, row) if names else None
+        return tuple(names[axis - 1] for axis in _MOVES[_UNDO[order]][1:]) if order else names
 
     def postprocessed(
         self, named: Mapping[str, Any], inputs: Arrays, layers: tuple[str, ...]
@@ -106,7 +129,7 @@ class Adapter:
             for name, slope in by_input.items()
         }
         if self._wanted.preprocess is None:
-            return slopes
+            return {name: slope.reshape(columns[name].shape) for name, slope in slopes.items()}
         # Right for scaling and normalising. Otherwise it is a poor hint, which harms no finding.
         carried, before = {}, self._preprocessed(columns)
         for name, slope in slopes.items():
@@ -136,7 +159,7 @@ class Adapter:
 
     def _preprocessed(self, columns: Arrays) -> Arrays:
         if self._wanted.preprocess is None:
-            return columns
+            return self.processor.process(columns) if self.processor else columns
         # Tokenisers take lists, and `x -= mean` is a normal thing for a function to do.
         given = {n: c.tolist() if c.dtype.kind == "T" else c.copy() for n, c in columns.items()}
         positional = [given.pop(name) for name in self._positional if name in given]
@@ -152,11 +175,19 @@ class Adapter:
             self._binding = bind(made, self._own, (), self._title, "results of `preprocess`")
         return {name: made[column] for name, column in self._binding.items()}
 
+    def _spec(self, name: str) -> InputSpec:
+        return (self._own.inputs or {}).get(name) or InputSpec()
+
+    def _order(self, name: str, row: Shape) -> str | None:
+        if name not in self._orders:
+            self._orders[name] = self._order_for(name, row)
+        return self._orders[name]
+
     def _order_for(self, name: str, row: Shape) -> str | None:
-        spec = (self._own.inputs or {}).get(name, InputSpec())
+        spec = self._spec(name)
         order, wanted = channel_order_that_fits(row, spec), self._wanted.channels
         if not wanted or len(row) != 3:
-            if order and name not in self._moves:
+            if order:
                 self._note(
                     f"{self._title} takes {name!r} with channels {order}, so they are moved."
                 )
@@ -179,7 +210,10 @@ class Adapter:
         order, (height, width) = next(iter(self._moves.values())), self._sides
         turned = array.transpose(_MOVES[_UNDO[order]])
         tall, wide = array.shape[2:] if order == "first" else array.shape[1:3]
-        if abs(tall * width - wide * height) < max(height, width) or height - tall == width - wide:
+        follows = (
+            abs(tall * width - wide * height) < max(height, width) or height - tall == width - wide
+        )
+        if follows and name not in self._seen_outputs:
             self._images[name] = order
-            return turned
-        return array
+        self._seen_outputs.add(name)
+        return turned if name in self._images else array

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
-from tensorfuzz_core.spec.arrays import Array, Arrays, flat, prefixed
+from tensorfuzz_core.spec.arrays import Array, Arrays, flat, is_ragged, prefixed
 
 ROWS, _ELEMENTS = 32, 2048
 
@@ -12,7 +12,8 @@ def behaviour(seed_run: Execution) -> dict[str, Array]:
     """Return a sample of what the seeds give. It shows changes to live models and to weights."""
     outputs = prefixed("model", seed_run.model.outputs)
     outputs |= prefixed("reference", seed_run.reference or {})
-    return {name: flat(column[:ROWS])[:, :_ELEMENTS] for name, column in outputs.items()}
+    sample = {n: c[0][None] if is_ragged(c) else c[:ROWS] for n, c in outputs.items()}
+    return {name: flat(column)[:, :_ELEMENTS] for name, column in sample.items()}
 
 
 def differing(before: Arrays, now: Arrays) -> list[str]:

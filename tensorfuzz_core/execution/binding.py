@@ -6,10 +6,10 @@ from collections.abc import Collection
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.shapes import Shape
 
 CHANNEL_COUNTS = (1, 3, 4)
 _ROW_NUMBER = re.compile(r"(.*_)?(id|idx|index)", re.IGNORECASE)
-Shape = tuple[int, ...]
 
 
 def bind(
@@ -18,7 +18,11 @@ def bind(
     """Return the column that feeds each of the model's inputs."""
     if model.inputs is None:
         return {name: name for name in columns}
-    binding = {name: name for name in model.inputs if name in columns}
+    # Converters put underscores in place of what an identifier cannot hold.
+    spellings = {re.sub(r"\W", "_", name): name for name in columns} | {
+        name: name for name in columns
+    }
+    binding = {name: spellings[name] for name in model.inputs if name in spellings}
     missing = [n for n, spec in model.inputs.items() if spec.required and n not in binding]
     if not binding and len(missing) <= 1 and model.inputs:
         lone = (missing or list(model.inputs))[0]
@@ -72,12 +76,18 @@ def channels_of(row: Shape) -> str | None:
     return ends[0] if len(ends) == 1 else None
 
 
+def needs_an_axis(row: Shape, spec: InputSpec) -> bool:
+    """A table's column has one value a row, which a converted model takes as a vector of one."""
+    return row == () and spec.shape == (1,)
+
+
 def _can_feed(column: Array, spec: InputSpec) -> bool:
-    return fits(column.shape[1:], spec) or bool(channel_order_that_fits(column.shape[1:], spec))
+    row = column.shape[1:]
+    return fits(row, spec) or needs_an_axis(row, spec) or bool(channel_order_that_fits(row, spec))
 
 
 def _suits(name: str, column: Array, spec: InputSpec) -> bool:
     if column.ndim == 1 and _ROW_NUMBER.fullmatch(name):  # It may fit, but it is no input.
         return False
     same_sort = spec.dtype is None or (spec.dtype.kind in "TUSO") == (column.dtype.kind == "T")
-    return same_sort and _can_feed(column, spec)
+    return same_sort and _can_feed(column, spec) and not needs_an_axis(column.shape[1:], spec)

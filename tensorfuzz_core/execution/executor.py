@@ -12,6 +12,7 @@ from tensorfuzz_core.execution.runner import Runner, blank_trace, join_traces, t
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Trace
+from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
 _TAP_BYTES = 16
 
@@ -81,15 +82,21 @@ class Executor:
         """For each model, with taps and without: the form of its results."""
         self.reference_names: dict[str, str] = {}
         """The reference's outputs that are renamed to match the model's."""
+        self.rows_rerun = 0
 
     def execute(
         self, inputs: Arrays, seed_ids: Array, tapped: bool, sizes: Iterable[int] | None = None
     ) -> Execution:
         """Run the rows together, or in batches of these sizes and only as far as those go."""
         pieces: list[_Piece] = []
-        done = 0
+        done, groups, is_regrouped = 0, [], False
         for size in [len(seed_ids)] if sizes is None else sizes:
-            pieces += self._isolate(take(inputs, slice(done, done + size)), tapped, [])
+            batch = take(inputs, slice(done, done + size))
+            alike = shape_groups(batch)
+            for rows in alike or [np.arange(size)]:
+                pieces += self._isolate(take(batch, rows) if alike else batch, tapped, [])
+                groups.append(done + rows)
+            is_regrouped |= bool(alike)
             done += size
         if done < len(seed_ids):
             inputs, seed_ids = take(inputs, slice(done)), seed_ids[:done]
@@ -98,8 +105,8 @@ class Executor:
             errors[start] = piece.error
         traces = [self._join(pieces, at, tapped, inputs) for at in range(len(self.runners))]
         depths = np.repeat([len(piece.traces) for piece in pieces], counts)
-        return Execution(
-            inputs=inputs,
+        run = Execution(
+            inputs={},
             seed_ids=seed_ids,
             model=traces[0],
             reference=self._matched(traces[1].outputs, traces[0].outputs) if traces[1:] else None,
@@ -107,6 +114,13 @@ class Executor:
             ran=depths > 0,
             complete=depths == len(traces),
         )
+        run = run.take(places_before(groups)) if is_regrouped else run
+        return replace(run, inputs=inputs, seed_ids=seed_ids)
+
+    def rerun(self, inputs: Arrays) -> Arrays:
+        self.rows_rerun += row_count(inputs)
+        with np.errstate(all="ignore"):
+            return self.model.run_together(inputs)
 
     @property
     def output_bytes(self) -> int:
@@ -154,7 +168,7 @@ class Executor:
         like = self._examples.get((at, tapped)) or self._examples.get((at, not tapped))
         if like is None:
             error = next(p.error for p in pieces if p.error is not None and len(p.traces) == at)
-            raise raised_on_every_seed(self.runners[at], error, inputs) from error
+            raise raised_on_every_seed(self.runners[at], error, take(inputs, slice(1))) from error
         return join_traces(
             [p.traces[at] if p.traces[at:] else blank_trace(like, p.count) for p in pieces]
         )
@@ -166,4 +180,12 @@ class Executor:
         theirs = [name for name in reference if name not in self.reference.info.diagnostics]
         if len(own) == len(theirs) == 1:
             self.reference_names = {theirs[0]: own[0]}
+        else:
+            aliases = {
+                **self.model.info.aliases,
+                **{n: a for a, n in self.reference.info.aliases.items()},
+            }
+            self.reference_names = {
+                n: a for n, a in aliases.items() if n in theirs and n not in own and a in own
+            }
         return frozen({self.reference_names.get(name, name): reference[name] for name in theirs})

@@ -2,16 +2,28 @@
 
 import inspect
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
-from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.host.component import Component, Lazy
-from tensorfuzz_core.spec.arrays import NUMERIC_KINDS, TEXT, Array, Arrays, flat, read_only, take
-from tensorfuzz_core.spec.exchange import Verdict
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.spec.arrays import (
+    NUMERIC_KINDS,
+    TEXT,
+    Array,
+    Arrays,
+    concatenate,
+    flat,
+    read_only,
+    row_count,
+    take,
+)
+from tensorfuzz_core.spec.exchange import Rerun, Verdict
+from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +41,35 @@ class Judgement:
     skipped: int
     """Rows on which the model ran, and which lack something else that the objective reads."""
 
+    @classmethod
+    def joined(cls, parts: list[Self], places: Array) -> Self:
+        """A part in which no row was judged, or none failed, may lack what the others have."""
+        as_text = any(part.groups.dtype.kind == "T" for part in parts)
+
+        def join(arrays: list[Array], fill: Any) -> Array:
+            width = max(each.shape[1] for each in arrays)
+            whole = [
+                a if a.shape[1] == width else np.full((len(a), width), fill, a.dtype)
+                for a in arrays
+            ]
+            return np.concatenate(whole)[places]
+
+        severities = [
+            np.full(len(p.hits), np.nan) if p.severity is None else p.severity for p in parts
+        ]
+        has_severity = any(part.severity is not None for part in parts)
+        return cls(
+            hits=join([part.hits for part in parts], False),
+            closeness=join([part.closeness for part in parts], -np.inf),
+            severity=np.concatenate(severities)[places] if has_severity else None,
+            groups=join(
+                [p.groups.astype(TEXT) if as_text else p.groups for p in parts],
+                "" if as_text else -1,
+            ),
+            by_cause=any(part.by_cause for part in parts),
+            skipped=sum(part.skipped for part in parts),
+        )
+
     @cached_property
     def failed(self) -> Array:
         return np.asarray(self.hits.any(axis=1))
@@ -45,9 +86,12 @@ class Judgement:
 class Objective:
     """One objective."""
 
-    def __init__(self, component: Component, seeds: Arrays, seed_run: Execution) -> None:
+    def __init__(
+        self, component: Component, limits: Limits, seed_run: Execution, executor: Executor
+    ) -> None:
         self.component, self.name = component, component.name
-        self._seeds, self._seed_run = seeds, seed_run
+        self._limits, self._seed_run, self._executor = limits, seed_run, executor
+        self.takes_mates = component.wants("judge", "rerun")
         self._closeness_count: int | None = None
         self.climbs_severity = False
         self.passed_seeds = np.zeros(0, bool)
@@ -84,6 +128,24 @@ class Objective:
 
     def judge(self, run: Execution, steering: bool = True) -> Judgement:
         """Judge a batch. Closeness is read only when `steering`."""
+        read = {"outputs": run.model.outputs, "reference": run.reference or {}}
+        if self._limits.axes.varying:
+            read |= dict.fromkeys(("inputs", "seeds", "rerun"), run.inputs)
+        if self.component.wants("judge", "seed_outputs"):
+            read["seed_outputs"] = {
+                n: c[run.seed_ids]
+                for n, c in self._seed_run.model.outputs.items()
+                if c.dtype.kind == "O"
+            }
+        groups = shape_groups(
+            *(b for name, b in read.items() if self.component.wants("judge", name))
+        )
+        if groups is None:
+            return self._judge(run, steering)
+        parts = [self._judge(run.take(rows), steering) for rows in groups]
+        return Judgement.joined(parts, places_before(groups))
+
+    def _judge(self, run: Execution, steering: bool) -> Judgement:
         shown = np.ones(len(run), bool) if self.takes_errors else self._readable(run)
         if self.component.wants("judge", "seed_outputs"):
             shown = shown & self._seed_run.ran[run.seed_ids]
@@ -115,8 +177,17 @@ class Objective:
             skipped=int(np.count_nonzero(run.ran)) - int(np.count_nonzero(run.ran & shown)),
         )
 
-    def detail(self, row: Execution, group: str) -> str | None:
-        text = self._call("detail", row, group=group) if self._readable(row)[0] else None
+    def detail(self, row: Execution, group: str, mates: Arrays | None) -> str | None:
+        batch = concatenate([mates, row.inputs]) if mates else row.inputs
+        rerun = Rerun(
+            count=row_count(batch),
+            inputs=partial(take, batch),
+            outputs=lambda at: row.model.outputs,
+            call=self._executor.rerun,
+        )
+        text = (
+            self._call("detail", row, group=group, rerun=rerun) if self._readable(row)[0] else None
+        )
         return None if text is None else str(text)
 
     def _readable(self, run: Execution) -> Array:
@@ -129,6 +200,12 @@ class Objective:
             seed_ids=read_only(run.seed_ids),
             risks=MappingProxyType(run.model.risks),
             errors=Lazy(lambda: tuple(run.errors.tolist())),
+            rerun=Rerun(
+                count=len(run),
+                inputs=lambda rows: dict(take(run.inputs, rows)),
+                outputs=lambda at: take(run.model.outputs, slice(at, at + 1)),
+                call=self._executor.rerun,
+            ),
         )
         return answer if isinstance(answer, Verdict) else Verdict(answer)
 
@@ -139,7 +216,7 @@ class Objective:
                 inputs=run.inputs,
                 outputs=run.model.outputs,
                 reference=run.reference,
-                seeds=Lazy(lambda: take(self._seeds, run.seed_ids)),
+                seeds=Lazy(lambda: self._limits.seeds_like(run.inputs, run.seed_ids)),
                 seed_outputs=Lazy(lambda: take(self._seed_run.model.outputs, run.seed_ids)),
                 **others,
             )

@@ -16,13 +16,16 @@ from tensorfuzz_core.spec.arrays import (
     as_column,
     concatenate,
     frozen,
+    is_ragged,
+    ragged,
     read_only,
     row_count,
     take,
 )
-from tensorfuzz_core.spec.descriptions import ModelInfo
+from tensorfuzz_core.spec.descriptions import ModelInfo, Processor
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.exchange import Risk, Trace
+from tensorfuzz_core.spec.shapes import places_before
 
 
 class Runner:
@@ -33,24 +36,58 @@ class Runner:
         own = component.call("describe") or ModelInfo()
         if not isinstance(own, ModelInfo):
             raise component.fault("must return a ModelInfo from describe().")
-        self.adapter = Adapter(adaptation, own, component.title, note)
-        self.info = self.adapter.info
+        self.own, self.adaptation, self._note = own, adaptation, note
+        self.borrow(None)
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
-        self._row_shapes: dict[str, tuple[int, ...]] | None = None
+        self._ranks: dict[str, int] = {}
+        self.gave_values = False
         self._is_text: dict[str, bool] = {}
 
     @property
     def summary(self) -> str:
         return self.component.name + (f" ({self.info.mode})" if self.info.mode else "")
 
+    def borrow(self, processor: Processor | None) -> None:
+        self.adapter: Adapter = Adapter(
+            self.adaptation, self.own, self.component.title, self._note, processor
+        )
+        self.info: ModelInfo = self.adapter.info
+
     def bind(self, seeds: Arrays, listed: Collection[str]) -> None:
         self.binding = bind(seeds, self.info, listed, self.component.title)
 
     def run(self, columns: Arrays, tapped: bool) -> Trace:
         """Run a batch. An exception other than a TensorFuzzError is the model's own."""
-        inputs, count = self._inputs(columns), row_count(columns)
-        batches = self._batches(count)
+        inputs = self._inputs(columns)
+        if (groups := self._unpadded(inputs)) is None:
+            return self._run(inputs, tapped)
+        traces = [self._run(take(inputs, rows), tapped) for rows in groups]
+        return take_trace(join_traces(traces), places_before(groups))
+
+    def run_together(self, columns: Arrays) -> Arrays:
+        """Return the last row's outputs, with as many of the rows before it as one call takes."""
+        limits = (self.info.batch_size, None if self.info.coupling else self.info.max_batch_size)
+        inputs = take(self._inputs(columns), slice(-min(filter(None, limits), default=0), None))
+        if (size := self.info.batch_size) is not None:
+            inputs = take(inputs, np.arange(row_count(inputs) - size, row_count(inputs)).clip(0))
+        return take(self._run_batch(inputs, tapped=False).outputs, slice(-1, None))
+
+    def thresholds(self, columns: Arrays) -> Arrays:
+        if self.adaptation.preprocess or self.adapter.processor:
+            return {}
+        found = self.component.call("thresholds", inputs=self._inputs(columns)) or {}
+        return {self.binding[name]: np.asarray(values, float) for name, values in found.items()}
+
+    def _unpadded(self, inputs: Arrays) -> list[Array] | None:
+        """Return groups of rows that need no padding, if the processor would pad."""
+        if not (self.adapter.processor and self.adapter.processor.lengths):
+            return None
+        lengths = self.adapter.processor.lengths(inputs)
+        return [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+
+    def _run(self, inputs: Arrays, tapped: bool) -> Trace:
+        batches = self._batches(row_count(inputs))
         traces = [self._run_batch(take(inputs, rows), tapped) for rows, _ in batches]
         if self.info.batch_size is not None:
             traces = [take_trace(t, real) for t, (_, real) in zip(traces, batches, strict=True)]
@@ -176,28 +213,34 @@ class Runner:
                 )
         named = dict(self.adapter.postprocessed(named, inputs, self.layers))
         given = {
-            str(name): self.component.rows(value, count, f"the output {name!r}")
+            str(name): self.component.rows(value, count, f"the output {name!r}", may_vary=True)
             for name, value in named.items()
         }
         outputs = self.adapter.outputs(given)
-        if not any(output.size for output in outputs.values()):
+        self.gave_values |= any(output.size for output in outputs.values())
+        if not outputs:
             raise self.component.fault("returned no values, so there is nothing to check.")
-        shapes = {name: output.shape[1:] for name, output in outputs.items()}
-        for name, output in outputs.items():
+        plain = {n: o[0][None] if is_ragged(o) else o for n, o in outputs.items()}
+        ranks = {name: output.ndim - 1 for name, output in plain.items()}
+        for name, output in plain.items():
             if self._is_text.setdefault(name, is_text := output.dtype.kind == "T") != is_text:
                 raise self.component.fault(
                     f"returned text for the output {name!r} on some rows and numbers on others, "
                     "so it cannot be checked. The option `postprocess` can convert it."
                 )
-        self._row_shapes = self._row_shapes or shapes
-        if shapes != self._row_shapes:
+        self._ranks = self._ranks or ranks
+        if ranks != self._ranks:
             raise self.component.fault(
-                f"returned rows shaped {shapes}, and before that {self._row_shapes}. "
-                "Its outputs must keep their names, and their shapes after the batch axis. "
-                "The option `postprocess` can pool an axis whose length varies."
+                f"returned rows with these numbers of axes: {ranks}, and before that "
+                f"{self._ranks}. Its outputs may vary in size, but must keep their names and their "
+                "axes. The option `postprocess` can see to that."
             )
         # Copies, since a runtime may write its next batch into the same buffers.
-        return frozen({name: outputs[name].copy() for name in self._row_shapes})
+        return frozen({name: _copy(outputs[name]) for name in self._ranks})
+
+
+def _copy(output: Array) -> Array:
+    return ragged(row.copy() for row in output) if is_ragged(output) else output.copy()
 
 
 def take_trace(trace: Trace, rows: Array | slice) -> Trace:
@@ -222,7 +265,8 @@ def join_traces(traces: list[Trace]) -> Trace:
 
 def blank_trace(like: Trace, count: int) -> Trace:
     """Return a stand-in for rows on which the model raised."""
-    outputs = {n: np.zeros((count, *c.shape[1:]), c.dtype) for n, c in like.outputs.items()}
+    first = take(like.outputs, slice(1))
+    outputs = {n: np.zeros((count, *c.shape[1:]), c.dtype) for n, c in first.items()}
     risks = {
         name: Risk(
             headroom=np.full(count, np.inf), reached=np.zeros(count, bool), measure=r.measure

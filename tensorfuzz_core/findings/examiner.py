@@ -13,9 +13,10 @@ from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings import divergence
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.arrays import Arrays, one_row, row_count, take
+from tensorfuzz_core.spec.arrays import Arrays, concatenate, one_row, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
 from tensorfuzz_core.spec.results import Finding, LayerError
+from tensorfuzz_core.spec.shapes import fitted_like
 
 _REPEATS = 10
 # Once a row has both failed and passed alone, the model is random and luck needs ruling out.
@@ -72,13 +73,16 @@ class Examiner:
         self.rows_run = 0
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
-        """Run a row once, alone and without taps."""
-        self.rows_run, started = self.rows_run + 1, time.monotonic()
-        run = self._executor.execute(example.inputs, example.seed_ids, tapped=False)
+        """Run a row once, without taps: alone, or after its mates."""
+        mates = example.mates and fitted_like(example.mates, example.inputs)
+        batch = concatenate([mates, example.inputs]) if mates else example.inputs
+        count, started = row_count(batch), time.monotonic()
+        self.rows_run += count
+        run = self._executor.execute(batch, example.seed_ids.repeat(count), tapped=False)
         self.row_seconds = time.monotonic() - started
         self._overtime -= 0 if self.time_left() else self.row_seconds
         judgement = failure.objective.judge(run, steering=False)
-        hit = judgement.groups_hit(0)
+        hit, run = judgement.groups_hit(-1), run.take(np.array([-1])) if mates else run
         if not (hit if failure.is_cause else failure.name in hit):
             return None
         causes = None
@@ -86,11 +90,12 @@ class Examiner:
             causes = self.explain(run.inputs, hit if failure.is_cause else [failure.name])
             if failure.is_cause and failure.name not in causes:
                 return None
-        example = replace(example, severity=severity_of(judgement, 0))
+        example = replace(example, severity=severity_of(judgement, -1), mates=mates)
         return Evidence(example=example, run=run, causes=causes)
 
     def confirm(self, failure: Failure, example: Example) -> Evidence | None:
         """Return what a row gives alone, if it fails every time."""
+        example = self._with_fewest_mates(failure, example)
         repeats = _REPEATS_IF_RANDOM if failure.random else _REPEATS
         for repeat in range(repeats):
             if self._overtime <= 0:
@@ -102,6 +107,20 @@ class Examiner:
                 failure.random |= 0 < repeat < repeats - 1
                 return None
         return evidence
+
+    def _with_fewest_mates(self, failure: Failure, example: Example) -> Example:
+        if not example.mates or self.fails(failure, replace(example, mates=None), explain=False):
+            return replace(example, mates=None)
+        mates = example.mates
+        while (half := row_count(mates) // 2) and self._overtime > 0:
+            halves = (take(mates, slice(half, None)), take(mates, slice(half)))
+            held = (
+                h for h in halves if self.fails(failure, replace(example, mates=h), explain=False)
+            )
+            if (fewer := next(held, None)) is None:
+                break
+            mates = fewer
+        return replace(example, mates=mates)
 
     def _check_for_state(self, objective: Objective, seed_id: int) -> None:
         """Once some row has spoilt a model's state, innocent ones fail too, and so do seeds."""
@@ -146,7 +165,7 @@ class Examiner:
         own = {n: c for n, c in run.model.outputs.items() if n not in taps and run.ran[0]}
         accounts: list[str] = []
         layers: tuple[LayerError, ...] = ()
-        details = [failure.objective.detail(run, failure.name)]
+        details = [failure.objective.detail(run, failure.name, example.mates)]
         if run.errors[0] is not None and failure.objective.takes_errors:
             whose = "The reference raised " * bool(run.ran[0] and not run.complete[0])
             accounts = [whose + summarize(run.errors[0])]
@@ -180,6 +199,7 @@ class Examiner:
             seed=one_row(self.limits.seeds, example.seed_id),
             outputs=one_row(own, 0),
             reference=one_row(run.reference, 0) if run.reference and run.complete[0] else None,
+            mates=example.mates,
         )
 
     def _compare(self, example: Example) -> tuple[LayerError, ...]:
@@ -187,7 +207,7 @@ class Examiner:
         if not (self._can_compare and all(runner.info.layers for runner in runners)):
             return ()
         self.rows_run += 2
-        rows = (take(self.limits.seeds, example.seed_ids), example.inputs)
+        rows = (self.limits.seeds_like(example.inputs, example.seed_ids), example.inputs)
         try:
             with np.errstate(all="ignore"):
                 seed, found = ([runner.every_layer(row) for runner in runners] for row in rows)

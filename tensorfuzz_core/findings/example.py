@@ -17,6 +17,8 @@ class Example:
     severity: float | None
     lineage: tuple[str, ...]
     """Empty for a seed."""
+    mates: Arrays | None = None
+    """The rows that go before it in its batch."""
 
     @classmethod
     def of(cls, finding: Finding) -> Self:
@@ -25,6 +27,7 @@ class Example:
             seed_id=finding.seed_id,
             severity=finding.severity,
             lineage=finding.lineage,
+            mates=finding.mates,
         )
 
     @property
@@ -39,7 +42,8 @@ class Example:
     def save_state(self) -> Arrays:
         """Only examples that have a severity are saved."""
         facts = {"seed_id": self.seed_id, "severity": self.severity, "lineage": self.lineage}
-        return {n: np.array(v) for n, v in facts.items()} | prefixed("inputs", self.inputs)
+        rows = prefixed("inputs", self.inputs) | prefixed("mates", self.mates or {})
+        return {n: np.array(v) for n, v in facts.items()} | rows
 
     @classmethod
     def from_state(cls, state: Arrays) -> Self:
@@ -48,4 +52,5 @@ class Example:
             seed_id=int(state["seed_id"]),
             severity=float(state["severity"]),
             lineage=tuple(state["lineage"].tolist()),
+            mates=under("mates", state) or None,
         )

@@ -13,8 +13,9 @@ from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, sever
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.nudging import nudged
 from tensorfuzz_core.findings.triage import Key, Triage
-from tensorfuzz_core.spec.arrays import Array, frozen
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, take
 from tensorfuzz_core.spec.results import Finding
+from tensorfuzz_core.spec.shapes import shape_groups
 
 # Rounding differs between batch sizes, so one row of a group may hold where another does not.
 _TRIES_PER_STEP = 8
@@ -69,6 +70,7 @@ class Batch:
     judgement: Judgement
     ids: Array
     lineage_of: Callable[[int], tuple[str, ...]]
+    with_mates: bool
 
     def evidence(self, row: int) -> Evidence:
         run = self.run.take(np.array([row]))
@@ -77,8 +79,15 @@ class Batch:
             seed_id=int(run.seed_ids[0]),
             severity=severity_of(self.judgement, row),
             lineage=self.lineage_of(row),
+            mates=self._mates(row) if self.with_mates else None,
         )
         return Evidence(example=example, run=run)
+
+    def _mates(self, row: int) -> Arrays | None:
+        groups = shape_groups(self.run.inputs) or [np.arange(len(self.run))]
+        others = next(rows for rows in groups if row in rows)
+        others = others[self.run.ran[others] & (others != row)]
+        return frozen(take(self.run.inputs, others)) if len(others) else None
 
 
 class Findings:
@@ -110,7 +119,13 @@ class Findings:
         hits = []
         for objective, judgement in zip(self.objectives, judgements, strict=True):
             if judgement.failed.any():
-                batch = Batch(run=run, judgement=judgement, ids=ids, lineage_of=lineage_of)
+                batch = Batch(
+                    run=run,
+                    judgement=judgement,
+                    ids=ids,
+                    lineage_of=lineage_of,
+                    with_mates=objective.takes_mates,
+                )
                 hits += [(objective, *each, batch) for each in self._sort(objective, batch).items()]
         fresh = np.zeros(len(run), bool)
         for objective, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):

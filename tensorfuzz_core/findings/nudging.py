@@ -11,7 +11,6 @@ import numpy as np
 
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.arrays import take
 
 _SIZES = np.geomspace(1e-7, 1e-3, 16)
 
@@ -19,7 +18,7 @@ _SIZES = np.geomspace(1e-7, 1e-3, 16)
 def nudged(row: Example, limits: Limits) -> Iterator[Example]:
     """Yield ever more distant rows within the limits."""
     floats = {n: c for n, c in row.inputs.items() if n in limits.ranges and c.dtype.kind == "f"}
-    seed, rng = take(limits.seeds, row.seed_ids), np.random.default_rng(0)
+    seed, rng = limits.seeds_like(row.inputs, row.seed_ids), np.random.default_rng(0)
     for size in _SIZES if floats else ():
         # One to round differently, and one that goes a little further the way that it came.
         shaken = {n: c * (1 + size * rng.standard_normal(c.shape)) for n, c in floats.items()}

@@ -4,6 +4,7 @@ import time
 
 import numpy as np
 
+from tensorfuzz_core.findings.cropping import smallest
 from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Group
@@ -47,13 +48,19 @@ def refine(group: Group, examiner: Examiner, allowance: int, seconds: float) -> 
             by_time = used / (used + left) if (left := rows_in_time()) > 0 else 1
             return max((examiner.rows_run - start) / allowance, by_time)
 
-        def holds(candidate: Example) -> bool:
+        def failing(candidate: Example) -> Example | None:
             evidence = rows_in_time() > 0 and examiner.fails(
                 group, candidate, explain=group.is_cause
             )
-            return bool(evidence and not example.is_worse_than(evidence.example))
+            return evidence.example if evidence else None
 
-        smaller = Shrinker(examiner.limits, example, holds, spent).shrink()
+        # A smaller row is worth some severity, which often grows with the size.
+        cropped = smallest(example, examiner.limits, failing, spent)
+
+        def holds(candidate: Example) -> bool:
+            return bool((found := failing(candidate)) and not cropped.is_worse_than(found))
+
+        smaller = Shrinker(examiner.limits, cropped, holds, spent).shrink()
         in_time = rows_in_time() > 1
         best = (None if smaller is example else examiner.confirm(group, smaller)) or best
     if best:

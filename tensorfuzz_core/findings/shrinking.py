@@ -9,7 +9,7 @@ import numpy as np
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.inputs.text_limits import apply_edits, edits_between
-from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays
 
 _HALVINGS = 10
 # Of the budget. The rest is kept for making the changes that remain smaller.
@@ -27,7 +27,7 @@ class Shrinker:
         spent: Callable[[], float],
     ) -> None:
         self._limits, self._best, self._holds, self._spent = limits, row, holds, spent
-        self._seed = take(limits.seeds, row.seed_ids)
+        self._seed = limits.seeds_like(row.inputs, row.seed_ids)
 
     def shrink(self) -> Example:
         """Return the row with the fewest changes, and then the smallest, that could be found."""
@@ -37,6 +37,8 @@ class Shrinker:
             before = self._best
             for name in self._limits.texts:
                 self._undo_edits(name)
+            for name in self._limits.categories:
+                self._accept({name: self._seed[name]})
             self._restore_elements()
         self._scale_down(self._changed())
         for name, elements in self._changed().items():
@@ -47,7 +49,7 @@ class Shrinker:
         return self._best
 
     def _changed(self) -> dict[str, Array]:
-        masks = {n: self._best.inputs[n] != self._seed[n] for n in self._limits.ranges}
+        masks = {n: self._change(self._best.inputs, n) for n in self._limits.ranges}
         return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
 
     def _restore_elements(self) -> None:
@@ -97,8 +99,15 @@ class Shrinker:
             self._best = candidate
         return accepted
 
+    def _change(self, row: Arrays, name: str) -> Array:
+        """Going missing counts as a change of 1."""
+        ours, seed = row[name].astype(float), self._seed[name]
+        gone = np.isnan(ours) != np.isnan(seed)
+        return np.asarray(np.nan_to_num(np.abs(ours - seed)) + gone)
+
     def _distance(self, row: Arrays) -> tuple[int, float]:
-        changes = [np.abs(row[n].astype(float) - self._seed[n]) for n in self._limits.ranges]
+        changes = [self._change(row, name) for name in self._limits.ranges]
+        changes += [row[name] != self._seed[name] for name in self._limits.categories]
         texts = [(str(self._seed[n][0]), str(row[n][0])) for n in self._limits.texts]
         count = sum(map(np.count_nonzero, changes)) + sum(len(edits_between(*t)) for t in texts)
         return int(count), float(sum(change.sum() for change in changes))

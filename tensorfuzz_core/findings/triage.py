@@ -14,6 +14,7 @@ from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement
 from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
+from tensorfuzz_core.spec.shapes import shape_groups
 
 _ROWS_FOR_EACH_CAUSE = 1200
 _MISSES_IN_A_STEP, _MISSES_IN_ALL = 4, 32
@@ -120,6 +121,8 @@ class Triage:
             return
         # Together first, since one call costs about as much for sixteen rows as for one.
         outputs = sorted({name for row in rows[chosen] for name in judgement.groups_hit(row)})
+        if groups := shape_groups(take(run.inputs, rows[chosen])):
+            chosen = chosen[max(groups, key=len)]
         causes = self._examiner.explain(take(run.inputs, rows[chosen]), outputs)
         for at in chosen.tolist():
             if causes.keys() - self._always.keys():

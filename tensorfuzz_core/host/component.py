@@ -11,7 +11,7 @@ import numpy as np
 import pluggy
 from pydantic import BaseModel
 
-from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, as_column
+from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, as_column, as_rows
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest, summarize
 from tensorfuzz_core.spec.hookspecs import PROJECT, SPECS
 
@@ -97,12 +97,14 @@ class Component:
     def fault(self, problem: str) -> TensorFuzzError:
         return TensorFuzzError(f"{self.title} {problem}")
 
-    def rows(self, value: object, count: int, what: str, axes: int | None = None) -> Array:
+    def rows(
+        self, value: object, count: int, what: str, axes: int | None = None, may_vary: bool = False
+    ) -> Array:
         """Check that a hook's result is an array with `count` rows and at most `axes` axes."""
         if value is None:
             raise self.fault(f"returned nothing for {what}. Is a return statement missing?")
         try:
-            array = as_column(value)
+            array = as_rows(value) if may_vary else as_column(value)
         except (TypeError, ValueError) as error:
             raise self.fault(f"returned unusable {what}: {error}") from error
         if array.shape[:1] != (count,) or array.ndim > (axes or array.ndim):

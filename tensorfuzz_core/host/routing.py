@@ -23,7 +23,11 @@ class Routing:
             if claim := self._best("scheme", use.startswith):
                 return claim.name, {**options, claim.option: use.removeprefix(claim.pattern)}
             is_path = Path(use).suffix or re.search(r"[/*]", use) or self._exists(use)
-            if use not in self._registry.names(self._kind) and is_path:
+            # A folder may well be called `images`, as the plugin that reads it is.
+            is_plugin = use in self._registry.names(self._kind) and (
+                options or not self._exists(use)
+            )
+            if is_path and not is_plugin:
                 use, options = None, {**options, "path": use}
         if use is not None:
             return use, options
@@ -61,7 +65,9 @@ class Routing:
     def _claim_on_path(self, name: str) -> Claim:
         path = self._files.resolve(name)
         if not path.exists():
-            if re.search(r"[*?\[]", name) and (claim := self._best("folder", "*/*".__eq__)):
+            by_suffix = self._best("folder", f"*/*{path.suffix.lower()}".__eq__)
+            claim = by_suffix or self._best("folder", "*/*".__eq__)
+            if claim and re.search(r"[*?\[]", name):
                 return claim
             is_name = re.fullmatch(r"[\w-]+/[\w-]+", name)
             named = " or ".join(scheme + name for scheme in self._patterns("scheme") if is_name)

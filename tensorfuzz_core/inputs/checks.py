@@ -9,7 +9,10 @@ from tensorfuzz_core.spec.arrays import NUMERIC_KINDS, Array, Arrays, flat
 from tensorfuzz_core.spec.descriptions import ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError
 
-_FOR_NUMBERS, _FOR_TEXT = ("range", "levels", "fixed"), ("alphabet", "max_length")
+_FOR_NUMBERS, _FOR_TEXT = (
+    ("range", "levels", "fixed", "missing", "whole"),
+    ("alphabet", "max_length"),
+)
 
 
 def cast_for_model(seeds: Arrays, model: ModelInfo, binding: Mapping[str, str]) -> Arrays:
@@ -34,9 +37,15 @@ def cast_for_model(seeds: Arrays, model: ModelInfo, binding: Mapping[str, str]) 
 
 
 def choose_mutated(
-    seeds: Arrays, inputs: Mapping[str, InputConfig], taken: Collection[str]
+    seeds: Arrays,
+    inputs: Mapping[str, InputConfig],
+    taken: Collection[str],
+    discrete: Collection[str] = (),
 ) -> dict[str, InputConfig]:
-    """Return the columns to mutate, each with its settings."""
+    """Return the columns to mutate, each with its settings.
+
+    Integers are most often labels or masks, unless their source calls them `discrete` inputs.
+    """
     chosen = {name: config for name, config in inputs.items() if name != EVERY_INPUT}
     for name in chosen:
         if name not in taken:
@@ -46,7 +55,8 @@ def choose_mutated(
             )
     if EVERY_INPUT in inputs or not chosen:
         offered = [name for name in seeds if name in taken]
-        usual = [name for name in offered if seeds[name].dtype.kind in "fcT"] or offered
+        usual = [name for name in offered if seeds[name].dtype.kind in "fcT" or name in discrete]
+        usual = usual or offered
         shared = dict.fromkeys(usual, inputs.get(EVERY_INPUT, InputConfig()))
         if len({seeds[name].dtype.kind == "T" for name in usual}) > 1:
             for name, config in shared.items():  # Each takes the limits that suit its kind.
@@ -65,14 +75,25 @@ def check_values(name: str, column: Array, config: InputConfig) -> None:
         if getattr(config, key) is not None:
             held = "text" if is_text else "numbers"
             raise ConfigError(f"inputs.{name}.{key} does not apply to a column of {held}.")
+    if config.choices:
+        _check_choices(name, column, config)
     if is_text:
         _check_text(name, column, config)
         return
-    if (bad := flat(~np.isfinite(column)).any(axis=1)).any():
+    if config.missing and column.dtype.kind != "f":
+        raise ConfigError(
+            f"inputs.{name}.missing: {column.dtype} has no NaN. Give the seeds as floats."
+        )
+    is_missing = np.isnan(column) & elements(name, column, config, "missing")
+    if (bad := flat(~np.isfinite(column) & ~is_missing).any(axis=1)).any():
         raise ConfigError(
             f"The seeds for {name!r} are non-finite: {bad.sum()} of {len(column)} hold NaN or "
-            f"infinity, starting with seed {bad.argmax()}."
+            f"infinity, starting with seed {bad.argmax()}. If NaN is a valid input, set "
+            f"inputs.{name}.missing = true."
         )
+    whole = elements(name, column, config, "whole")
+    if config.whole and (bad := flat((column % 1 > 0) & whole).any(axis=1)).any():
+        raise ConfigError(f"Seed {bad.argmax()} for {name!r} is not whole, as `whole` asks.")
     if config.range is None:
         return
     try:
@@ -89,9 +110,42 @@ def check_values(name: str, column: Array, config: InputConfig) -> None:
             low, high = np.fmin(low, low.astype(coarsest)), np.fmax(high, high.astype(coarsest))
     if (bad := flat((column < low) | (column > high)).any(axis=1)).any():
         raise ConfigError(
-            f"The seeds for {name!r} run from {column.min():g} to {column.max():g}, outside the "
-            f"range [{np.min(config.range.low):g}, {np.max(config.range.high):g}], starting with "
-            f"seed {bad.argmax()}. Scale the seeds as the model expects them, or widen the range."
+            f"The seeds for {name!r} run from {np.nanmin(column):g} to {np.nanmax(column):g}, "
+            f"outside the range [{np.min(config.range.low):g}, {np.max(config.range.high):g}], "
+            f"starting with seed {bad.argmax()}. Scale the seeds as the model expects them, or "
+            "widen the range."
+        )
+
+
+def elements(name: str, column: Array, config: InputConfig, key: str) -> Array:
+    """Return a mask of what a key lists: all of a row, or positions along its last axis."""
+    if not isinstance(listed := getattr(config, key), tuple) or not listed:
+        return np.array(bool(listed))
+    if column.ndim == 1 or max(listed) >= column.shape[-1]:
+        raise ConfigError(
+            f"inputs.{name}.{key} lists the position {max(listed)}, which rows of shape "
+            f"{column.shape[1:]} do not have."
+        )
+    return np.isin(np.arange(column.shape[-1]), listed)
+
+
+def _check_choices(name: str, column: Array, config: InputConfig) -> None:
+    choices = config.choices or ()
+    is_text = column.dtype.kind == "T"
+    if any(is_text != isinstance(each, str) for each in choices):
+        raise ConfigError(
+            f"inputs.{name}.choices must be {'text' if is_text else 'numbers'}, as the seeds are."
+        )
+    for key in ("levels", *_FOR_TEXT, *["max_change"] * is_text):
+        if getattr(config, key):
+            raise ConfigError(f"inputs.{name}.{key} does not go with `choices`.")
+    allowed = np.array(choices).astype(column.dtype)
+    if column.dtype.kind in "biu" and (allowed != choices).any():
+        raise ConfigError(f"inputs.{name}.choices do not all fit the seeds' {column.dtype}.")
+    if (bad := ~np.isin(column, allowed) & (column == column)).any():
+        raise ConfigError(
+            f"Seed {flat(bad).any(axis=1).argmax()} for {name!r} holds "
+            f"{column[bad].tolist()[0]!r}, which is not among its `choices`."
         )
 
 

@@ -2,12 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz_core.config.settings import InputConfig
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.inputs.axes import Axes
 from tensorfuzz_core.inputs.checks import check_values
 from tensorfuzz_core.inputs.numeric_limits import NumericLimits
 from tensorfuzz_core.inputs.text_limits import TextLimits
@@ -22,6 +24,14 @@ from tensorfuzz_core.spec.arrays import (
 )
 from tensorfuzz_core.spec.descriptions import Column, Range
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.shapes import (
+    fitted,
+    fitted_like,
+    places_before,
+    shape_groups,
+    ungrouped,
+    widest,
+)
 
 
 class _Projection:
@@ -60,43 +70,73 @@ class _Projection:
 
 
 class Limits:
-    """The limits on every mutated column."""
+    """The limits on every mutated column. Its methods take batches of one shape."""
 
-    def __init__(self, seeds: Arrays, mutated: Mapping[str, InputConfig], files: UserFiles) -> None:
-        self.seeds = frozen(seeds)
+    def __init__(
+        self,
+        seeds: Arrays,
+        mutated: Mapping[str, InputConfig],
+        axes: Axes,
+        max_length: int,
+        files: UserFiles,
+    ) -> None:
+        """`max_length` is as much text as the models say that they read."""
+        self.seeds, self.widest_seeds, self.axes = frozen(seeds), frozen(widest(seeds)), axes
         self._numeric: dict[str, NumericLimits] = {}
         self.texts: dict[str, TextLimits] = {}
+        self.categories: dict[str, Array] = {}
+        """The choices of each column of text that has some."""
         self._projections: dict[str, _Projection] = {}
-        self.columns = {n: Column(shape=c.shape[1:], dtype=c.dtype) for n, c in seeds.items()}
+        self.columns = {
+            name: Column(
+                shape=column.shape[1:], dtype=column.dtype, axes=axes.by_column.get(name, ())
+            )
+            for name, column in self.widest_seeds.items()
+        }
         for name, config in mutated.items():
-            column = seeds[name]
+            column = self.widest_seeds[name]
             check_values(name, column, config)
+            _check_by_element(name, config, self.columns[name])
             if numeric := column.dtype.kind in NUMERIC_KINDS:
-                self._numeric[name] = NumericLimits(name, column, config)
+                self._numeric[name] = NumericLimits(name, column, config, name in axes.by_column)
+            elif config.choices:
+                self.categories[name] = np.array(config.choices, column.dtype)
             else:
-                self.texts[name] = TextLimits(column, config)
+                self.texts[name] = TextLimits(column, config, max_length)
             if (project := config.project) is not None:
                 function = files.load(project) if isinstance(project, str) else project
                 self._projections[name] = _Projection(name, function, seeds)
-            self.columns[name] = Column(
-                shape=column.shape[1:],
-                dtype=column.dtype,
+            self.columns[name] = replace(
+                self.columns[name],
                 mutated=True,
                 range=self._numeric[name].range if numeric else None,
-                range_from_seeds=numeric and config.range is None,
+                range_from_seeds=numeric and config.range is None and not config.choices,
                 max_change=config.max_change,
                 levels=config.levels,
                 fixed=config.fixed or (),
                 alphabet=config.alphabet,
-                max_length=None if numeric else self.texts[name].max_length,
+                max_length=self.texts[name].max_length if name in self.texts else None,
                 projected=project is not None,
+                choices=config.choices,
+                missing=config.missing or False,
+                whole=config.whole or False,
             )
         self.mutated = tuple(mutated)
         self.ranges = {name: limits.range for name, limits in self._numeric.items()}
 
-    def bounds(self, name: str, seed_ids: Array) -> Range:
-        shape = (len(seed_ids), *self.columns[name].shape)
-        return Range(*(np.broadcast_to(end, shape) for end in self._numeric[name].bounds(seed_ids)))
+    def seeds_like(self, rows: Arrays, seed_ids: Array) -> Arrays:
+        """Return the seeds, cut or repeated to the rows' size. `max_change` counts from these."""
+        seeds = take(self.seeds, seed_ids)
+        return frozen(fitted_like(seeds, rows)) if self.axes.varying else seeds
+
+    def bounds(self, name: str, rows: Arrays, seed_ids: Array) -> Range:
+        ends = self._bounds(name, rows[name], seed_ids)
+        return Range(*(np.broadcast_to(end, rows[name].shape) for end in ends))
+
+    def _bounds(self, name: str, values: Array, seed_ids: Array) -> tuple[Array, Array]:
+        limits = self._numeric[name]
+        seeds = fitted(self.seeds[name][seed_ids], values.shape[1:]) if limits.reads_seeds else None
+        return limits.bounds(seed_ids, seeds)
 
     def enforce(
         self, rows: Arrays, seed_ids: Array, room: Arrays | None = None
@@ -108,26 +148,37 @@ class Limits:
         limited, valid = dict(rows), np.ones(len(seed_ids), bool)
         with np.errstate(over="ignore", invalid="ignore"):
             for name, limits in self._numeric.items():
+                bounds = self._bounds(name, rows[name], seed_ids)
                 if np.isnan(rows[name].min()):
-                    valid &= ~flat(np.isnan(rows[name])).any(axis=1)
-                limited[name] = limits.enforce(rows[name], seed_ids, room[name] if room else None)
+                    valid &= ~limits.has_stray_nan(rows[name], bounds[0])
+                limited[name] = limits.enforce(rows[name], bounds, room[name] if room else None)
             for name, text_limits in self.texts.items():
                 limited[name] = text_limits.enforce(rows[name], seed_ids)
+            for name, choices in self.categories.items():
+                limited[name] = np.where(
+                    np.isin(rows[name], choices), rows[name], self.seeds[name][seed_ids]
+                )
             for name, project in self._projections.items():
                 projected, dtype = project(limited), limited[name].dtype
                 limited[name] = projected.astype(dtype)
                 if dtype.kind != "f":
                     valid &= flat(limited[name] == projected).all(axis=1)
                 if name in self._numeric:
-                    valid &= self._numeric[name].allows(limited[name], seed_ids)
+                    bounds = self._bounds(name, limited[name], seed_ids)
+                    valid &= self._numeric[name].allows(limited[name], bounds)
+                elif name in self.categories:
+                    valid &= np.isin(limited[name], self.categories[name])
             for name, text_limits in self.texts.items():
                 valid &= text_limits.allows(limited[name], seed_ids)
         return frozen(limited), valid
 
     def starting_rows(self, count: int, note: Callable[[str], None]) -> Arrays:
         """Return the first `count` seeds as the search starts from them."""
-        seeds = take(self.seeds, slice(count))
-        rows, valid = self.enforce(seeds, np.arange(count))
+        given = take(self.seeds, slice(count))
+        groups = shape_groups(given) or [np.arange(count)]
+        parts, masks = zip(*(self.enforce(take(given, ids), ids) for ids in groups), strict=True)
+        starting, valid = ungrouped(parts, groups), np.concatenate(masks)[places_before(groups)]
+        seeds, rows = widest(given), widest(starting)
         if not valid.all():
             raise ConfigError(
                 f"`project` takes seed {valid.argmin()} outside the other limits. "
@@ -140,4 +191,19 @@ class Limits:
                 moved = flat(np.abs(rows[name].astype(float) - seeds[name]) > slack).any(axis=1)
             if moved.any():
                 note(f"{moved.sum()} of the seeds for {name!r} were moved to meet its limits.")
-        return rows
+        return starting
+
+
+def _check_by_element(name: str, config: InputConfig, column: Column) -> None:
+    varies = [axis is not None for axis in reversed(column.axes)]
+    sides = np.shape(config.range.low)[::-1] if config.range else ()
+    keys = [
+        k
+        for k in ("fixed", "missing", "whole")
+        if isinstance(getattr(config, k), tuple) and any(varies[:1])
+    ]
+    keys += ["range" for side, is_open in zip(sides, varies, strict=False) if is_open and side > 1]
+    if keys:
+        raise ConfigError(
+            f"inputs.{name}.{keys[0]} goes by position along an axis whose size varies."
+        )

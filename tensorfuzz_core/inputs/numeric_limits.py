@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz_core.config.settings import InputConfig
+from tensorfuzz_core.inputs.checks import elements
 from tensorfuzz_core.spec.arrays import Array, flat, read_only
 from tensorfuzz_core.spec.descriptions import Range
 from tensorfuzz_core.spec.errors import ConfigError
@@ -17,9 +18,16 @@ _GRID_SLACK = 2e-5
 class NumericLimits:
     """Bounds in the column's own dtype, around each seed."""
 
-    def __init__(self, name: str, seeds: Array, config: InputConfig) -> None:
-        self._dtype, self._levels = seeds.dtype, config.levels
-        self.range: Range = config.range or Range(float(seeds.min()), float(seeds.max()))
+    def __init__(self, name: str, seeds: Array, config: InputConfig, varies: bool) -> None:
+        """If the column's size `varies`, bounds are worked out for each batch."""
+        self._dtype, self._levels, self._max_change = seeds.dtype, config.levels, config.max_change
+        self._choices = np.unique(np.array(config.choices or ()).astype(seeds.dtype))
+        known = self._choices if config.choices else seeds[seeds == seeds]
+        if not (config.range or known.size):
+            raise ConfigError(
+                f"Every value in the seeds for {name!r} is missing. Set inputs.{name}.range."
+            )
+        self.range: Range = config.range or Range(float(known.min()), float(known.max()))
         if np.all(self.range.low == self.range.high):
             raise ConfigError(
                 f"Every value in the seeds for {name!r} is {self.range.low:g}, so they suggest no "
@@ -29,11 +37,15 @@ class NumericLimits:
             raise ConfigError(f"inputs.{name}.range: integers are limited to 2**53 either way.")
         width = np.subtract(self.range.high, self.range.low)
         self._step = np.where(width > 0, width, 1) / ((config.levels or 2) - 1)
-        self._per_seed = config.max_change is not None
-        low, high = (self._bound(seeds, config.max_change, side) for side in (-1, 1))
-        if (fixed := _fixed_elements(name, seeds, config, width)).any():
-            low, high = np.where(fixed, seeds, low), np.where(fixed, seeds, high)
-            self._per_seed = True
+        self._missing, self._whole, fixed = (
+            elements(name, seeds, config, key) for key in ("missing", "whole", "fixed")
+        )
+        # A range of one value may hold no number of this dtype but the seed's own.
+        self._fixed = fixed | (width == 0)
+        self._missing = self._missing & ~fixed
+        self._per_seed = config.max_change is not None or bool(self._fixed.any())
+        self.reads_seeds = self._per_seed and varies
+        low, high = self._ends(seeds)
         if (low > high).any() or (low == high).all():
             raise ConfigError(
                 f"The limits on {name!r} leave a seed no {self._dtype} values to move between. "
@@ -41,34 +53,54 @@ class NumericLimits:
             )
         self._low, self._high = read_only(low), read_only(high)
 
-    def bounds(self, seed_ids: Array) -> tuple[Array, Array]:
+    def bounds(self, seed_ids: Array, seeds: Array | None) -> tuple[Array, Array]:
+        """`seeds` are the rows' own, in their size. They are needed only if `reads_seeds`."""
+        if seeds is not None:
+            return self._ends(seeds)
         if self._per_seed:
             return self._low[seed_ids], self._high[seed_ids]
         return self._low, self._high
 
-    def enforce(self, values: Array, seed_ids: Array, out: Array | None = None) -> Array:
-        """Return the nearest allowed values. NaN has none, and is left for the caller to drop."""
-        low, high = self.bounds(seed_ids)
+    def enforce(
+        self, values: Array, bounds: tuple[Array, Array], out: Array | None = None
+    ) -> Array:
+        """Return the nearest allowed values. NaN has none, and is left as it is."""
         if self._levels:
             values = self._level_value(np.rint(self._level_of(values)))
+        if len(choices := self._choices):
+            nearest = choices[np.searchsorted(choices[:-1] / 2 + choices[1:] / 2, values)]
+            values = np.where(np.isnan(values), values, nearest)
         if self._dtype.kind != "f":
             values = np.rint(np.nan_to_num(values.astype(np.float64)))
+        elif self._whole.any():
+            values = np.where(self._whole, np.rint(values), values)
         out = np.empty(values.shape, self._dtype) if out is None else out
-        return np.asarray(np.clip(values, low, high, out=out, casting="unsafe"))
+        return np.asarray(np.clip(values, *bounds, out=out, casting="unsafe"))
 
-    def allows(self, values: Array, seed_ids: Array) -> Array:
-        low, high = self.bounds(seed_ids)
+    def has_stray_nan(self, values: Array, low: Array) -> Array:
+        """A bound is NaN where an element is fixed, and missing in its seed."""
+        return np.asarray(flat(np.isnan(values) & ~self._missing & ~np.isnan(low)).any(axis=1))
+
+    def allows(self, values: Array, bounds: tuple[Array, Array]) -> Array:
+        low, high = bounds
         allowed = (low <= values) & (values <= high)
-        if self._levels:
-            allowed &= np.abs(values - self.enforce(values, seed_ids).astype(float)) <= (
-                self._step * _GRID_SLACK
-            )
-        return np.asarray(flat(allowed).all(axis=1))
+        if self._levels or len(self._choices) or self._whole.any():
+            slack = self._step * _GRID_SLACK if self._levels else 0
+            allowed &= np.abs(values - self.enforce(values, bounds).astype(float)) <= slack
+        return np.asarray(
+            flat(allowed | np.isnan(values)).all(axis=1) & ~self.has_stray_nan(values, low)
+        )
+
+    def _ends(self, seeds: Array) -> tuple[Array, Array]:
+        low, high = (self._bound(seeds, self._max_change, side) for side in (-1, 1))
+        if self._fixed.any():
+            return np.where(self._fixed, seeds, low), np.where(self._fixed, seeds, high)
+        return low, high
 
     def _bound(self, seeds: Array, max_change: float | None, side: int) -> Array:
         """Return the furthest allowed value below (side -1) or above (side 1)."""
         inward = np.ceil if side < 0 else np.floor
-        tighter = np.maximum if side < 0 else np.minimum
+        tighter = np.fmax if side < 0 else np.fmin  # A missing seed narrows nothing.
         end = np.asarray(self.range.low if side < 0 else self.range.high)
         reach = end if max_change is None else tighter(end, seeds.astype(float) + side * max_change)
         if self._levels:
@@ -78,8 +110,18 @@ class NumericLimits:
             beyond = (side * (rounded - reach) > 2 * _GRID_SLACK * self._step) & (reach != end)
             rounded = self._to_dtype(self._level_value(level - side * beyond)).astype(float)
             reach = tighter(rounded, end)
+        if len(choices := self._choices):
+            # A bound that is a choice may differ from it by its rounding to the dtype.
+            at = np.searchsorted(
+                choices,
+                self._to_dtype(reach if self._dtype.kind == "f" else inward(reach)),
+                "left" if side < 0 else "right",
+            )
+            return np.asarray(choices[np.clip(at - (side > 0), 0, len(choices) - 1)])
         if self._dtype.kind != "f":
             return self._to_dtype(inward(reach))
+        if self._whole.any():
+            reach = np.where(self._whole, inward(reach), reach)
         bound = self._to_dtype(reach)
         stepped = np.nextafter(bound, self._dtype.type(-side * np.inf))
         return np.where(side * (bound.astype(float) - reach) > 0, stepped, bound)
@@ -96,19 +138,6 @@ class NumericLimits:
 
     def _level_value(self, level: Array) -> Array:
         return np.asarray(self.range.low + level * self._step)
-
-
-def _fixed_elements(name: str, seeds: Array, config: InputConfig, width: Array) -> Array:
-    # A range of one value may hold no number of this dtype but the seed's own.
-    fixed = np.broadcast_to(width == 0, seeds.shape[1:]).copy()
-    if config.fixed:
-        if seeds.ndim == 1 or max(config.fixed) >= seeds.shape[-1]:
-            raise ConfigError(
-                f"inputs.{name}.fixed lists the position {max(config.fixed)}, which rows of shape "
-                f"{seeds.shape[1:]} do not have."
-            )
-        fixed[..., list(config.fixed)] = True
-    return fixed
 
 
 def _integer_ends(dtype: np.dtype[Any]) -> tuple[float, float]:

@@ -8,9 +8,10 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
 from tensorfuzz_core.inputs.checks import check_values, choose_mutated
-from tensorfuzz_core.spec.arrays import Array, Arrays, as_column
+from tensorfuzz_core.spec.arrays import Array, Arrays, as_rows, is_ragged
 from tensorfuzz_core.spec.descriptions import ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.shapes import widest
 
 
 class StoredSeeds(Plugin):
@@ -41,8 +42,11 @@ class Seeding:
         if not source.wants("load_seeds", "model"):  # Then its faults show before a model loads.
             self._load(None)
 
+    def loaded(self, model: ModelInfo) -> Arrays:
+        return self._columns or self._load(model)
+
     def columns(self, model: ModelInfo) -> Arrays:
-        columns = self._columns or self._load(model)
+        columns = self.loaded(model)
         if EVERY_INPUT not in columns:
             return columns
         specs = (model.inputs or {}).items()
@@ -55,11 +59,18 @@ class Seeding:
     ) -> dict[str, InputConfig]:
         """Return the columns to mutate, with the user's limits over those of the source."""
         suggested = self.suggested = self._named(self._source.call("limits") or {})
-        chosen = choose_mutated(seeds, self._inputs, taken)
+        discrete = [n for n, table in suggested.items() if table.keys() & {"whole", "choices"}]
+        chosen = choose_mutated(seeds, self._inputs, taken, discrete)
         for name in chosen.keys() & suggested.keys():
             own = {key: value for key, value in chosen[name] if value is not None}
-            chosen[name] = validate(InputConfig, {**suggested[name], **own}, files, "seeds")
-        return chosen
+            is_freed = own.keys() & {"range", "alphabet", "max_length"}
+            theirs = {k: v for k, v in suggested[name].items() if k != "choices" or not is_freed}
+            if "choices" in own:
+                theirs = {k: v for k, v in theirs.items() if k not in ("range", "levels", "whole")}
+            chosen[name] = validate(InputConfig, theirs | own, files, "seeds")
+        return {
+            n: config for n, config in chosen.items() if not _is_constant(seeds[n], config)
+        } or chosen
 
     def _named(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         return {self._name if n == EVERY_INPUT else n: value for n, value in columns.items()}
@@ -84,11 +95,22 @@ class Seeding:
             hint = suggest(unknown[0], seeds)
             raise ConfigError(f"inputs.{unknown[0]}: the seeds have no such column. {hint}")
         # These columns will be mutated whatever the model takes.
-        sure = choose_mutated(seeds, self._inputs, seeds) if len(seeds) == 1 else self._inputs
+        plain, suggested = widest(seeds), self._named(self._source.call("limits") or {})
+        sure = choose_mutated(plain, self._inputs, seeds) if len(seeds) == 1 else self._inputs
         for name in seeds if len(seeds) == 1 else self._listed:
-            check_values(_shown(name), seeds[name], sure[name])
+            missing = suggested.get(name, suggested.get(EVERY_INPUT, {})).get("missing")
+            given = {"missing": tuple(missing) if isinstance(missing, list) else missing}
+            config = sure[name].model_copy(update=given if sure[name].missing is None else {})
+            check_values(_shown(name), plain[name], config)
         self._columns = seeds
         return seeds
+
+
+def _is_constant(column: Array, config: InputConfig) -> bool:
+    """It has one valid value, or is listed only to name its axes, as a mask of ones may be."""
+    if config.choices:
+        return len(set(config.choices)) == 1
+    return bool(config.shape and not config.range and (column == column.flat[0]).all())
 
 
 def _shown(name: str) -> str:
@@ -98,11 +120,15 @@ def _shown(name: str) -> str:
 def _as_seed_column(name: str, value: object) -> Array:
     subject = f"The seeds for {_shown(name)!r}"
     try:
-        column = as_column(value)
+        column = as_rows(value)
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{subject} are not an array: {error}") from error
     if column.ndim == 0:
         raise ConfigError(f"{subject} are a single value. They need one row a seed.")
+    if is_ragged(column):
+        if empty := [number for number, row in enumerate(column) if not row.size]:
+            raise ConfigError(f"{subject} have an empty row: seed {empty[0]}.")
+        return column
     if column.size == 0:
         raise ConfigError(f"{subject} are empty: their shape is {column.shape}.")
     # A copy in the machine's own byte order, whatever the file had.

@@ -23,9 +23,9 @@ def edits_between(seed: str, text: str) -> list[tuple[str, int, int]]:
 
 
 class TextLimits:
-    def __init__(self, seeds: Array, config: InputConfig) -> None:
+    def __init__(self, seeds: Array, config: InputConfig, models_limit: int) -> None:
         self._seeds: list[str] = seeds.tolist()
-        self.max_length = config.max_length or max(1, 2 * max(map(len, self._seeds)))
+        self.max_length = config.max_length or max(1, models_limit, 2 * max(map(len, self._seeds)))
         self._alphabet = None if config.alphabet is None else frozenset(config.alphabet)
         self._max_edits = None if config.max_change is None else int(config.max_change)
 

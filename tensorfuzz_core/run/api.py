@@ -18,6 +18,7 @@ def fuzz(
     reference: Any = None,
     regressions: Any = None,
     inputs: Mapping[str, Mapping[str, Any]] | None = None,
+    axes: Mapping[str, Any] | None = None,
     objectives: Any = None,
     mutators: Any = None,
     reporters: Any = None,
@@ -46,12 +47,12 @@ def fuzz(
             Without them, some are drawn from the model's input description and the range.
         reference: A second model, for objectives that compare the two.
         regressions: Earlier findings to try first: exported files or run directories.
-        inputs: The columns to mutate, each with its `range`, `max_change`, `levels`, `fixed` and
-            `project`, or for text `alphabet` and `max_length`. The name "*" stands for the columns
-            that would be mutated anyway.
-        objectives: What counts as failure, besides `nonfinite`, `crash` and, with a reference,
-            `disagreement`. A list, or a mapping by name. A component is a name, a table, an
-            instance or a function.
+        inputs: The columns to mutate, each with its limits, such as `range`, `max_change`,
+            `choices` and `shape`. The name "*" stands for the columns that would be mutated anyway.
+        axes: The sizes of the axes that vary, as `{"width": (8, 64)}`.
+        objectives: What counts as failure, besides `nonfinite`, `crash`, `batch_dependence`
+            and, with a reference, `disagreement`. A list, or a mapping by name. A component is a
+            name, a table, an instance or a function.
         mutators: Added to the preset's, or tuning them. `{"enabled": False}` removes one.
         reporters: Added to `console` and `html`, likewise.
         sampler: Replaces the preset's.

@@ -1,6 +1,6 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -21,9 +21,9 @@ from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.host.reporting import Reporting
-from tensorfuzz_core.inputs.checks import cast_for_model
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
+from tensorfuzz_core.run.fitting import fit
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.budget import Budget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
@@ -33,10 +33,11 @@ from tensorfuzz_core.search.mutation import MutationStage, Stage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.scheduler import MutatorScheduler, find_targets
 from tensorfuzz_core.search.sizing import Sizing
-from tensorfuzz_core.spec.arrays import Arrays, row_count, take
-from tensorfuzz_core.spec.descriptions import Context, ModelInfo
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, row_count, take
+from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.results import Plan
+from tensorfuzz_core.spec.shapes import shape_groups
 
 if TYPE_CHECKING:
     from tensorfuzz_core.workers.pool import Pool
@@ -112,6 +113,7 @@ class Preparation:
         regressions: Regressions,
         source: object = None,
         earlier: Mapping[str, Check] | None = None,
+        objectives_then: Collection[str] | None = None,
     ) -> Prepared:
         """`source` takes the place of the config's seeds. `earlier` holds the checks of a stored
         run, whose seeds must all run again whatever the time."""
@@ -119,39 +121,46 @@ class Preparation:
         source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
         origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
-        executor, seeds = self._load(seeding)
-        regressions = regressions.fitted(seeds) if len(regressions) else regressions
-        seeds, regression_seed_ids = regressions.among(seeds)
-        taken = {column for runner in executor.runners for column in runner.binding.values()}
-        files = self._files.of("inputs")
-        limits = Limits(seeds, seeding.mutated(seeds, taken, files), files)
+        if objectives_then is not None:  # A later release may bring more by default.
+            kept = [c for c in pipeline.objectives if c.chosen or c.name in objectives_then]
+            pipeline = replace(pipeline, objectives=kept)
+        limits, regressions, regression_seed_ids = fit(
+            seeding, self.runners, regressions, config, self._files.of("inputs"), note
+        )
+        executor = self._executor()
         budget = Budget(config)
-        first_rows = row_count(seeds) + len(regressions)
+        first_rows = row_count(limits.seeds) + len(regressions)
         if len(regressions) and budget.affordable(first_rows) < first_rows:
             raise ConfigError("`executions` must cover the seeds and the regression inputs.")
         steering = pipeline.sampler.wants("sample", "leaders")
-        sizing = Sizing(
-            config, pipeline.preset.batch_size, row_bytes(limits.columns, limits.seeds), executor
-        )
+        most = row_bytes(limits.columns, limits.widest_seeds)
+        first = sum(column.nbytes for column in take(limits.seeds, slice(1)).values())
+        growth = most / first if limits.axes.varying else 1
+        sizing = Sizing(config, pipeline.preset.batch_size, most, executor, growth)
         seed_run = self._run_seeds(limits, sizing, budget, steering, timed=earlier is None)
-        corpus = self._corpus(seed_run.inputs, sizing)
+        corpus = self._corpus(seed_run.inputs, sizing, limits)
         if steering and not executor.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
-        ran = seed_run.take(seed_run.complete)
+        whole = seed_run.take(seed_run.complete)
+        ran, thresholds = _of_commonest_shape(whole), dict[str, Array]()
         for runner in executor.runners:
             runner.verify(take(ran.inputs, slice(_SEEDS_TO_VERIFY)))
+            thresholds |= (
+                runner.thresholds(ran.inputs) if runner.component.has("thresholds") else {}
+            )
         if any(output.dtype.kind == "T" for output in ran.model.outputs.values()):
             coverage = self._assembler.text_coverage(config, pipeline.preset) or pipeline.coverage
             pipeline = replace(pipeline, coverage=coverage)
 
-        objectives = [Objective(each, limits.seeds, seed_run) for each in pipeline.objectives]
+        objectives = [Objective(each, limits, seed_run, executor) for each in pipeline.objectives]
         gradients = Gradients(executor, objectives, limits)
         wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
         differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)), budget)
         self._context = replace(
             self._context,
             columns=dict(limits.columns),
-            seeds=limits.seeds,
+            seeds=limits.widest_seeds,
+            thresholds=frozen(thresholds),
             seed_outputs=ran.model.outputs,
             seed_reference=ran.reference,
             layers=executor.model.layers,
@@ -199,7 +208,7 @@ class Preparation:
                 objectives,
                 config.max_findings,
             ),
-            approaches=Approaches(ran.model.risks),
+            approaches=Approaches(whole.model.risks),
             budget=budget,
             observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
             steering=steering,
@@ -260,11 +269,15 @@ class Preparation:
             note(f"The budget covers only the first {len(run):,} of {total:,} seeds.")
         return run
 
-    def _corpus(self, seeds: Arrays, sizing: Sizing) -> CorpusStore:
+    def _corpus(self, seeds: Arrays, sizing: Sizing, limits: Limits) -> CorpusStore:
         note = self.reporting.note
         try:
             corpus = CorpusStore(
-                seeds, sizing.input_bytes, self._config.corpus_memory, sizing.step()
+                seeds,
+                sizing.input_bytes,
+                self._config.corpus_memory,
+                sizing.step(),
+                limits.axes.by_column,
             )
         except (MemoryError, ValueError):
             raise ConfigError(
@@ -276,16 +289,11 @@ class Preparation:
             )
         return corpus
 
-    def _load(self, seeding: Seeding) -> tuple[Executor, Arrays]:
-        inputs = self._config.inputs or {}
-        model, *others = runners = self.runners
-        seeds = seeding.columns(_to_fit_seeds_to([each.adapter.for_seeds for each in runners]))
-        for runner in runners:
-            runner.bind(seeds, inputs)
-        seeds = cast_for_model(seeds, model.info, model.binding)
+    def _executor(self) -> Executor:
+        model, *others = self.runners
         model.layers = self._wanted_layers(model)
         judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
-        return Executor(model, others[0] if others else None, judges_errors), seeds
+        return Executor(model, others[0] if others else None, judges_errors)
 
     def _wanted_layers(self, model: Runner) -> tuple[str, ...]:
         layers: dict[str, None] = {}
@@ -316,7 +324,6 @@ class Preparation:
         return component
 
 
-def _to_fit_seeds_to(models: list[ModelInfo]) -> ModelInfo:
-    """Return the model's description, or the reference's if only that has shapes."""
-    shaped = (m for m in models if any(s.shape is not None for s in (m.inputs or {}).values()))
-    return next(shaped, models[0])
+def _of_commonest_shape(run: Execution) -> Execution:
+    groups = shape_groups(run.inputs, run.model.outputs, run.reference or {})
+    return run.take(max(groups, key=len)) if groups else run

@@ -56,7 +56,9 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
     config = validate(Config, settings, files)
     with ExitStack() as cleanup:
         preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
-        prepared = preparation.prepare(Regressions.of(failures), earlier=checks)
+        prepared = preparation.prepare(
+            Regressions.of(failures), earlier=checks, objectives_then=saved.plan.objectives
+        )
         plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
         sameness.check_comparable(failures, checks, before, prepared.search)
         if not failures:
@@ -84,7 +86,9 @@ class _Reopened:
         for key, digest in sameness.source_digests(settings, files).items():
             if sources.get(key, digest) != digest:
                 raise sameness.changed(key, "its file or its name is not the same")
-        self.prepared = Preparation(config, files, cleanup).prepare(regressions, earlier=checks)
+        self.prepared = Preparation(config, files, cleanup).prepare(
+            regressions, earlier=checks, objectives_then=saved.plan.objectives
+        )
         _check_seeds(seeds.columns, self.prepared.search.limits.seeds)
         sameness.check_behaviour(before, self.prepared.search)
 
@@ -110,7 +114,7 @@ class _Reopened:
         for group in (each for each in findings.found if not each.random):
             if not findings.examiner.fails(group, Example.of(group.finding), explain=False):
                 raise sameness.changed("model or objective", f"{group.id} no longer fails")
-        findings.examiner.rows_run = spent
+        findings.examiner.rows_run, prepared.search.executor.rows_rerun = spent, 0
         for text in self.saved.notes:
             prepared.reporting.note(text)
 

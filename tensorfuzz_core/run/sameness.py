@@ -20,7 +20,7 @@ from tensorfuzz_core.storage.settings import recorded
 
 BUDGETS = ("seconds", "executions", "max_findings")
 _FIXED = (
-    *("inputs", "objectives", "mutators", "sampler", "coverage", "index"),
+    *("inputs", "axes", "objectives", "mutators", "sampler", "coverage", "index"),
     *("search", "batch_size", "random_seed"),
 )
 

@@ -66,7 +66,7 @@ class Session:
             seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
             run_dir=self._plan.run_dir,
-            extra_executions=search.findings.examiner.rows_run,
+            extra_executions=search.findings.examiner.rows_run + search.executor.rows_rerun,
             dropped=search.dropped,
             approaches=search.approaches.listed(),
             yields=search.scheduler.yields(),

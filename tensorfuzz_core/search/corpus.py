@@ -1,14 +1,24 @@
 """The rows that the search keeps, and where each came from."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, Arrays, prefixed, read_only, row_count, take, under
+from tensorfuzz_core.spec.arrays import (
+    Array,
+    Arrays,
+    frozen,
+    prefixed,
+    read_only,
+    row_count,
+    take,
+    under,
+)
 from tensorfuzz_core.spec.descriptions import Column
 from tensorfuzz_core.spec.exchange import Corpus
+from tensorfuzz_core.spec.shapes import put
 
 # Rows kept only for a closeness that has since been beaten are cleared out in bulk.
 _TOLERATED_BEATEN = 256
@@ -16,6 +26,7 @@ _LINEAGE_LENGTH = 32
 _CHUNK_BYTES = 2**24
 # For each row: its ids and lineage, and the default index's point and links.
 _OVERHEAD_BYTES = 600
+_ARRAY_BYTES = 160  # A row whose size varies is an array of its own.
 _SHARE_AFTER_PRUNING = 0.75
 _FEWEST_SPARE_ROWS = 16
 
@@ -49,7 +60,9 @@ def row_bytes(columns: Mapping[str, Column], seeds: Arrays) -> int:
     """Return the most that one row can take."""
     total = 0
     for name, column in columns.items():
-        total += seeds[name].nbytes // len(seeds[name])
+        sizes = zip(column.axes, column.shape, strict=False)
+        largest = [axis.high if axis else size for axis, size in sizes] or column.shape
+        total += column.dtype.itemsize * math.prod(largest) + _ARRAY_BYTES * bool(column.axes)
         if column.dtype.kind == "T":
             characters = column.max_length or np.strings.str_len(seeds[name]).max()
             total += 4 * int(characters) * math.prod(column.shape)
@@ -71,7 +84,14 @@ class CorpusStore:
     """Its arrays are made once, at full size, and pruned in place. The system gives them memory
     only as they fill, and no second copy is ever needed."""
 
-    def __init__(self, seeds: Arrays, row_bytes: int, memory: int, largest_batch: int) -> None:
+    def __init__(
+        self,
+        seeds: Arrays,
+        row_bytes: int,
+        memory: int,
+        largest_batch: int,
+        varying: Collection[str],
+    ) -> None:
         self.seed_count, self.row_bytes = row_count(seeds), row_bytes
         capacity = memory // (row_bytes + _OVERHEAD_BYTES)
         # A step's rows are added before any are pruned.
@@ -95,6 +115,7 @@ class CorpusStore:
             }
             for each in (seeds, facts)
         )
+        self._inputs |= {name: np.empty(self.most_rows + largest_batch, object) for name in varying}
         self._mutators = {"": 0}
         """The number that stands for each in a lineage."""
         self._chunks: list[Chunk] = []
@@ -115,7 +136,7 @@ class CorpusStore:
         start, end = self._size, self._size + row_count(facts)
         for stored, new in ((self._inputs, inputs), (self._facts, facts)):
             for name, rows in new.items():
-                self._with_room(stored, name, end)[start:end] = rows
+                put(self._with_room(stored, name, end), slice(start, end), rows)
         self._size = end
         self.view = self._make_view()
 
@@ -192,7 +213,11 @@ class CorpusStore:
         done = 0
         for batch in batches:
             for name, rows in batch.items():
-                self._with_room(self._inputs, name, self._size)[done : done + len(rows)] = rows
+                put(
+                    self._with_room(self._inputs, name, self._size),
+                    slice(done, done + len(rows)),
+                    rows,
+                )
             done += row_count(batch)
         self.view = self._make_view()
 
@@ -205,4 +230,4 @@ class CorpusStore:
 
     def _make_view(self) -> Corpus:
         facts = {n: read_only(c[: self._size]) for n, c in self._facts.items() if n != "lineage"}
-        return Corpus(inputs=take(self._inputs, slice(self._size)), **facts)
+        return Corpus(inputs=frozen({n: c[: self._size] for n, c in self._inputs.items()}), **facts)

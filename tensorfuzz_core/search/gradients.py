@@ -16,6 +16,7 @@ from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.budget import Budget
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, flat, frozen, take
 from tensorfuzz_core.spec.exchange import Trace
+from tensorfuzz_core.spec.shapes import shape_groups
 
 COST = 3
 _NUDGE = 1e-6
@@ -68,6 +69,8 @@ class Gradients:
         if not (usable := run.complete).any():
             return slopes
         run, chosen = run.take(usable), chosen[usable]
+        if shape_groups(run.model.outputs, run.reference or {}):  # Their values set their sizes.
+            return slopes
         for gradient in self._backward(run, self._weights_in_chunks(run, signals[chosen])):
             for name in slopes.keys() & gradient.keys():
                 slope = gradient[name]
@@ -94,10 +97,11 @@ class Gradients:
 
     def _weights_in_chunks(self, run: Execution, signals: Array) -> _Parts:
         """Every row is copied for each nudge, so wide ones go a few at a time."""
-        if not any(each.component.wants("judge", "inputs") for each in self._objectives):
+        is_read = any(each.component.wants("judge", "inputs") for each in self._objectives)
+        if not (is_read or self._limits.axes.varying):
             run = replace(run, inputs={})
         columns = (*run.inputs.values(), *run.model.outputs.values())
-        size = max(1, _NUDGED_ELEMENTS * len(run) // sum(column.size for column in columns))
+        size = max(1, _NUDGED_ELEMENTS * len(run) // max(1, sum(column.size for column in columns)))
         chunks = np.array_split(np.arange(len(run)), -(-len(run) // size))
         parts = [self._weights(run.take(rows), signals[rows]) for rows in chunks]
         return {part: dict(concatenate([each[part] for each in parts])) for part in parts[0]}
@@ -113,7 +117,7 @@ class Gradients:
             (part, name): _elements_to_nudge(flat(column))
             for part, columns in values.items()
             for name, column in columns.items()
-            if column.dtype.kind == "f"
+            if column.dtype.kind == "f" and column.size
         }
         weights = {
             part: {n: np.zeros(values[part][n].shape) for p, n in probes if p == part}
@@ -121,7 +125,7 @@ class Gradients:
         }
         # Each nudge takes a copy of every row, so those of a wide output go a few at a time.
         width = sum(column.size for columns in values.values() for column in columns.values())
-        most = max(1, _COPIED_ELEMENTS // width)
+        most = max(1, _COPIED_ELEMENTS // max(1, width))
         turns = [probes]
         if sum(each.shape[1] for each in probes.values()) > most:
             turns = [

@@ -1,7 +1,7 @@
 """The fuzzing loop."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from tensorfuzz_core.search.mutation import Job, Mutants, Stage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.scheduler import MutatorScheduler, Schedule
 from tensorfuzz_core.search.sizing import SMALLEST_BATCH, Sizing
-from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, take
+from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.exchange import Outcome, Parents
 from tensorfuzz_core.spec.results import History
@@ -157,13 +157,25 @@ class Search:
         """Run some regression inputs. Return a mask of those that fail."""
         if not len(rows):
             return np.zeros(0, bool)
-        inputs, seed_ids = take(self.regressions.inputs, rows), self.regression_seed_ids[rows]
-        run = self.executor.execute(
-            inputs, seed_ids, self.steering, [1] * len(rows) if alone else None
+        failed = self._try(
+            take(self.regressions.inputs, rows), rows, [1] * len(rows) if alone else None
         )
-        ids = self.budget.spend(len(run))
+        for at, row in enumerate(rows):
+            if (count := row_count(batch := self.regressions.batch(row))) > 1:
+                failed[at] |= self._try(batch, np.full(count, row), None, only_last=True)[-1]
+        return failed
+
+    def _try(
+        self, inputs: Arrays, rows: Array, sizes: list[int] | None, only_last: bool = False
+    ) -> Array:
+        seed_ids = self.regression_seed_ids[rows]
+        run = self.executor.execute(inputs, seed_ids, self.steering, sizes)
+        ids = self.budget.spend(1).repeat(len(run)) if only_last else self.budget.spend(len(run))
         is_seed = equal_rows(inputs, take(self.limits.seeds, seed_ids))
-        judgements = self._judgements(run)
+        counts = (np.arange(len(run)) == len(run) - 1) | (not only_last)
+        judgements = [
+            replace(each, hits=each.hits & counts[:, None]) for each in self._judgements(run)
+        ]
         self._record_failures(
             run, judgements, ids, lambda row: () if is_seed[row] else ("regression",)
         )
@@ -251,6 +263,8 @@ class Search:
                 else "The budget ended among the seeds: raise it"
             )
             yield f"No mutant was checked, so nothing was searched. {cause}."
+        if not self.executor.model.gave_values:
+            yield "The model returned no values for any row, so there was nothing to check."
         if self._skipped:
             yield (
                 f"A check was skipped on {self._skipped:,} rows, since the reference or the row's "

@@ -1,10 +1,11 @@
 """Makes the mutants that a step has scheduled, and runs them. A worker does just this."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import repeat
 from types import MappingProxyType
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,10 +21,13 @@ from tensorfuzz_core.spec.arrays import (
     Array,
     Arrays,
     empty_like_rows,
+    frozen,
+    is_ragged,
     read_only,
     take,
 )
 from tensorfuzz_core.spec.exchange import Corpus
+from tensorfuzz_core.spec.shapes import Shape, fitted, fitted_like, put, shape_groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,20 +73,33 @@ class MutationStage:
 
     def mutate(self, job: Job, corpus: Corpus) -> Mutants:
         schedule, allowance = job.schedule, Allowance(job.spare)
-        inputs = {n: empty_like_rows(c, len(schedule)) for n, c in corpus.inputs.items()}
+        inputs = {
+            n: np.empty(len(schedule), object)
+            if is_ragged(c)
+            else empty_like_rows(c, len(schedule))
+            for n, c in corpus.inputs.items()
+        }
         valid, costs = np.empty(len(schedule), bool), np.zeros(len(self.targets), int)
         ends = np.searchsorted(schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
         for mutator_id, mutator in enumerate(self.targets):
             if (rows := slice(*ends[mutator_id : mutator_id + 2])).start == rows.stop:
                 continue
             mine, before = schedule.take(rows), allowance.spent
-            rng = Lazy(partial(self.randomness.for_step, job.step, mutator, job.share))
-            children = self._ask(mutator, mine, corpus, rng, allowance)
-            # Each mutator's rows are limited at once, while they are still in the cache.
+            rng = Lazy(cache(partial(self.randomness.for_step, job.step, mutator, job.share)))
             room = {name: column[rows] for name, column in inputs.items()}
-            children, valid[rows] = self.limits.enforce(children, mine.seed_ids, room)
-            for name, column in children.items():
-                room[name][...] = column
+            varying = {
+                name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column
+            }
+            groups: Sequence[Array | slice] = shape_groups(varying) or (slice(None),)
+            for alike in groups:
+                part = mine.take(alike)
+                children = self._ask(mutator, part, corpus, rng, allowance)
+                # Each mutator's rows are limited at once, while they are still in the cache.
+                children, valid[rows][alike] = self.limits.enforce(
+                    children, part.seed_ids, None if varying else room
+                )
+                for name, column in children.items():
+                    put(room[name], alike, column)
             costs[mutator_id] = allowance.spent - before
         kept = slice(None) if valid.all() else valid
         return Mutants(
@@ -106,16 +123,22 @@ class MutationStage:
             whole = self._merged(mutator, take(inputs, stand_in_for), rows)
             return self.gradients(whole, seed_ids[stand_in_for], signals[stand_in_for], allowance)
 
+        def previous() -> Arrays:
+            rows = take(corpus.inputs, parents_of(corpus, schedule.parents))
+            return frozen(fitted_like(rows, inputs))
+
         with np.errstate(all="ignore"):  # The limits bring infinities back, and drop NaN.
             changed = mutator.call(
                 "mutate",
                 inputs=inputs,
-                seeds=Lazy(lambda: take(limits.seeds, seed_ids)),
+                seeds=Lazy(lambda: limits.seeds_like(inputs, seed_ids)),
                 ranges=MappingProxyType({name: limits.ranges[name] for name in numeric}),
                 rng=rng,
-                bounds=Lazy(lambda: {name: limits.bounds(name, seed_ids) for name in numeric}),
-                previous=Lazy(lambda: take(corpus.inputs, parents_of(corpus, schedule.parents))),
-                corpus=corpus,
+                bounds=Lazy(
+                    lambda: {name: limits.bounds(name, inputs, seed_ids) for name in numeric}
+                ),
+                previous=Lazy(previous),
+                corpus=Lazy(lambda: _seen_in_size(corpus, inputs)),
                 seed_ids=read_only(seed_ids),
                 signals=read_only(signals),
                 gradient=gradient if self.gradients else None,
@@ -135,13 +158,42 @@ class MutationStage:
         for name, values in changed.items():
             if name not in parents:
                 raise mutator.fault(f"returned {name!r}, which is not one of {list(parents)}.")
-            if name in mutated:
-                parent = parents[name]
+            parent, axes = parents[name], self.limits.columns[name].axes
+            if name in mutated or (axes and np.shape(values) != parent.shape):
                 child = children[name] = mutator.rows(values, len(parent), f"the column {name!r}")
                 kinds = NUMERIC_KINDS if parent.dtype.kind in NUMERIC_KINDS else "T"
-                if child.shape != parent.shape or child.dtype.kind not in kinds:
+                sides = zip(axes or repeat(None), child.shape[1:], parent.shape[1:], strict=False)
+                fits = child.ndim == parent.ndim and all(
+                    new and (axis or new == old) for axis, new, old in sides
+                )
+                if not fits or child.dtype.kind not in kinds:
                     raise mutator.fault(
                         f"turned {name!r} from {parent.dtype} of shape {parent.shape} into "
                         f"{child.dtype} of shape {child.shape}."
                     )
-        return children
+                if name not in mutated:
+                    children[name] = child.astype(parent.dtype)
+        return self.limits.axes.settled(parents, children)
+
+
+@dataclass(frozen=True)
+class _InSize:
+    """A ragged column whose rows come out in one size."""
+
+    column: Array
+    row_shape: Shape
+
+    def __len__(self) -> int:
+        return len(self.column)
+
+    def __getitem__(self, rows: Any) -> Array:
+        chosen = np.arange(len(self))[rows]
+        found = fitted(self.column[np.ravel(chosen)], self.row_shape)
+        return found.reshape(*np.shape(chosen), *self.row_shape)
+
+
+def _seen_in_size(corpus: Corpus, parents: Arrays) -> Corpus:
+    sized: Any = {
+        n: _InSize(c, parents[n].shape[1:]) for n, c in corpus.inputs.items() if is_ragged(c)
+    }
+    return replace(corpus, inputs={**corpus.inputs, **sized}) if sized else corpus

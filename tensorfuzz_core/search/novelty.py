@@ -7,6 +7,7 @@ import numpy as np
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.spec.arrays import NUMERIC_KINDS, Array, flat, read_only
+from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
 
 class Novelty:
@@ -21,7 +22,11 @@ class Novelty:
         novel, rows = np.zeros(len(run), bool), np.flatnonzero(eligible)
         if not len(rows):
             return novel
-        vectors = self._cover(run.take(eligible))
+        run = run.take(eligible)
+        read = [run.model.outputs, run.reference or {}]
+        groups = shape_groups(*read, run.inputs if self._coverage.wants("cover", "inputs") else {})
+        parts = [self._cover(run.take(each)) for each in groups or ()]
+        vectors = np.concatenate(parts)[places_before(groups)] if groups else self._cover(run)
         if not np.isfinite(vectors).all():
             finite = np.isfinite(vectors).all(axis=1)
             self._note(f"{self._coverage.title} gave non-finite vectors. Such rows are not kept.")

@@ -21,6 +21,8 @@ class Sizing:
     preset_size: int | None
     input_bytes: int
     executor: Executor
+    growth: float
+    """How many times as large as the first seed a row can be."""
 
     @property
     def is_fixed(self) -> bool:
@@ -37,7 +39,7 @@ class Sizing:
         room = min(
             _BATCH_BYTES, max(self.config.corpus_memory // _COPIES_OF_OUTPUTS, _LEAST_OUTPUT_BYTES)
         )
-        most = max(workers, room // max(1, self.executor.output_bytes))
+        most = max(workers, room // max(1, int(self.executor.output_bytes * self.growth)))
         return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
 
     def for_seeds(self, count: int, budget: Budget, timed: bool) -> Iterator[int]:

@@ -1,7 +1,11 @@
-"""Batches: named columns with the batch axis first."""
+"""Batches: named columns with the batch axis first.
+
+A column whose rows differ in shape is ragged: an array of objects, each of them one row. `take` and
+`concatenate` give a plain array wherever the rows allow it.
+"""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
@@ -38,6 +42,34 @@ def as_column(value: object) -> Array:
 
 def _is_text(item: object) -> bool:
     return isinstance(item, str) or np.asarray(item).dtype.kind in "UST"
+
+
+def as_rows(value: Any) -> Array:
+    """Like `as_column`, but the rows may differ in size."""
+    is_list = isinstance(value, list | tuple) or (
+        isinstance(value, np.ndarray) and is_ragged(value)
+    )
+    if not is_list or len({np.shape(row) for row in value}) < 2:
+        return as_column(list(value) if is_list and len(value) and np.ndim(value[0]) else value)
+    rows = [as_column(row) for row in value]
+    if len({(row.ndim, row.dtype.kind == "T") for row in rows}) > 1:
+        raise ValueError("its rows differ in their kind, or in their number of axes")
+    dtype = np.result_type(*{row.dtype for row in rows if row.size} or {np.dtype(float)})
+    return ragged(row.astype(dtype) for row in rows)
+
+
+def is_ragged(column: Array) -> bool:
+    return column.dtype.kind == "O"
+
+
+def ragged(rows: Iterable[Array]) -> Array:
+    return np.fromiter(rows, object)
+
+
+def _plain_if_alike(column: Array) -> Array:
+    if is_ragged(column) and len(column) and all(row.shape == column[0].shape for row in column):
+        return np.stack(column.tolist())
+    return column
 
 
 def read_only(array: Array) -> Array:
@@ -84,18 +116,25 @@ class Deferred(Mapping[str, Array]):
 def take(columns: Arrays, rows: Array | slice) -> Arrays:
     if isinstance(columns, Deferred) and columns.fetched is None:
         return Deferred(columns.rows[rows], columns.fetch)
-    return frozen({name: column[rows] for name, column in columns.items()})
+    return frozen({name: _plain_if_alike(column[rows]) for name, column in columns.items()})
 
 
 def one_row(columns: Arrays, row: int) -> Arrays:
     """Return a copy of one row, without the batch axis."""
-    return frozen({name: column[row, ...].copy() for name, column in columns.items()})
+    alone = take(columns, slice(row, row + 1))
+    return frozen({name: column[0, ...].copy() for name, column in alone.items()})
 
 
 def concatenate(batches: Sequence[Arrays]) -> Arrays:
     if len(batches) == 1:
         return batches[0]
-    return frozen({name: np.concatenate([b[name] for b in batches]) for name in batches[0]})
+    return frozen({name: _joined([b[name] for b in batches]) for name in batches[0]})
+
+
+def _joined(parts: list[Array]) -> Array:
+    if all(part.shape[1:] == parts[0].shape[1:] and not is_ragged(part) for part in parts):
+        return np.concatenate(parts)
+    return _plain_if_alike(ragged(row for part in parts for row in part))
 
 
 def row_count(columns: Arrays) -> int:

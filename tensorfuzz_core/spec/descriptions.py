@@ -17,6 +17,16 @@ class Range(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Axis:
+    """An axis whose size varies: from `low` to `high`, inclusive, in steps from `low`."""
+
+    name: str
+    low: int
+    high: int
+    step: int = 1
+
+
+@dataclass(frozen=True, kw_only=True)
 class InputSpec:
     """One input of a model. None stands for what the model leaves open."""
 
@@ -24,6 +34,8 @@ class InputSpec:
     """The shape of one row, without the batch axis."""
     dtype: np.dtype[Any] | None = None
     required: bool = True
+    axes: tuple[str | None, ...] = ()
+    """The model's own names for the axes of a row that it leaves open."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,6 +60,28 @@ class ModelInfo:
     """Outputs that the back end adds, to be checked for NaN and infinity and for nothing else."""
     values: tuple[str, ...] = ()
     """Outputs that are not one choice among classes, whatever their names suggest."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """What exports call the outputs, each with this model's own name for it."""
+    coupling: Literal["batch statistics", "quantisation scales"] | None = None
+    """What the rows of a batch share by design."""
+    max_length: int | None = None
+    """About as many characters of text as the model reads."""
+    sample_rate: int | None = None
+    """Of the sound that the model takes, in samples a second."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Processor:
+    """Turns inputs in the user's terms, such as sentences or photos, into a model's own."""
+
+    name: str
+    takes: ModelInfo
+    """The `inputs`, `channels`, `max_length` and `sample_rate` of what it is given."""
+    suits: Callable[[Arrays], bool]
+    """Whether these seeds are in those terms."""
+    process: Callable[[Arrays], Arrays]
+    lengths: Callable[[Arrays], Array] | None = None
+    """If it pads rows to the longest: their lengths. Only rows of one length then run together."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +89,7 @@ class Column:
     """One column of the seeds, and the limits that the engine holds it to."""
 
     shape: tuple[int, ...]
-    """The shape of one row, without the batch axis."""
+    """The shape of one row, without the batch axis. Where that varies, the seeds' largest."""
     dtype: np.dtype[Any]
     mutated: bool = False
     range: Range | None = None
@@ -70,6 +104,13 @@ class Column:
     max_length: int | None = None
     """Set for every text column that is mutated."""
     projected: bool = False
+    axes: tuple[Axis | None, ...] = ()
+    """If the size of a row varies: for each of its axes, how. None stands for a fixed one."""
+    choices: tuple[float | str, ...] | None = None
+    missing: bool | tuple[int, ...] = False
+    """Whether NaN is valid: everywhere, or at these positions along a row's last axis."""
+    whole: bool | tuple[int, ...] = False
+    """Likewise, where a column of floats holds only whole numbers."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,9 +122,9 @@ class Context:
     rng: np.random.Generator
     columns: Mapping[str, Column] = field(default_factory=dict)
     seeds: Arrays = field(default_factory=dict)
-    """Every seed, one row each."""
+    """Every seed, one row each. Smaller ones are repeated to the size of the largest."""
     seed_outputs: Arrays = field(default_factory=dict)
-    """The model's outputs for the seeds on which nothing raised."""
+    """The model's outputs for the seeds on which nothing raised, and of the commonest shape."""
     seed_reference: Arrays | None = None
     """Likewise for the reference, if there is one."""
     layers: tuple[str, ...] = ()
@@ -98,5 +139,7 @@ class Context:
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
     dictionary: tuple[str, ...] = ()
     """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
+    thresholds: Arrays = field(default_factory=dict)
+    """By column: the values at which the models say that their answer can jump."""
     differentiable: bool = False
     """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""

@@ -1,6 +1,6 @@
 """What passes between the engine and plugins during a step. `n` is the number of rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
 
 from numpy.typing import ArrayLike
@@ -32,6 +32,20 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Rerun:
+    """A batch that has run, and a way to run the model on others."""
+
+    count: int
+    inputs: Callable[[Array], Arrays]
+    """Returns the rows at these positions."""
+    outputs: Callable[[int], Arrays]
+    """Returns what the row at this position gave, as a batch of one."""
+    call: Callable[[Arrays], Arrays]
+    """Runs rows in one call of the model, and returns the last one's outputs as a batch of one.
+    What the model raises comes through."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Risk:
     """How near each row took one operation to the edge of its domain or range."""
 
@@ -56,7 +70,9 @@ class Trace:
 class Corpus:
     """The rows kept so far, oldest first. The seeds come first, and stay.
 
-    These arrays, and a row's position, hold for one step. Its id holds for the whole run.
+    These arrays, and a row's position, hold for one step. Its id holds for the whole run. Where
+    sizes vary, a sampler sees an array of rows. A mutator can only index such a column, and gets
+    rows that are cut or repeated to the size of its parents.
     """
 
     inputs: Arrays

@@ -2,7 +2,8 @@
 
 A plugin names only the arguments that it needs, and the engine computes only those. Arrays are
 read-only, with the batch axis first; `n` is the number of rows. Draw all randomness from `rng`:
-it derives from the run's seed, the step and the component's name.
+it derives from the run's seed, the step and the component's name. Where rows or outputs vary in
+size, a hook is called once for each size.
 """
 # mypy: disable-error-code="empty-body"
 
@@ -14,8 +15,17 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.descriptions import Context, ModelInfo, Range
-from tensorfuzz_core.spec.exchange import Corpus, Leaders, Outcome, Parents, Risk, Trace, Verdict
+from tensorfuzz_core.spec.descriptions import Context, ModelInfo, Processor, Range
+from tensorfuzz_core.spec.exchange import (
+    Corpus,
+    Leaders,
+    Outcome,
+    Parents,
+    Rerun,
+    Risk,
+    Trace,
+    Verdict,
+)
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 
 PROJECT = "tensorfuzz"
@@ -65,6 +75,8 @@ class SeedsSpec(CommonSpec):
         self, model: ModelInfo, ranges: Mapping[str, Range]
     ) -> Mapping[str, ArrayLike] | ArrayLike:
         """Return columns of equal length. A bare array, or a column "*", takes the input's name.
+
+        A column may be a list of rows that differ in size.
 
         - `model`: what to fit the seeds to. A source that takes it is called after models load.
         - `ranges`: those that the user has set, by the keys of `inputs`, which may include "*".
@@ -127,6 +139,17 @@ class ModelSpec(CommonSpec):
     def remark(self, inputs: Arrays) -> str | None:
         """Optional. Add a sentence to the detail of a finding, which is the batch's first row."""
 
+    @hookspec
+    def processor(self, model: ModelInfo) -> Processor | None:
+        """Optional. Offer a tokeniser or the like to `model`: this one, or the other of a pair."""
+
+    @hookspec
+    def thresholds(self, inputs: Arrays) -> Arrays | None:
+        """Optional. Given some seeds, return the input values at which the answer can jump.
+
+        Each input has an array of rows. NaN fills those of an element that has fewer values.
+        """
+
 
 class SamplerSpec(CommonSpec):
     """Chooses which rows to mutate."""
@@ -162,7 +185,7 @@ class MutatorSpec(CommonSpec):
         """Return the changed columns, one child for each row of `inputs`.
 
         The engine enforces the limits and the dtype afterwards, and ignores columns that the run
-        does not mutate.
+        does not mutate. To change a size, return every column that has that axis.
 
         - `seeds`, `seed_ids`: each parent's original seed, and its position in `corpus`.
         - `ranges`: the range of each numeric column that this mutator is to change.
@@ -220,6 +243,7 @@ class ObjectiveSpec(WatcherSpec):
         seed_ids: Array,
         risks: Mapping[str, Risk],
         errors: Sequence[Exception | None],
+        rerun: Rerun,
     ) -> ArrayLike | Verdict:
         """Return `(n,)` booleans for the failing rows, or a Verdict.
 
@@ -233,6 +257,8 @@ class ObjectiveSpec(WatcherSpec):
         - `errors`: what the model or the reference raised on each row, or None. Only an objective
           that takes this is shown rows that lack what it reads, with zeros in its place. If none
           takes it, an error stops the run.
+        - `rerun`: for failures that take several rows. They are confirmed with the failing row last
+          in its batch, and the finding keeps as few of its batch mates as it needs.
         """
 
     @hookspec
@@ -248,6 +274,7 @@ class ObjectiveSpec(WatcherSpec):
         seeds: Arrays,
         seed_outputs: Arrays,
         group: str,
+        rerun: Rerun,
     ) -> str | None:
         """Optional. Say in a line what is wrong with a finding, given as a batch of one row."""
 

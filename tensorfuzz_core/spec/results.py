@@ -90,6 +90,8 @@ class Finding:
     seed: Arrays = field(repr=False)
     outputs: Arrays = field(repr=False)
     reference: Arrays | None = field(repr=False)
+    mates: Arrays | None = field(default=None, repr=False)
+    """If it takes other rows to fail: those that go before it in its batch, with a batch axis."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,7 +147,8 @@ class Result:
     corpus_size: int
     run_dir: Path | None
     extra_executions: int
-    """Rows run to confirm, explain and shrink findings. They are not part of `executions`."""
+    """Rows run again: to confirm, explain and shrink findings, or by an objective.
+    They are not part of `executions`."""
     dropped: int
     """Mutants that were never run because they broke a limit."""
     approaches: tuple[Approach, ...] = field(repr=False)

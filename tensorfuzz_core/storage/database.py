@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -12,7 +13,7 @@ from zlib import crc32
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays
+from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, is_ragged, ragged
 
 _TABLES = (
     "records (name TEXT PRIMARY KEY, json TEXT NOT NULL, crc32 INTEGER NOT NULL)",
@@ -103,20 +104,28 @@ class Database:
 
 
 def packed(arrays: Arrays) -> memoryview:
-    # Text goes in as JSON, since NumPy's fixed-width strings lose any NULs at their end.
-    contents = [
-        (n, a.shape, a.tolist()) if a.dtype.kind == "T" else (n,) for n, a in arrays.items()
-    ]
-    numbers = (array for array in arrays.values() if array.dtype.kind != "T")
+    contents, numbers = list[tuple[Any, ...]](), []
+    for name, array in arrays.items():
+        shapes = [[row.shape for row in array]] if is_ragged(array) else []
+        if shapes:
+            array = np.concatenate([row.ravel() for row in array] or [np.zeros(0)])
+        # Text goes in as JSON, since NumPy's fixed-width strings lose any NULs at their end.
+        text = [array.shape, array.tolist()] if array.dtype.kind == "T" else []
+        contents.append((name, *text, *shapes))
+        numbers += [] if text else [array]
     file = io.BytesIO()
     np.savez(file, *numbers, contents=np.array(json.dumps(contents).encode()), allow_pickle=False)
     return file.getbuffer()
 
 
 def unpacked(data: bytes) -> dict[str, Array]:
+    arrays = {}
     with np.load(io.BytesIO(data), allow_pickle=False) as archive:
         numbers = (archive[f"arr_{number}"] for number in range(len(archive.files)))
-        return {
-            name: np.array(text[1], TEXT).reshape(text[0]) if text else next(numbers)
-            for name, *text in json.loads(archive["contents"].item())
-        }
+        for name, *rest in json.loads(archive["contents"].item()):
+            array = np.array(rest[1], TEXT).reshape(rest[0]) if len(rest) > 1 else next(numbers)
+            if len(rest) % 2:
+                pieces = np.split(array, np.cumsum([math.prod(s) for s in rest[-1]], dtype=int))
+                array = ragged(map(np.reshape, pieces, rest[-1]))
+            arrays[name] = array
+    return arrays

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from tensorfuzz_core.findings.regressions import METADATA, Regressions, stacked
-from tensorfuzz_core.spec.arrays import TEXT, as_column, concatenate, prefixed, under
+from tensorfuzz_core.spec.arrays import TEXT, as_column, prefixed, ragged, under
 from tensorfuzz_core.spec.errors import ConfigError, summarize
 from tensorfuzz_core.spec.results import Finding
-from tensorfuzz_core.storage.files import write_errors, write_npz
+from tensorfuzz_core.storage.files import SHAPES, write_errors, write_npz
 from tensorfuzz_core.storage.reading import load_run
 
 
@@ -28,10 +28,8 @@ def export(findings: Sequence[Finding], path: Path) -> None:
 def read_regressions(paths: Sequence[Path]) -> Regressions:
     if not (found := [each for each in map(_read, paths) if len(each)]):
         return Regressions({}, {})
-    found = [each.fitted(found[0].inputs) for each in found]
-    return Regressions(
-        concatenate([f.inputs for f in found]), concatenate([f.seeds for f in found])
-    )
+    first = found[0].inputs  # Their sizes are checked against the seeds' later.
+    return Regressions.joined([each.fitted(first, varying=first) for each in found])
 
 
 def _read(path: Path) -> Regressions:
@@ -46,10 +44,13 @@ def _read(path: Path) -> Regressions:
             "directory, one of its findings, or a file from `tensorfuzz export`."
         ) from error
     if inputs := under("inputs", arrays):  # One finding's own file.
-        return Regressions(stacked([inputs]), stacked([under("seed", arrays)]))
+        return Regressions.one(inputs, under("seed", arrays), under("mates", arrays))
     lengths = {array.shape[:1] for array in arrays.values()}
     if len(lengths) > 1 or () in lengths:
         raise ConfigError(
             f"The arrays in {path} must have one row each for every regression input."
         )
+    for name, shapes in under(SHAPES.rstrip("/"), arrays).items():
+        pairs = zip(arrays.get(name, ()), shapes, strict=False)
+        arrays[name] = ragged(row[tuple(map(slice, shape))] for row, shape in pairs)
     return Regressions.from_arrays(arrays)

@@ -10,9 +10,11 @@ from typing import IO
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.arrays import Arrays, is_ragged
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.shapes import padded, row_shapes
 
+SHAPES = "finding/shapes/"
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, zipfile.BadZipFile)
 
 
@@ -31,6 +33,9 @@ def whole(path: Path) -> Iterator[IO[bytes]]:
 
 
 def write_npz(path: Path, arrays: Arrays) -> None:
+    uneven = {name: array for name, array in arrays.items() if is_ragged(array)}
+    arrays = {**arrays} | {name: padded(array) for name, array in uneven.items()}
+    arrays |= {SHAPES + name: row_shapes(array) for name, array in uneven.items()}
     # Not numpy.savez, which takes a column called "file" for its own argument.
     with whole(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, array in arrays.items():

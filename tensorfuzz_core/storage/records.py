@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, prefixed, under
-from tensorfuzz_core.spec.descriptions import Column, Range
+from tensorfuzz_core.spec.descriptions import Axis, Column, Range
 from tensorfuzz_core.spec.results import Approach, Finding, History, LayerError, Plan, Result, Yield
 
 FORMAT_VERSION = 2
-_ROWS = ("inputs", "seed", "outputs", "reference")
+_ROWS = ("inputs", "seed", "outputs", "reference", "mates")
 
 
 def plain(value: Any, without: tuple[str, ...] = ()) -> Any:
@@ -55,6 +55,7 @@ def finding_from(record: Mapping[str, Any], arrays: Arrays, path: Path) -> Findi
         "lineage": tuple(record["lineage"]),
         "layers": tuple(LayerError(**each) for each in layers),
         "reference": rows["reference"] or None,
+        "mates": rows["mates"] or None,
         "path": path,
     }
     return Finding(**_with_floats(record, "severity") | rows | restored)
@@ -92,8 +93,10 @@ def _column_from(record: Mapping[str, Any]) -> Column:
         "shape": tuple(record["shape"]),
         "dtype": TEXT if record["dtype"] == "text" else np.dtype(record["dtype"]),
         "range": Range(*ends) if ends else None,
-        "fixed": tuple(record["fixed"]),
+        "axes": tuple(each and Axis(**each) for each in record.get("axes", ())),
     }
+    listed = ("fixed", "choices", "missing", "whole")
+    restored |= {key: tuple(record[key]) for key in listed if isinstance(record.get(key), list)}
     return Column(**{**record, **restored})
 
 

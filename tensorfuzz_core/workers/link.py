@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, take
+from tensorfuzz_core.spec.arrays import Array, Arrays, is_ragged, take
 from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.exchange import Corpus
 from tensorfuzz_core.workers.messages import Update
@@ -122,7 +122,7 @@ class Link:
         keep = np.isin(known, corpus.ids[:start]) if start < len(known) else None
         self._known_ids = corpus.ids.copy()
         facts = {f.name: getattr(corpus, f.name) for f in fields(corpus) if f.name != "inputs"}
-        piece = max(1, _UPDATE_BYTES * len(corpus) // sum(c.nbytes for c in corpus.inputs.values()))
+        piece = max(1, _UPDATE_BYTES * len(corpus) // _bytes(corpus.inputs))
         while True:
             rows = slice(start, start := start + piece)
             update = Update(keep=keep, inputs=take(corpus.inputs, rows), facts=take(facts, rows))
@@ -134,3 +134,7 @@ class Link:
     def _start(self, task: tuple[Any, ...]) -> None:
         self._actor = self._actor or self._ray.remote(num_cpus=1)(Worker).remote()
         self._starting.append(self.send(*task, seconds=_STARTING_PATIENCE * self._timeout))
+
+
+def _bytes(columns: Arrays) -> int:
+    return sum(len(c) * c[-1].nbytes if is_ragged(c) else c.nbytes for c in columns.values())

@@ -15,7 +15,7 @@ from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.search.corpus import CorpusStore
 from tensorfuzz_core.search.mutation import Job, Mutants, Stage
-from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, take
+from tensorfuzz_core.spec.arrays import Array, Arrays, as_rows, frozen, take
 from tensorfuzz_core.workers.messages import Reply, Thrown, Update, packed
 
 
@@ -64,7 +64,7 @@ class Worker:
         with np.errstate(all="ignore"):
             result = self._models[key].call_unguarded(hook, **arguments)
         if hook == "predict" and isinstance(result, Mapping):  # Some tensors cannot be pickled.
-            return {n: v if isinstance(v, np.ndarray) else as_column(v) for n, v in result.items()}
+            return {n: v if isinstance(v, np.ndarray) else as_rows(v) for n, v in result.items()}
         return result
 
     def update(self, update: Update) -> None:

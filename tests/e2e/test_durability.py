@@ -30,6 +30,9 @@ def buggy(x):
         time.sleep(float(os.environ.get("HANG", 0)))
     return {"a": np.log(x[:, 0]), "b": np.sqrt(5.9 - x.sum(axis=1)), "c": np.sin(9 * x)}
 
+def of_any_width(x):
+    return buggy(x[:, np.arange(6) % x.shape[1]]) | {"d": x.cumsum(axis=1)}
+
 def fixed(x):
     return {"a": x[:, 0], "b": x[:, 1], "c": x / 10}
 
@@ -56,11 +59,15 @@ def _project(_work_in_a_scratch_folder):
 def outcome(folder):
     result = load_run(folder)
     findings = [(f.id, f.hits, f.inputs["x"].tolist()) for f in result.findings]
-    return result.executions, result.corpus_size, findings, load_corpus(folder)["x"].tolist()
+    rows = [row.tolist() for row in load_corpus(folder)["x"]]
+    return result.executions, result.corpus_size, findings, rows
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_run_that_is_killed_again_and_again_ends_as_one_left_alone(seed):
+@pytest.mark.parametrize(("seed", "varies"), [(0, False), (1, False), (2, True)])
+def test_a_run_that_is_killed_again_and_again_ends_as_one_left_alone(seed, varies):
+    if varies:
+        sizes = 'inputs.x.shape = ["width"]\naxes.width = [3, 12]\n'
+        Path("fuzz.toml").write_text(CONFIG.replace("buggy", "of_any_width") + sizes)
     assert command("run", "fuzz.toml", "--run-dir", "alone").returncode == 1
     chance, arguments = random.Random(seed), ("run", "fuzz.toml", "--run-dir", "run")
     for _ in range(4):
@@ -74,6 +81,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_one_left_alone(seed):
     done = command(*arguments, "--json")
     assert (done.returncode, json.loads(done.stdout)["executions"]) == (1, 30_000)
     assert outcome("run") == outcome("alone")
+    assert (len(set(map(len, outcome("run")[3]))) > 1) == varies
 
 
 @pytest.mark.parametrize("hang", ["0", "600"])

@@ -250,3 +250,14 @@ def test_one_worker_never_imports_ray():
     assert command("run", "fuzz.toml", "--workers", 1, PYTHONPATH=".").returncode == 1
     done = isolated("env", "PYTHONPATH=.", COMMAND, "run", "fuzz.toml", status=2)
     assert "need the extra `ray`" in done.stderr
+
+
+def test_rows_of_many_sizes_go_to_the_workers_and_back():
+    Path("sized.py").write_text(
+        "import numpy as np\ndef f(x): return np.sqrt(x + 1 - 2 * (x.shape[1] % 8 == 7))"
+    )
+    flags = ("--seeds", "seeds.npy", "--axis", "width", 2, 40, "--set", 'inputs.x.shape=["width"]')
+    budget = ("--workers", 2, "--executions", 3000, "--run-dir", "run")
+    isolated(COMMAND, "run", "sized.py:f", *flags, *budget, status=1)
+    assert [each.inputs["x"].shape for each in load_run("run").findings] == [(7,)]
+    assert len({len(row) for row in load_corpus("run")["x"]}) > 1

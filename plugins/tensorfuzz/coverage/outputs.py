@@ -4,7 +4,7 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, ModelInfo, Plugin, hookimpl
-from tensorfuzz._outputs import choose_outputs, flat, hidden_layers
+from tensorfuzz._outputs import choose_outputs, flat, hidden_layers, resampled
 
 
 class Outputs(Plugin):
@@ -14,6 +14,8 @@ class Outputs(Plugin):
     """The outputs or hidden layers to read. Default: every numeric output."""
 
     _names: list[str] = PrivateAttr()
+    _shapes: dict[str, tuple[int, ...]] = PrivateAttr()
+    """The seeds'. Vectors must be of one width, whatever the size of a row."""
 
     @hookimpl
     def wanted_layers(self, model: ModelInfo) -> list[str]:
@@ -22,6 +24,9 @@ class Outputs(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         self._names = choose_outputs(self.output, context, "coverage.output")
+        self._shapes = {
+            n: tuple(max(1, s) for s in context.seed_outputs[n].shape[1:]) for n in self._names
+        }
         if not self._names:
             context.note(
                 "The model has no real-valued output, so coverage cannot guide the search."
@@ -31,7 +36,7 @@ class Outputs(Plugin):
     def cover(self, outputs: Arrays) -> Array:
         if not self._names:
             return np.zeros((len(next(iter(outputs.values()))), 1))
-        parts = [flat(outputs[name]) for name in self._names]
+        parts = [flat(resampled(outputs[name], shape)) for name, shape in self._shapes.items()]
         vectors = np.hstack(parts, dtype=np.result_type(np.float32, *parts))
         # An infinity that the objectives allow, such as a mask, must not bar the row.
         return np.where(np.isfinite(vectors), vectors, 0)

@@ -1,7 +1,7 @@
 """What the numeric mutators have in common."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -34,9 +34,9 @@ def for_rows(ends: Array, rows: Array) -> Array:
 class Layout:
     """One column's facts, for rows that are flattened and in a float type fit for arithmetic."""
 
-    def __init__(self, column: Column, rng: np.random.Generator) -> None:
+    def __init__(self, column: Column, pool: Pool) -> None:
         assert column.range is not None
-        self.shape, self.pool = column.shape, Pool(column.shape, rng)
+        self.column, self.shape, self.pool = column, column.shape, pool
         narrow = np.can_cast(column.dtype, np.float32)
         roomy = np.abs(np.array(column.range)).max() < _ROOMY_IN_FLOAT32
         self.dtype: Any = np.float32 if narrow and roomy else np.float64
@@ -45,12 +45,25 @@ class Layout:
         self.reach = np.minimum(self.width, 2 * (column.max_change or np.inf))
         """The width of the values that an element can take from one seed."""
         spacing = self.width / (column.levels - 1) if column.levels else 0 * self.width
-        self.unit = np.maximum(spacing, 0 if column.dtype.kind == "f" else 1)
+        self.unit = np.maximum(
+            spacing, 0 if column.dtype.kind == "f" and column.whole is not True else 1
+        )
         """The gap between allowed values."""
         self.is_discrete = bool(self.unit.any())
 
     def flatten(self, column: Array) -> Array:
-        return column.reshape(len(column), -1).astype(self.dtype, copy=False)
+        """A missing value stands at the middle of its range, or it would spread."""
+        rows = column.reshape(len(column), -1).astype(self.dtype, copy=False)
+        return (
+            np.where(np.isnan(rows), self.low + self.width / 2, rows)
+            if self.column.missing
+            else rows
+        )
+
+    def resized(self, shape: tuple[int, ...]) -> "Layout":
+        if shape == self.shape:
+            return self
+        return Layout(replace(self.column, shape=shape), self.pool.resized(shape))
 
     def _per_element(self, end: float | Array) -> Array:
         values = np.broadcast_to(end, self.shape) if np.ndim(end) else np.asarray(end)
@@ -101,7 +114,9 @@ class NumericMutator(Plugin):
     def setup(self, context: Context) -> None:
         columns = context.columns.items()
         self._layouts = {
-            n: Layout(c, context.rng) for n, c in columns if c.range and self._suits(c)
+            n: Layout(c, Pool(c.shape, context.rng))
+            for n, c in columns
+            if c.range and self._suits(c)
         }
 
     @hookimpl
@@ -124,8 +139,11 @@ class NumericMutator(Plugin):
             names = [names[rng.integers(len(names))]]
         with np.errstate():  # It puts the buffer size back.
             np.setbufsize(_BUFFER_SIZE)
-            return {n: change(self._work(n, inputs, rng)).reshape(inputs[n].shape) for n in names}
+            made = {n: change(self._work(n, inputs, rng)).reshape(inputs[n].shape) for n in names}
+        for name in (each for each in names if self._layouts[each].column.missing):
+            made[name] = np.where(np.isnan(inputs[name]), np.nan, made[name])
+        return made
 
     def _work(self, name: str, inputs: Arrays, rng: np.random.Generator) -> Work:
-        layout = self._layouts[name]
+        layout = self._layouts[name].resized(inputs[name].shape[1:])
         return Work(name, layout, layout.flatten(inputs[name]), rng)

@@ -1,5 +1,6 @@
 """Random sizes and masks for a batch of flattened rows, a different one for each row."""
 
+import copy
 import math
 from collections.abc import Sequence
 from functools import cached_property
@@ -20,6 +21,15 @@ class Pool:
     def __init__(self, shape: tuple[int, ...], rng: np.random.Generator) -> None:
         self._width, self._seeds = math.prod(shape), rng.integers(2**63, size=2)
         self.sides = [side for side in shape if side > 1]
+        self._draws: dict[str, Array] = {}
+
+    def resized(self, shape: tuple[int, ...]) -> "Pool":
+        """Return a pool for rows of another shape, which shares the draws."""
+        pool = copy.copy(self)
+        pool._width, pool.sides = math.prod(shape), [side for side in shape if side > 1]
+        for cached in ("coordinates", "normal", "uniform"):
+            vars(pool).pop(cached, None)
+        return pool
 
     @cached_property
     def coordinates(self) -> Array:
@@ -29,14 +39,17 @@ class Pool:
 
     @cached_property
     def normal(self) -> Array:
-        rng = np.random.default_rng(self._seeds[0])
-        values = rng.standard_normal(_POOL_SIZE + self._width, np.float32)
-        return sliding_window_view(values, self._width)
+        return self._windows("standard_normal", self._seeds[0])
 
     @cached_property
     def uniform(self) -> Array:
-        values = np.random.default_rng(self._seeds[1]).random(_POOL_SIZE + self._width, np.float32)
-        return sliding_window_view(values, self._width)
+        return self._windows("random", self._seeds[1])
+
+    def _windows(self, kind: str, seed: int) -> Array:
+        # A longer draw begins with the shorter one, so it does not matter which size came first.
+        if len(self._draws.get(kind, ())) < (length := _POOL_SIZE + self._width):
+            self._draws[kind] = getattr(np.random.default_rng(seed), kind)(length, np.float32)
+        return sliding_window_view(self._draws[kind], self._width)
 
 
 class Draws:

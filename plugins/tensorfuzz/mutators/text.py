@@ -12,6 +12,7 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Corpus, Plugin, hookimpl
 from tensorfuzz._text import read_words
+from tensorfuzz.mutators.sizes import telling_size
 
 _CLASSES = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 _WORD = re.compile(r"\w+|[^\w\s]")
@@ -142,6 +143,37 @@ class Words(TextMutator):
                 return text[:end] + f" {word}" * random.randint(1, 4) + text[end:]
             recased = {word.lower(), word.upper(), word.title()} - {word}
             return text[:start] + random.choice(sorted(recased) or [word * 2]) + text[end:]
+
+        return self._apply(edit, inputs, rng)
+
+
+class Length(TextMutator):
+    """Makes a text empty, one word long, or up to `max_length` by repeating and joining seeds."""
+
+    _seeds: Arrays = PrivateAttr()
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        super().setup(context)
+        # A few edits cannot change a length by much.
+        self._max_lengths = {
+            n: m for n, m in self._max_lengths.items() if not context.columns[n].max_change
+        }
+        self._seeds = context.seeds
+
+    @hookimpl
+    def mutate(self, inputs: Arrays, rng: Generator) -> Arrays:
+        def edit(name: str, text: str, random: Random) -> str:
+            kind, seeds, most = random.random(), self._seeds[name], self._max_lengths[name]
+            if kind < 0.2:
+                return "" if kind < 0.07 else random.choice(_WORD.findall(text) or [text])
+            length = min(telling_size(min(len(text), most), most, len(text), rng), most)
+            parts, repeats = [text], random.random() < 0.4
+            for _ in range(length):
+                if sum(map(len, parts)) + len(parts) > length:
+                    break
+                parts.append(text if repeats and text else str(seeds[random.randrange(len(seeds))]))
+            return " ".join(parts)[:length]
 
         return self._apply(edit, inputs, rng)
 

@@ -26,7 +26,9 @@ def by_value(name: str, context: Context, atol: float | None, rtol: float | None
         rtol = 0 if is_counted else tolerances.usual_rtol(floats)
     if atol is not None:
         return Values(atol, rtol)
-    usual = tolerances.usual_atol(model, reference, rtol, floats)
+    if not reference.size:  # The seeds show nothing of its scale.
+        return Values(np.array([rtol]), rtol, whole)
+    usual = tolerances.usual_atol(model, reference, rtol, floats).reshape(reference.shape[1:] or 1)
     return Values(
         np.maximum(usual, tolerances.gradient_atol(name, context, rtol, floats)), rtol, whole
     )
@@ -45,7 +47,7 @@ def as_choice(name: str, context: Context, scores: Scores | None) -> Choice | No
     declared = [each for info in (context.model, context.reference) if info for each in info.values]
     names = {name, context.reference_names.get(name, name)}
     is_vector = sum(side > 1 for side in reference.shape[1:]) == 1 and reference.dtype.kind == "f"
-    if not is_vector or names & set(declared) or name.startswith("gradient/"):
+    if not is_vector or not reference.size or names & set(declared) or name.startswith("gradient/"):
         return None
     floats = tolerances.coarsest_format(context, model, reference)
     rtol, labels = max(tolerances.usual_rtol(floats), 1e-4), by_label(name, context, scores)

@@ -45,7 +45,7 @@ class Labels:
         count, (ours, theirs) = len(model), self._by_place(model, reference)
         flipped = _top(ours) != _top(theirs)
         # Probabilities flatten out far from a flip, and their logarithms do not.
-        gap = _margin(as_logits(reference.reshape(-1, self.classes), self.reference_scores))
+        gap = _margin(as_logits(_by_class(reference), self.reference_scores))
         return Difference(
             failed=np.asarray(flipped.reshape(count, -1).any(axis=1)),
             closeness=-np.arcsinh(gap.reshape(count, -1).min(axis=1) * 100),
@@ -66,9 +66,13 @@ class Labels:
 
     def _by_place(self, model: Array, reference: Array) -> tuple[Array, Array]:
         return (
-            as_classes(model.reshape(-1, self.classes), self.scores),
-            as_classes(reference.reshape(-1, self.classes), self.reference_scores),
+            as_classes(_by_class(model), self.scores),
+            as_classes(_by_class(reference), self.reference_scores),
         )
+
+
+def _by_class(scores: Array) -> Array:
+    return scores.reshape(-1, next((side for side in scores.shape[:0:-1] if side != 1), 1))
 
 
 def _top(scores: Array) -> Array:
@@ -113,11 +117,26 @@ class Values:
             f"gives {model.flat[at].item():.7g} and the reference {reference.flat[at].item():.7g}"
         )
 
+    def _atol_for(self, shape: tuple[int, ...]) -> Array | float:
+        """Along an axis whose size is not the seeds', all elements share the median."""
+        if not isinstance(atol := self.atol, np.ndarray) or (
+            atol.ndim == 1 and atol.size == np.prod(shape)
+        ):
+            return atol
+        if atol.ndim != len(shape):
+            return np.full(int(np.prod(shape)), np.median(atol))
+        resized = tuple(axis for axis, size in enumerate(shape) if size != atol.shape[axis])
+        pooled = np.median(atol, resized, keepdims=True) if resized else atol
+        return np.broadcast_to(pooled, shape).ravel()
+
     def _gaps(self, model: Array, reference: Array) -> tuple[Array, Array]:
         ours, theirs = (flat(x).astype(np.result_type(x, np.float64)) for x in (model, reference))
         same = (flat(model) == flat(reference)) | (np.isnan(ours) & np.isnan(theirs))
         gap = np.nan_to_num(np.abs(ours - theirs), copy=False, nan=np.inf, posinf=np.inf)
-        allowed, atol = self.rtol * np.nan_to_num(np.abs(theirs), copy=False, posinf=0), self.atol
+        allowed, atol = (
+            self.rtol * np.nan_to_num(np.abs(theirs), copy=False, posinf=0),
+            self._atol_for(reference.shape[1:]),
+        )
         if np.ndim(atol) and self.rtol:
             # By the median element, which no single large one can move.
             middle = (allowed.shape[1] - 1) // 2

@@ -1,5 +1,6 @@
 """The objective for a model that differs from its reference."""
 
+from dataclasses import replace
 from typing import Annotated, Literal
 
 import numpy as np
@@ -9,7 +10,7 @@ from tensorfuzz import Array, Arrays, ConfigError, Context, Plugin, Verdict, hoo
 from tensorfuzz._outputs import choose_outputs
 from tensorfuzz.objectives import choosing, stored
 from tensorfuzz.objectives.classes import Scores
-from tensorfuzz.objectives.comparisons import Choice, Comparison, Text, Values
+from tensorfuzz.objectives.comparisons import Choice, Comparison, Difference, Text, Values
 
 _KEY = "objectives.disagreement"
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -37,7 +38,7 @@ class Disagreement(Plugin):
         if (reference := context.seed_reference) is None:
             raise ConfigError(f"{_KEY} needs a `reference` to compare the model with.")
         names = choose_outputs(self.output, context, f"{_KEY}.output", "biufcT")
-        theirs = [name for name in reference if reference[name].size]
+        theirs = list(reference)
         if not set(names) <= set(theirs) or (self.output is None and set(names) != set(theirs)):
             raise ConfigError(
                 f"The model's outputs {names} cannot be matched with the reference's {theirs}. "
@@ -90,7 +91,7 @@ class Disagreement(Plugin):
 
     @hookimpl
     def judge(self, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
-        parts = [each.compare(outputs[n], reference[n]) for n, each in self._comparisons.items()]
+        parts = [_compare(each, outputs[n], reference[n]) for n, each in self._comparisons.items()]
         signals = [part.closeness for part in parts if part.closeness is not None]
         return Verdict(
             failed=np.any([part.failed for part in parts], axis=0),
@@ -102,21 +103,24 @@ class Disagreement(Plugin):
     @hookimpl
     def detail(self, outputs: Arrays, reference: Arrays) -> str:
         return "; ".join(
-            f"{name}: {each.detail(outputs[name], reference[name])}"
+            f"{name}: {_detail(each, outputs[name], reference[name])}"
             for name, each in self._comparisons.items()
-            if each.compare(outputs[name], reference[name]).failed[0]
+            if _compare(each, outputs[name], reference[name]).failed[0]
         )
 
     def _choose(self, name: str, context: Context) -> Comparison:
         model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
-        shapes = [[side for side in each.shape[1:] if side != 1] for each in (model, reference)]
+        shapes = [_sides(model), _sides(reference)]
         is_text = model.dtype.kind == "T"
-        if shapes[0] != shapes[1] or is_text != (reference.dtype.kind == "T"):
+        differs = shapes[0] != shapes[1] and not any(c.axes for c in context.columns.values())
+        if differs or is_text != (reference.dtype.kind == "T"):
             raise ConfigError(
                 f"{name!r} cannot be compared: a row of the model's is {model.dtype} of shape "
                 f"{model.shape[1:]}, and the reference's is {reference.dtype} of shape "
                 f"{reference.shape[1:]}."
             )
+        if shapes[0] != shapes[1]:  # Sizes vary, and at the seeds' the model has the wrong one.
+            context = replace(context, seed_outputs={**context.seed_outputs, name: reference})
         has_tolerance = self.atol is not None or self.rtol is not None
         fits_mode = self.mode == "auto" or is_text == (self.mode == "text")
         if not fits_mode or (has_tolerance and self.mode in ("labels", "text")):
@@ -136,6 +140,25 @@ class Disagreement(Plugin):
         return found or choosing.by_value(name, context, self.atol, self.rtol)
 
 
+def _sides(output: Array) -> list[int]:
+    return [side for side in output.shape[1:] if side != 1]
+
+
+def _compare(way: Comparison, model: Array, reference: Array) -> Difference:
+    if reference.size and _sides(model) == _sides(reference):
+        return way.compare(model, reference)
+    # No element has a partner. Equal stand-ins give closeness in its usual form.
+    blank = np.zeros((len(model), 2), reference.dtype)
+    failed = np.full(len(model), _sides(model) != _sides(reference))
+    return Difference(failed, way.compare(blank, blank).closeness, failed * 1.0)
+
+
+def _detail(way: Comparison, model: Array, reference: Array) -> str:
+    if _sides(model) == _sides(reference):
+        return way.detail(model, reference)
+    return f"the model gives the shape {model.shape[1:]} and the reference {reference.shape[1:]}"
+
+
 def _may_be_classes(way: Comparison, context: Context, name: str) -> bool:
     model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
     if (
@@ -143,6 +166,7 @@ def _may_be_classes(way: Comparison, context: Context, name: str) -> bool:
         or reference.ndim != 2
         or reference.shape[1] < 2
         or reference.dtype.kind != "f"
+        or model.size != reference.size
     ):
         return False
     with np.errstate(all="ignore"):

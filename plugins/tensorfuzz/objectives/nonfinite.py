@@ -68,6 +68,8 @@ class NonFinite(Plugin):
 
     def _values(self, name: str, output: Array) -> Array:
         values = flat(output)
+        if not values.size:
+            return np.zeros((len(values), 1))
         if values.dtype.kind in "biu":
             return values.astype(np.float32)
         if values.dtype.kind == "c":

@@ -12,10 +12,14 @@ _CHANCE = 1000
 _ROUNDINGS = 64
 
 
-def coarsest_format(context: Context, model: Array, reference: Array) -> Format:
+def coarsest_format(
+    context: Context, model: Array, reference: Array, with_reference: bool = True
+) -> Format:
     """Return the coarsest among the inputs, the two outputs, and what the back ends compute in."""
     inputs = [column.dtype.name for column in context.columns.values() if column.mutated]
-    declared = [info.precision for info in (context.model, context.reference) if info]
+    declared = [
+        info.precision for info in (context.model, context.reference)[: 1 + with_reference] if info
+    ]
     names = [model.real.dtype.name, reference.real.dtype.name, *declared]
     # Python's floats are float64 whatever made them, so that format has to show in the inputs too.
     names += [] if "float64" in inputs and "float32" not in inputs else ["float32"]

@@ -2,10 +2,11 @@
 
 import shlex
 from collections.abc import Iterator
+from itertools import zip_longest
 
 import numpy as np
 
-from tensorfuzz import Approach, Array, Column, Finding, Plan, Progress, Result
+from tensorfuzz import Approach, Array, Axis, Column, Finding, Plan, Progress, Result
 
 REPORT = "report.html"
 _STOPS = {
@@ -72,9 +73,15 @@ def plan_lines(plan: Plan) -> Iterator[tuple[str, str]]:
 
 
 def _limits(column: Column) -> str:
-    shape = "x".join(map(str, column.shape)) or "scalar"
+    sides = zip_longest(column.axes, column.shape)
+    shape = (" x " if column.axes else "x").join(_side(*each) for each in sides) or "scalar"
     parts = []
-    if column.range:
+    if choices := column.choices:
+        listed = ", ".join(
+            repr(each) if isinstance(each, str) else f"{each:g}" for each in choices[:8]
+        )
+        parts.append(f"one of {listed}" + f" and {len(choices) - 8:,} more" * (len(choices) > 8))
+    elif column.range:
         low, high = column.range
         span = f"within [{np.min(low):g}, {np.max(high):g}]" + (
             " by element" if np.ndim(low) else ""
@@ -90,10 +97,21 @@ def _limits(column: Column) -> str:
         parts.append(f"on {column.levels} levels")
     if column.fixed:
         parts.append(f"{len(column.fixed)} of {column.shape[-1]} fixed")
+    for listing, words in ((column.whole, "whole"), (column.missing, "may be missing")):
+        if listing and not (words == "whole" and (column.choices or column.dtype.kind != "f")):
+            parts.append(
+                words if listing is True else f"{len(listing)} of {column.shape[-1]} {words}"
+            )
     if column.projected:
         parts.append("projected")
-    kind = "text" if column.max_length else f"{shape} {column.dtype}"
+    kind = "text" if column.dtype.kind == "T" else f"{shape} {column.dtype}"
     return f"({kind}) {', '.join(parts)}"
+
+
+def _side(axis: Axis | None, size: int) -> str:
+    if axis is None:
+        return str(size)
+    return f"{axis.name} {axis.low:,} to {axis.high:,}" + f" by {axis.step:,}" * (axis.step > 1)
 
 
 def progress_line(progress: Progress) -> str:
@@ -128,8 +146,10 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
         seed = finding.seed[name]
         if row.dtype.kind in "biuf" and not np.array_equal(row, seed, equal_nan=True):
             yield "Input", f"{name}: from seed {finding.seed_id}, {change(seed, row)}"
-        elif row.dtype.kind == "T" and (row != seed).any():
+        elif row.dtype.kind == "T" and not np.array_equal(row, seed):
             yield "Input", f"{name}: {values(row)}, from seed {finding.seed_id}"
+    for name, rows in (finding.mates or {}).items():
+        yield "Mates", f"{name}: {values(rows)}"
     for label, outputs in (("Output", finding.outputs), ("Reference", finding.reference or {})):
         for name, row in outputs.items():
             yield label, f"{name}: {values(row)}"
@@ -137,12 +157,30 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "Saved in", str(finding.path)
 
 
+def in_size(seed: Array, row: Array) -> Array:
+    """Return the seed cut or repeated to the row's size, which is what changes count from."""
+    return np.asarray(
+        seed[np.ix_(*(np.arange(n) % own for n, own in zip(row.shape, seed.shape, strict=True)))]
+    )
+
+
+def differs(seed: Array, row: Array) -> Array:
+    return np.asarray((row != seed) & ((row == row) | (seed == seed)))
+
+
 def change(seed: Array, row: Array) -> str:
-    if not (changed := int((row != seed).sum())):
+    if row.shape != seed.shape:
+        sizes = ["x".join(map(str, each.shape)) for each in (row, seed)]
+        rest = change(in_size(seed, row), row).replace("unchanged", "otherwise unchanged")
+        return f"size {sizes[0]} instead of {sizes[1]}, {rest}"
+    if not (changed := int(differs(seed, row).sum())):
         return "unchanged"
+    if not row.ndim:
+        return f"{row[()]!s} instead of {seed[()]!s}"
     with np.errstate(over="ignore"):
-        furthest = np.abs(row.astype(float) - seed).max()
-    return f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}"
+        furthest = np.fmax.reduce(np.abs(row.astype(float) - seed), None, initial=0)
+    missing = f", {np.isnan(row).sum():,} missing" * bool(np.isnan(row).any())
+    return f"{changed:,} of {plural(row.size, 'element')} changed, by up to {furthest:.3g}{missing}"
 
 
 def values(row: Array, most: int = 4) -> str:

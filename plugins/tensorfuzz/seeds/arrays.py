@@ -19,6 +19,13 @@ def _checked(source: object, seeds: Any) -> Any:
     return seeds
 
 
+def _rows(archive: Any, key: str) -> Any:
+    """`tensorfuzz export` pads rows that differ in size, and keeps their shapes."""
+    if (shapes := archive.get(f"finding/shapes/{key}")) is None:
+        return archive[key]
+    return [row[tuple(map(slice, shape))] for row, shape in zip(archive[key], shapes, strict=True)]
+
+
 class InMemory(Plugin):
     """Seeds given as an array, or as a mapping of arrays."""
 
@@ -54,7 +61,9 @@ class NumpyFile(Plugin):
                     raise ConfigError(f"{self.path} has no {missing[0]!r}. It has {loaded.files}.")
                 sizes = {e.filename.removesuffix(".npy"): e.file_size for e in loaded.zip.filelist}
                 check_size(self.path, size=sum(sizes[key] for key in stored.values()))
-                columns = _checked(self.path, {name: loaded[key] for name, key in stored.items()})
+                columns = _checked(
+                    self.path, {name: _rows(loaded, key) for name, key in stored.items()}
+                )
         except OSError as error:
             raise ConfigError(f"Cannot read {self.path}: {error.strerror or error}.") from error
         except (ValueError, EOFError, zipfile.BadZipFile) as error:

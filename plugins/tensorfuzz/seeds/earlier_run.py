@@ -25,7 +25,7 @@ class EarlierRun(Plugin):
         self._note = context.note
 
     @hookimpl
-    def load_seeds(self) -> dict[str, Array]:
+    def load_seeds(self) -> dict[str, Array | list[Array]]:
         findings = load_run(self.path).findings
         parts = [
             {name: np.asarray(row)[None] for name, row in finding.inputs.items()}
@@ -35,9 +35,14 @@ class EarlierRun(Plugin):
             parts.append(dict(load_corpus(self.path)))
         if not parts:
             raise ConfigError(f"The seeds are empty: the run {self.path} has no findings.")
-        seeds = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        seeds = {name: _joined([part[name] for part in parts]) for name in parts[0]}
         self._note(
             f"The seeds are rows of an earlier run, at most {MAX_SEEDS:,}. "
             "Its limits do not carry over, and max_change counts from these rows."
         )
         return {name: column[:MAX_SEEDS] for name, column in seeds.items()}
+
+
+def _joined(parts: list[Array]) -> Array | list[Array]:
+    is_even = len({part.shape[1:] for part in parts}) == 1
+    return np.concatenate(parts) if is_even else [row for part in parts for row in part]

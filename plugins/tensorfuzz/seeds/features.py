@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 
@@ -22,7 +21,7 @@ def choose_features(
     cells: _Cells,
     named: Collection[str],
     width: int | None,
-    path: Path,
+    path: object,
 ) -> list[str]:
     """Return those of `numbers` that the model takes, and ask where that is unclear.
 
@@ -60,7 +59,7 @@ def choose_features(
     return list(usual)
 
 
-def refuse_text_or_numbers(texts: _Cells, vector: Sequence[str], path: Path) -> None:
+def refuse_text_or_numbers(texts: _Cells, vector: Sequence[str], path: object) -> None:
     """A model that declares nothing gets the numbers, unless the text is as likely meant."""
     for name, cells in texts.items():
         is_prose = np.median([len(cell.split()) for cell in cells]) >= _WORDS_IN_PROSE

@@ -12,6 +12,7 @@ from pydantic import PositiveFloat, PositiveInt, PrivateAttr
 
 from tensorfuzz import Array, ConfigError, Context, InputSpec, ModelInfo, Plugin, Range, hookimpl
 from tensorfuzz.seeds import pictures
+from tensorfuzz.seeds.finding import find
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
 from tensorfuzz.seeds.size import check_size
 
@@ -42,8 +43,8 @@ class Images(Plugin):
     """Height and width. Default: the model's, or else the commonest among the files."""
     colors: Literal["grey", "rgb", "rgba"] | None = None
     """"grey", "rgb" or "rgba". Default: the model's, or else grey if every file is."""
-    fit: Literal["crop", "stretch"] = "crop"
-    """How an image of other proportions is made to fit: "crop" to the centre, or "stretch"."""
+    fit: Literal["crop", "stretch", "keep"] = "crop"
+    """What becomes of an image of another size: "crop" to the centre, "stretch", or "keep" it."""
     mean: float | list[float] | None = None
     """Subtracted from pixels in [0, 1]: one number, or one for each channel."""
     std: PositiveFloat | list[PositiveFloat] | None = None
@@ -58,7 +59,7 @@ class Images(Plugin):
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        root, files, others = pictures.find(self.path)
+        root, files, others = find(self.path, pictures.SUFFIXES)
         strays = listing([repr(str(each.relative_to(root))) for each in others], 3)
         if not files:
             hint = f" It has only {strays}." if others else ""
@@ -77,31 +78,39 @@ class Images(Plugin):
             context.note("Some images are in no subfolder, so subfolders are not taken as labels.")
 
     @hookimpl
-    def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> dict[str, Array]:
+    def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> dict[str, Any]:
         specs = [spec for name, spec in (model.inputs or {}).items() if name != LABEL]
         spec = max(specs, key=lambda each: len(each.shape or ()), default=InputSpec())
         layout = self._layout(spec, model.channels)
-        values = len(self._files) * math.prod(layout.size) * layout.channels
+        sizes = [
+            pictures.describe(f)[0] if self.fit == "keep" else layout.size for f in self._files
+        ]
+        values = len(sizes) * math.prod(np.max(sizes, axis=0).tolist()) * layout.channels
         check_size(
             self.path, size=4 * values, remedy="Set the seeds' `count`, or a smaller `size`."
         )
         crop = self.fit == "crop"
-        pixels = [pictures.read(each, layout.size, layout.channels, crop) for each in self._files]
+        pixels = [
+            pictures.read(f, size, layout.channels, crop)
+            for f, size in zip(self._files, sizes, strict=True)
+        ]
         whole = spec.dtype is not None and spec.dtype.kind in "iu"
         given = next((v for name, v in ranges.items() if name not in ("*", LABEL)), ranges.get("*"))
         (black, white), scaling = self._scale(layout, given, whole)
         try:
-            images = black + (white - black) * (layout.arrange(np.stack(pixels)) / 255)
+            images = [
+                (black + (white - black) * (layout.arrange(each[None]) / 255))[0] for each in pixels
+            ]
         except ValueError as error:
             raise ConfigError(f"The range does not fit the images' shape: {error}") from error
         colors = next(name for name, count in _COLORS.items() if count == layout.channels)
-        self._note(
-            f"Images: {len(pixels):,}, {'cropped' if crop else 'stretched'} where needed to "
-            f"{layout.size[0]}x{layout.size[1]} {colors}{_ORDERS[layout.order]}. {scaling}"
-        )
+        height, width = layout.size
+        fitted = f"{'cropped' if crop else 'stretched'} where needed to {height}x{width}"
+        size = "each in its own size," if self.fit == "keep" else fitted
+        self._note(f"Images: {len(pixels):,}, {size} {colors}{_ORDERS[layout.order]}. {scaling}")
         self._limits = {"range": (black, white), "levels": 256}
-        images = np.rint(images).astype(spec.dtype) if whole else images.astype(np.float32)
-        return {"*": images, **self._labels}
+        rows = [np.rint(n).astype(spec.dtype) if whole else n.astype(np.float32) for n in images]
+        return {"*": rows, **self._labels}
 
     @hookimpl
     def limits(self) -> dict[str, Any]:

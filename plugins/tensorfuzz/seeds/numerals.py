@@ -40,6 +40,10 @@ def all_among(cells: Iterable[str], spellings: Container[str]) -> bool:
     return all(cell.casefold() in spellings for cell in cells)
 
 
+def is_missing(cell: str) -> bool:
+    return cell.casefold() in _MISSING and "inf" not in cell.casefold()
+
+
 def is_word(cell: str) -> bool:
     return cell.casefold() not in _MISSING and not marks_for(cell)
 

@@ -1,9 +1,7 @@
-"""Finds image files and reads each as upright 8-bit pixels of one size."""
+"""Reads an image file as upright 8-bit pixels of one size."""
 
-import glob
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +11,7 @@ from tensorfuzz import Array, ConfigError
 
 # Pillow knows more, but hands some of them, such as EPS, to other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-_SUFFIXES = (
+SUFFIXES = (
     ".png",
     ".jpg",
     ".jpeg",
@@ -27,25 +25,6 @@ _SUFFIXES = (
     ".ppm",
 )
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-
-
-def find(path: Path) -> tuple[Path, list[Path], list[Path]]:
-    """Return the folder that classes are counted from, its images, and its other files."""
-    if path.is_file():
-        return path.parent, [path], []
-    # The folders above a glob may have brackets in their own names.
-    root = next(each for each in (path, *path.parents) if each.is_dir())
-    pattern = path.relative_to(root).parts
-    literal = list(takewhile(lambda part: not glob.has_magic(part), pattern))
-    found: list[Path] = []
-    if not literal:
-        for match in glob.glob(str(Path(*pattern or "*")), root_dir=root, recursive=True):
-            inside = glob.glob("**", root_dir=root / match, recursive=True)
-            found += [root / match, *(root / match / name for name in inside)]
-    # glob leaves out hidden files, among them the "._" twins that macOS makes.
-    files = sorted({each for each in found if not each.is_dir()})
-    images = [each for each in files if each.suffix.lower() in _SUFFIXES]
-    return root, images, [each for each in files if each.suffix.lower() not in _SUFFIXES]
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Seeds from a CSV or TSV file."""
+"""Seeds from a table, such as a CSV or TSV file."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -9,20 +9,23 @@ from pydantic import Field, FiniteFloat, PrivateAttr
 
 from tensorfuzz import Array, ConfigError, Context, InputSpec, ModelInfo, Plugin, Range, hookimpl
 from tensorfuzz.seeds import numerals
+from tensorfuzz.seeds.columns import (
+    column_limits,
+    is_category,
+    taken_by_name,
+    takes_text,
+    typed,
+    vector_limits,
+)
 from tensorfuzz.seeds.features import choose_features, refuse_text_or_numbers
 from tensorfuzz.seeds.identifiers import is_id_name, stray_ids
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
 from tensorfuzz.seeds.sheet import Sheet, read_sheet
 
 
-def _takes_text(spec: InputSpec) -> bool:
-    return spec.dtype is not None and spec.dtype.kind in "TUSO"
+class Tabular(Plugin):
+    """A model that names the columns gets each by itself. Otherwise numbers make one vector."""
 
-
-class Table(Plugin):
-    """A table whose numeric columns are one input vector. Each text column stays a column."""
-
-    path: Path
     label: str | None = None
     """The column that becomes `label`. Default: one called "label", if there is one."""
     columns: list[str] | None = None
@@ -31,13 +34,9 @@ class Table(Plugin):
     """The range of a column, by its name. Default: its minimum and maximum."""
     fixed: tuple[str, ...] = ()
     """Columns that keep their seed's value."""
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """What separates the cells. Default: found from the file."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Default: found from the file."""
-    header: bool | None = None
-    """Whether the first row holds names. Default: found from the file."""
 
+    _source: object = PrivateAttr()
+    _decimal: str | None = None
     _note: Callable[[str], None] = PrivateAttr()
     _sheet: Sheet = PrivateAttr()
     _vector: list[str] = PrivateAttr()
@@ -47,17 +46,20 @@ class Table(Plugin):
     _labels: dict[str, Array] = PrivateAttr()
     _limits: dict[str, Any] = PrivateAttr()
 
+    def _read(self) -> Sheet:
+        raise NotImplementedError
+
     @hookimpl
     def setup(self, context: Context) -> None:
         self._note, self._limits, self._values, self._labels = context.note, {}, {}, {}
-        self._sheet = sheet = read_sheet(self.path, self.delimiter, self.header)
+        self._sheet = sheet = self._read()
         label = self.label or next((n for n in sheet.names if n.casefold() == LABEL), None)
         # An unnamed first column is the row numbers that pandas and R write.
         self._names = names = self.columns or [n for n in sheet.names if n and n != label]
         labels = [] if label is None else [label]
         self._check_names([*names, *labels], sheet.names)
         numeric = [n for n in (*names, *labels) if sheet.numeric[sheet.names.index(n)]]
-        numbers = self._numbers(numeric)
+        numbers = self._numbers(numeric, label)
         for name in names:
             if numerals.all_among(cells := self._cells(name), numerals.ANSWERS):
                 self._values[name] = np.array([numerals.ANSWERS[c.casefold()] for c in cells])
@@ -70,7 +72,7 @@ class Table(Plugin):
             if "" in self._cells(label):
                 line = list(sheet.rows)[self._cells(label).index("")]
                 raise ConfigError(
-                    f"Line {line} of {self.path} has nothing in the column {label!r}."
+                    f"Line {line} of {self._source} has nothing in the column {label!r}."
                 )
             self._labels[LABEL] = class_numbers(self._cells(label), repr(label), context.note)
 
@@ -78,6 +80,8 @@ class Table(Plugin):
     def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> dict[str, Any]:
         inputs = model.inputs or {}
         cells = {name: self._cells(name) for name in self._names}
+        if specs_by_column := taken_by_name(cells, self._values, inputs):
+            return self._by_name(cells, specs_by_column)
         spellings = numerals.TRUTHS | numerals.ANSWERS
         words = {
             name: column
@@ -94,7 +98,7 @@ class Table(Plugin):
         self._check_names([*self.ranges, *self.fixed], self._vector, "numeric column")
         seeds: dict[str, Any] = {n: c for n, c in words.items() if n not in self._vector}
         for name in seeds.keys() & inputs.keys():
-            if numerals.all_among(seeds[name], numerals.TRUTHS) and not _takes_text(inputs[name]):
+            if numerals.all_among(seeds[name], numerals.TRUTHS) and not takes_text(inputs[name]):
                 seeds[name] = self._values[name].astype(bool)
         if not self._vector and not self.columns:
             seeds = {n: c for n, c in seeds.items() if n not in stray_ids(seeds, inputs)}
@@ -102,7 +106,7 @@ class Table(Plugin):
             self._note(f"Left out, as no input of the model: {listing(left_out)}.")
             if not seeds and not self._vector:
                 raise ConfigError(
-                    f"{self.path} has only ids for the model: {listing(left_out)}. "
+                    f"{self._source} has only ids for the model: {listing(left_out)}. "
                     "If they are its input, list them in the seeds' `columns`."
                 )
         seeds |= self._labels
@@ -111,14 +115,20 @@ class Table(Plugin):
         self._note(f"The input vector is {listing(list(map(repr, self._vector)), 12)}.")
         if spec and spec.shape and spec.shape[-1] not in (None, len(self._vector)):
             raise ConfigError(
-                f"The model takes rows shaped {spec.shape}, but {self.path} has "
+                f"The model takes rows shaped {spec.shape}, but {self._source} has "
                 f"{len(self._vector)} numeric columns: {listing(self._vector, 12)}. "
                 "Pick them with the seeds' `columns`, or set one aside as their `label`."
             )
         vector = np.column_stack([self._values[name] for name in self._vector])
-        self._limits = {"fixed": [self._vector.index(name) for name in self.fixed] or None}
+        limits: dict[str, Any] = {
+            "fixed": [self._vector.index(name) for name in self.fixed] or None
+        }
+        self._limits = {"*": limits | vector_limits(self._vector, vector, self._note)}
+        for name in seeds.keys() & words.keys() & inputs.keys():
+            if not isinstance(seeds[name], np.ndarray) and is_category(seeds[name]):
+                self._limits[name] = {"choices": sorted(set(seeds[name]))}
         if not ranges.keys() - seeds.keys() - {"*"} and "*" not in ranges:
-            self._limits["range"] = self._range(vector)
+            self._limits["*"]["range"] = self._range(vector)
         elif self.ranges:
             raise ConfigError("Give the seeds' `ranges` or one range for the input, not both.")
         # The engine casts to a declared type. Where none is declared, float32 is the usual one.
@@ -127,7 +137,23 @@ class Table(Plugin):
 
     @hookimpl
     def limits(self) -> dict[str, Any]:
-        return {"*": self._limits}
+        return self._limits
+
+    def _by_name(
+        self, cells: Mapping[str, list[str]], specs: Mapping[str, InputSpec]
+    ) -> dict[str, Any]:
+        if self.fixed:
+            raise ConfigError(
+                "The model takes its columns by name, so list those to mutate under `inputs`, "
+                "in place of the seeds' `fixed`."
+            )
+        self._check_names(self.ranges, list(self._values), "numeric column")
+        seeds = {n: typed(column, self._values.get(n), specs.get(n)) for n, column in cells.items()}
+        self._limits = {name: column_limits(seeds[name], self.ranges.get(name)) for name in specs}
+        self._note(
+            "Choices, missing values and whole numbers are as in the table. `inputs` changes them."
+        )
+        return self._labels | seeds
 
     def _features(
         self,
@@ -138,17 +164,17 @@ class Table(Plugin):
     ) -> list[str]:
         numbers = {name: self._values[name] for name in cells if name in self._values}
         texts = {n: c for n, c in cells.items() if n not in numbers and not is_id_name(n)}
-        if texts and spec and _takes_text(spec):
+        if texts and spec and takes_text(spec):
             return []
         chosen = self.columns or [*self.ranges, *self.fixed]
         width = spec.shape[-1] if spec and spec.shape else None
-        vector = choose_features(numbers, cells, [*chosen, *inputs], width, self.path)
+        vector = choose_features(numbers, cells, [*chosen, *inputs], width, self._source)
         if vector and spec == InputSpec() and not (chosen or has_range or set(vector) & {*inputs}):
-            refuse_text_or_numbers(texts, vector, self.path)
+            refuse_text_or_numbers(texts, vector, self._source)
         return vector
 
     def _range(self, vector: Array) -> tuple[list[float], list[float]]:
-        low, high = vector.min(axis=0).tolist(), vector.max(axis=0).tolist()
+        low, high = np.nanmin(vector, axis=0).tolist(), np.nanmax(vector, axis=0).tolist()
         for name, (start, end) in self.ranges.items():
             position = self._vector.index(name)
             if not start <= low[position] <= high[position] <= end:
@@ -158,6 +184,11 @@ class Table(Plugin):
                 )
             low[position], high[position] = start, end
         free = [i for i, name in enumerate(self._vector) if name not in (*self.ranges, *self.fixed)]
+        if low == high:
+            raise ConfigError(
+                f"Each numeric column of {self._source} has one value, which suggests no range. "
+                "Set the seeds' `ranges`."
+            )
         if free:
             self._note("A column not in the seeds' `ranges` stays within the file's own values.")
         if constant := [repr(self._vector[i]) for i in free if low[i] == high[i]]:
@@ -169,25 +200,51 @@ class Table(Plugin):
             if known.count(name) != 1:
                 count = "more than one" if name in known else "no"
                 raise ConfigError(
-                    f"{self.path} has {count} {kind} {name!r}. It has {listing(known, 12)}."
+                    f"{self._source} has {count} {kind} {name!r}. It has {listing(known, 12)}."
                 )
 
     def _cells(self, name: str) -> list[str]:
         position = self._sheet.names.index(name)
         return [row[position] for row in self._sheet.rows.values()]
 
-    def _numbers(self, names: list[str]) -> dict[str, Array]:
+    def _numbers(self, names: list[str], label: str | None) -> dict[str, Array]:
         cells = {name: self._cells(name) for name in names}
         distinct = dict.fromkeys(cell for column in cells.values() for cell in column)
-        allowed = set(self.decimal or ".,")
+        # A label cannot be missing. Nor can a whole line's numbers, which is likelier a footnote.
+        needed = set(cells.get(label or "", ()))
+        for row in zip(*cells.values(), strict=True):
+            needed.update(row if all(map(numerals.is_missing, row)) else ())
+        missing = {cell for cell in distinct if numerals.is_missing(cell) and cell not in needed}
+        distinct = {cell: None for cell in distinct if cell not in missing}
+        allowed = set(self._decimal or ".,")
         if bad := {cell for cell in distinct if not numerals.marks_for(cell) & allowed}:
-            name = next(name for name in names if bad.intersection(cells[name]))
+            name = next(
+                n for n in sorted(names, key=lambda n: n != label) if bad.intersection(cells[n])
+            )
             lines = zip(self._sheet.rows, cells[name], strict=True)
             line, cell = next(pair for pair in lines if pair[1] in bad)
             raise ConfigError(
-                f"Line {line} of {self.path} has {repr(cell) if cell else 'nothing'} in the column "
-                f"{name!r}, where a number belongs."
+                f"Line {line} of {self._source} has {repr(cell) if cell else 'nothing'} in the "
+                f"column {name!r}, where a number belongs."
             )
-        mark = self.decimal or numerals.decimal_mark(distinct, self._sheet.delimiter, self.path)
-        values = {cell: numerals.value(cell, mark) for cell in distinct}
+        mark = self._decimal or numerals.decimal_mark(distinct, self._sheet.delimiter, self._source)
+        values = {cell: numerals.value(cell, mark) for cell in distinct} | dict.fromkeys(
+            missing, np.nan
+        )
         return {name: np.array([values[cell] for cell in cells[name]]) for name in names}
+
+
+class Table(Tabular):
+    """A CSV or TSV file: named columns if the model names them, or else one vector of numbers."""
+
+    path: Path
+    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
+    """What separates the cells. Default: found from the file."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark. Default: found from the file."""
+    header: bool | None = None
+    """Whether the first row holds names. Default: found from the file."""
+
+    def _read(self) -> Sheet:
+        self._source, self._decimal = self.path, self.decimal
+        return read_sheet(self.path, self.delimiter, self.header)

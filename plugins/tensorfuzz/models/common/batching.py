@@ -20,11 +20,18 @@ def single_rows(columns: Arrays, count: int) -> Iterator[Arrays]:
 
 def join(batches: list[Arrays]) -> dict[str, Array]:
     try:
-        return {name: np.concatenate([each[name] for each in batches]) for name in batches[0]}
+        return {name: _joined([each[name] for each in batches]) for name in batches[0]}
     except (KeyError, ValueError) as error:
         raise TensorFuzzError(
-            "The model's outputs must have the same names and shapes for every row."
+            "The model's outputs must have the same names for every row."
         ) from error
+
+
+def _joined(parts: list[Array]) -> Array:
+    """Rows that differ in size become an array of rows."""
+    if len({(part.shape[1:], part.dtype == object) for part in parts}) == 1:
+        return np.concatenate(parts)
+    return np.fromiter((row for part in parts for row in part), object)
 
 
 def join_risks(parts: list[Mapping[str, Risk]]) -> dict[str, Risk]:
@@ -94,11 +101,14 @@ class Batcher:
 
 
 def _one_row(output: Array, usual: tuple[int, ...] | None) -> Array:
-    # A result that has changed its size is left for `postprocess` to pool, or the engine to refuse.
     if usual is not None and output.shape[:1] == (1,) and output.ndim == len(usual) + 1:
         return output
     fits = usual is not None and output.size == np.prod(usual)
-    return output.reshape(1, *usual or ()) if fits else output[None]
+    return (
+        output.reshape(1, *usual or ())
+        if fits and output.ndim != len(usual or ())
+        else output[None]
+    )
 
 
 def attribute_weight_gradients(

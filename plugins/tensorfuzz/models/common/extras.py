@@ -5,9 +5,9 @@ from importlib.util import find_spec
 from tensorfuzz import ConfigError
 
 
-def require(extra: str, *modules: str) -> None:
+def require(extra: str, *modules: str, subject: str = "This model") -> None:
     if missing := [name for name in modules if find_spec(name) is None]:
         raise ConfigError(
-            f"This model needs {missing[0]}, which is not installed. "
+            f"{subject} needs {missing[0]}, which is not installed. "
             f'In the TensorFuzz checkout, run: pip install ".[{extra}]"'
         )

@@ -43,6 +43,8 @@ def name_outputs(
 def as_array(name: str, value: Any) -> Array:
     """Return a copy, since a model may write its next result in the same place."""
     try:
+        if isinstance(value, list) and len({np.shape(row) for row in value}) > 1:
+            return np.fromiter((np.array(np.asarray(row)) for row in value), object)
         array = np.array(np.asarray(value))
     except (TypeError, ValueError, RuntimeError) as error:
         raise _unreadable(name, f"is not an array ({error})") from error

@@ -1,1 +1,1 @@
-"""The back end for Hugging Face text models."""
+"""The back end for Hugging Face models."""

@@ -1,20 +1,23 @@
-"""Options and hooks of a Hugging Face text model."""
+"""Options and hooks of a Hugging Face model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, PrivateAttr
 
-from tensorfuzz import Arrays, Context, InputSpec, ModelInfo, Plugin, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
 from tensorfuzz.models.numerics.provenance import Provenance
 
 if TYPE_CHECKING:
+    from tensorfuzz.models.huggingface.media import MediaModel
     from tensorfuzz.models.huggingface.tasks import TextModel
 
 # Attention and logits take memory by the square of the length and by the vocabulary.
@@ -22,7 +25,7 @@ _ROWS_AT_ONCE = 64
 
 
 class HuggingFace(Plugin):
-    """A classifier, encoder or generator of text, by its name on the hub or from a folder."""
+    """A model of text, images or speech, by its name on the hub or from a folder."""
 
     name: str | None = None
     """Its name on the hub, in place of `path`."""
@@ -40,7 +43,8 @@ class HuggingFace(Plugin):
     allow_code: bool = False
     """Run the code that comes with a model. Only for models that you trust."""
 
-    _model: "TextModel" = PrivateAttr()
+    _model: "TextModel | MediaModel" = PrivateAttr()
+    _processor: Any = None
     _chosen: list[str] = PrivateAttr()
     _context: Context = PrivateAttr()
 
@@ -50,20 +54,26 @@ class HuggingFace(Plugin):
     def setup(self, context: Context) -> None:
         require("huggingface", "transformers", "torch")
         from tensorfuzz.models.huggingface.loading import load
+        from tensorfuzz.models.huggingface.media import MediaModel
         from tensorfuzz.models.huggingface.tasks import TextModel
 
         source, self._context = self.name or str(self.path), context
         loaded = load(source, self.task, self.precision, self.device, self.allow_code, context.note)
-        self._model = TextModel(*loaded, self.max_new_tokens)
+        kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
+        self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
 
     @hookimpl
-    def describe(self) -> ModelInfo:
-        from tensorfuzz.models.huggingface.tokens import TOKEN_COLUMNS
+    def processor(self, model: ModelInfo) -> Processor | None:
+        if model.inputs == self._model.takes.inputs:
+            return None
+        origin = f"of {self.name or Path(self.path or '').name}"
+        return fitted_to(model, self._processor, origin, self._model.most_tokens)
 
-        optional = InputSpec(required=False)
-        return ModelInfo(
-            inputs=dict.fromkeys(("text", *TOKEN_COLUMNS), optional),
+    @hookimpl
+    def describe(self) -> ModelInfo:
+        return replace(
+            self._model.takes,
             layers=tuple(name for name in self._model.layers if name not in self._chosen),
             max_batch_size=_ROWS_AT_ONCE,
             mode=self._model.mode,

@@ -1,13 +1,14 @@
-"""Loads a model and its tokeniser, with every weight that the task needs."""
+"""Loads a model with its tokeniser or processor, and with every weight that the task needs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
 from tensorfuzz import ConfigError
+from tensorfuzz.models.common.processors import load_processor
 from tensorfuzz.models.numerics.precision import left_wide
 from tensorfuzz.models.torch.tensors import weight_types, working_device
 
@@ -20,6 +21,15 @@ _CLASSES = {
 _HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM")
 
 
+class Loaded(NamedTuple):
+    model: Any
+    task: str
+    processor: Any
+    """Makes the model's inputs."""
+    tokenizer: Any
+    """For a model that reads or writes text."""
+
+
 def load(
     source: str,
     task: str | None,
@@ -27,21 +37,27 @@ def load(
     device: str,
     allow_code: bool,
     note: Callable[[str], None],
-) -> tuple[Any, Any, str]:
-    """Return the model, its tokeniser and its task."""
+) -> Loaded:
     place = working_device(device)
     try:
-        with _quiet():
+        with quiet():
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=allow_code)
             architecture = (config.architectures or [""])[0]
-            head = None if task else next((h for h in _HEADS if architecture.endswith(h)), None)
-            task = task or _task(config, architecture, head, note)
-            tokenizer = transformers.AutoTokenizer.from_pretrained(
-                source, trust_remote_code=allow_code
-            )
-            model, report = getattr(
-                transformers, f"AutoModel{head}" if head else _CLASSES[task]
-            ).from_pretrained(
+            kind, head = getattr(transformers, architecture or "PreTrainedModel", None), None
+            main_input = getattr(kind, "main_input_name", "input_ids")
+            if main_input == "input_ids":
+                head = None if task else next((h for h in _HEADS if architecture.endswith(h)), None)
+                task = task or _task(config, architecture, head, note)
+                kind = getattr(transformers, f"AutoModel{head}" if head else _CLASSES[task])
+            elif task == "encoder":
+                kind = transformers.AutoModel
+            else:
+                task = _media_task(kind, architecture)
+            processor = load_processor(source, main_input, allow_code)
+            tokenizer = processor if main_input == "input_ids" else None
+            if tokenizer is None and task in ("seq2seq", "ctc"):
+                tokenizer = load_processor(source, "input_ids", allow_code)
+            model, report = kind.from_pretrained(  # type: ignore[union-attr]
                 source,
                 dtype=precision or "auto",
                 trust_remote_code=allow_code,
@@ -55,22 +71,24 @@ def load(
             ) from error
         reason = str(error).strip().partition("\n")[0]
         raise ConfigError(f"Cannot load {source}: {reason}") from error
-    # transformers fills these with random numbers. An encoder's pooler is never used here.
-    missing = [key for key in report["missing_keys"] if task != "encoder" or "pooler" not in key]
+    # transformers fills these with random numbers. A text encoder's pooler is never used here,
+    # and speech is masked only in training.
+    unused = ("pooler" if task == "encoder" and tokenizer else "", "masked_spec_embed")
+    missing = [key for key in report["missing_keys"] if not any(u and u in key for u in unused)]
     if missing:
         advice = ' To test it without its head, set task = "encoder".' if head else ""
         raise ConfigError(
             f"{source} lacks the weights {min(missing)!r}, which a {task} needs.{advice}"
         )
-    if model.main_input_name != "input_ids":
-        raise ConfigError(f"{source} is not a text model. Give it as a PyTorch module instead.")
+    if model.main_input_name != main_input:
+        raise ConfigError(f"{source} does not name its architecture. Give it as a PyTorch module.")
     # Without its files, transformers makes up a tokeniser that knows no words.
-    if len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
+    if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
         raise ConfigError(f"{source} has no tokeniser. Save one there with save_pretrained().")
     if precision and (wide := left_wide(precision, weight_types(model))):
         # That is how transformers itself runs this model in that type.
         note(f"transformers keeps {len(wide)} weights out of {precision}, such as {min(wide)}.")
-    return model.to(place).eval(), tokenizer, task
+    return Loaded(model.to(place).eval(), task, processor, tokenizer)
 
 
 def _task(config: Any, architecture: str, head: str | None, note: Callable[[str], None]) -> str:
@@ -88,8 +106,20 @@ def _task(config: Any, architecture: str, head: str | None, note: Callable[[str]
     return "encoder"
 
 
+def _media_task(kind: Any, architecture: str) -> str:
+    if architecture.endswith("Classification"):
+        return "classifier"
+    return (
+        "ctc"
+        if architecture.endswith("ForCTC")
+        else "seq2seq"
+        if kind.can_generate()
+        else "encoder"
+    )
+
+
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     logging = transformers.logging
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()

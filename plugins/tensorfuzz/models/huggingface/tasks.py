@@ -6,17 +6,26 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorfuzz import Arrays
-from tensorfuzz.models.huggingface.tokens import Tokens
+from tensorfuzz import Arrays, InputSpec, ModelInfo
+from tensorfuzz.models.common.processors import characters_for
+from tensorfuzz.models.huggingface.loading import Loaded
+from tensorfuzz.models.huggingface.tokens import TOKEN_COLUMNS, Tokens
 
-_STEPS, _HEAD = "step_logits", "head_logits"
+STEPS, _HEAD = "step_logits", "head_logits"
 
 
 class TextModel:
-    def __init__(self, model: Any, tokenizer: Any, task: str, max_new_tokens: int) -> None:
+    def __init__(self, loaded: Loaded, max_new_tokens: int) -> None:
+        model, tokenizer, task = loaded.model, loaded.tokenizer, loaded.task
         self._model, self._tokenizer, self._task = model, tokenizer, task
         self._max_new_tokens, self.submodules = max_new_tokens, dict(model.named_modules())
         self._tokens = Tokens(model, tokenizer, task, max_new_tokens)
+        self.most_tokens = self._tokens.room
+        inputs = dict.fromkeys(("text", *TOKEN_COLUMNS), InputSpec(required=False))
+        self.takes = ModelInfo(
+            inputs=inputs,
+            max_length=characters_for(self._tokens.room) if self._tokens.has_limit else None,
+        )
         config = getattr(model.config, "encoder", None) or model.config.get_text_config()
         self.layers = [
             f"hidden_{depth}" for depth in range(getattr(config, "num_hidden_layers", -1) + 1)
@@ -25,7 +34,7 @@ class TextModel:
         self.mode = f"Hugging Face {task}, {self.precision}, {model.device}"
         self._generates = task in ("causal", "seq2seq")
         self._has_head = task == "encoder" and model.base_model is not model
-        self.diagnostics = (_STEPS,) * self._generates + (_HEAD,) * self._has_head
+        self.diagnostics = (STEPS,) * self._generates + (_HEAD,) * self._has_head
         is_choice = getattr(model.config, "problem_type", None) in (
             None,
             "single_label_classification",
@@ -63,9 +72,9 @@ class TextModel:
         logits = [
             each.reshape(*mask.shape, -1) for name, each in result.items() if "logits" in name
         ]
-        extremes = _extremes(torch.cat(logits, dim=2), mask.bool())
+        ends = extremes(torch.cat(logits, dim=2), mask.bool())
         last = result.get("decoder_hidden_states", every)[-1]
-        return {"embedding": _mean(last, mask), _HEAD: _extremes(extremes.flatten(1))}, states
+        return {"embedding": _mean(last, mask), _HEAD: extremes(ends.flatten(1))}, states
 
     def _generate(self, tokens: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
         result = self._model.generate(
@@ -97,13 +106,13 @@ class TextModel:
         ]
         # Greedy decoding takes the argmax of NaN without a word, so the text does not show one.
         steps = torch.stack(
-            [_extremes(each, live[:, at]) for at, each in enumerate(result.logits)], dim=1
+            [extremes(each, live[:, at]) for at, each in enumerate(result.logits)], dim=1
         )
         steps = torch.nn.functional.pad(steps, (0, 0, 0, self._max_new_tokens - len(result.logits)))
-        return {"text": np.array(texts, "T"), "state": states[-1], _STEPS: steps}, states
+        return {"text": np.array(texts, "T"), "state": states[-1], STEPS: steps}, states
 
 
-def _extremes(logits: Any, counts: Any = None) -> Any:
+def extremes(logits: Any, counts: Any = None) -> Any:
     """Return the least and the greatest along the last axis. NaN anywhere shows in both."""
     both = torch.stack([logits.amin(dim=-1), logits.amax(dim=-1)], dim=-1).float()
     return both if counts is None else torch.where(counts.unsqueeze(-1), both, 0)

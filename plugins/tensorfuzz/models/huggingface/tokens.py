@@ -11,7 +11,7 @@ import torch
 from tensorfuzz import Arrays, ConfigError
 
 TOKEN_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
-_MOST_TOKENS = 4096
+_MOST_TOKENS, _NO_LIMIT = 4096, 2**16 - 1
 # Any other setting for generating may read the tokens so far, and with them the padding.
 _BLIND_TO_PADDING = (
     "_token_id",
@@ -44,15 +44,16 @@ class Tokens:
         )
         if task == "classifier" and getattr(config, "pad_token_id", None) is None:
             config.pad_token_id = -1  # It refuses batches without one. No token has this id.
-        positions = max(getattr(config, "max_position_embeddings", None) or 0, 0) or 2**16
+        positions = max(getattr(config, "max_position_embeddings", None) or 0, 0) or _NO_LIMIT
         for name, module in model.named_modules():  # RoBERTa's count starts after its padding's.
             if (
                 name.endswith("position_embeddings")
                 and getattr(module, "padding_idx", None) is not None
             ):
                 positions = min(positions, module.num_embeddings - module.padding_idx - 1)
-        self._room = min(positions, tokenizer.model_max_length) - max_new_tokens * self._pads_left
-        if self._room < 1:
+        self.room = min(positions, tokenizer.model_max_length) - max_new_tokens * self._pads_left
+        self.has_limit = min(positions, tokenizer.model_max_length) < _NO_LIMIT
+        if self.room < 1:
             raise ConfigError(
                 f"max_new_tokens must be less than the model's {positions} positions."
             )
@@ -70,7 +71,7 @@ class Tokens:
         if given is None or given.dtype.kind != "T" or given.ndim != 1:
             raise ConfigError("A Hugging Face model takes a text, or token ids, in each row.")
         encoded = self._tokenizer(
-            given.tolist(), truncation=True, max_length=self._room, return_attention_mask=True
+            given.tolist(), truncation=True, max_length=self.room, return_attention_mask=True
         )
         # A text of no tokens starts from the token that begins a text.
         start = (

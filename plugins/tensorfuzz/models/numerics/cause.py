@@ -46,11 +46,13 @@ class Cause:
             f"As written, it is given {given}",
         }[self.how]
         title = site.title if site.node or not site.backward else f"T{site.title[1:]}"
-        code = site.line.code[:_LONGEST_CODE] if site.line else ""
+        line = site.caller or site.line
+        code = line.code[:_LONGEST_CODE] if line else ""
         parts = [
             f"{title} {text}"
-            + f", at {site.line}" * bool(site.line)
+            + f", at {line}" * bool(line)
             + f": `{code}`" * bool(code)
+            + f" (inside, at {site.line})" * bool(site.caller)
             + "."
         ]
         parts += [f"The infinity comes from {each.place}." for each in self.masks[:1]]

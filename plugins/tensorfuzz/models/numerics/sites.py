@@ -3,7 +3,7 @@
 import linecache
 import sysconfig
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from itertools import dropwhile, islice, pairwise
@@ -36,6 +36,10 @@ class Site:
     layer: str | None = None
     line: Line | None = None
     column: int | None = None
+    within: str | None = None
+    """The path of the innermost layer, whoever wrote it."""
+    caller: Line | None = None
+    """The user's own line, if `line` is in an installed package."""
     backward: bool = False
     path_tells: bool = False
     """The path ends in the operation's name, which then need not be repeated."""
@@ -43,6 +47,14 @@ class Site:
     @property
     def title(self) -> str:
         """What to call it, without the line."""
+        if not self.within or self.layer:
+            return self._label
+        if self.node:
+            return f"{self.operation} in the layer {self.within} ({self.node})"
+        return f"{self._label} in the layer {self.within}"
+
+    @property
+    def _label(self) -> str:
         if self.node:
             return self.node if self.path_tells else f"{self.node} ({self.operation})"
         layer = f" in the layer {self.layer}" if self.layer else ""
@@ -52,7 +64,7 @@ class Site:
     def place(self) -> str:
         """Findings are grouped by this, so it is the same on every run and in every release."""
         is_named = self.node or self.layer or self.line is None
-        return self.title if is_named else f"{self.title} at {self.line}:{self.column}"
+        return self._label if is_named else f"{self._label} at {self.line}:{self.column}"
 
 
 def _is_ours(file: str) -> bool:
@@ -69,6 +81,13 @@ def users_line(stack: Iterable[Line]) -> Line | None:
     return None
 
 
+def own_line(stack: Iterable[Line]) -> Line | None:
+    """Likewise, but in no installed package at all."""
+    return users_line(
+        n for n in stack if _is_ours(n.file) or not set(Path(n.file).parts) & set(_PACKAGE_FOLDERS)
+    )
+
+
 @cache
 def _is_library(file: str) -> bool:
     parts = Path(file).parts
@@ -79,14 +98,21 @@ def _is_library(file: str) -> bool:
     return generated or file.startswith(sysconfig.get_path("stdlib"))
 
 
-def running_site(operation: str, layer: str | None = None) -> Site:
-    """Return the site of an operation that eager code is running now."""
+def running_site(
+    operation: str, layer: str | None = None, paths: Mapping[int, str] | None = None
+) -> Site:
+    """Return the site of an operation that eager code is running. `paths` names layers by id."""
     frames = [frame for frame, _ in traceback.walk_stack(None)]
     frames = list(dropwhile(lambda frame: _is_ours(frame.f_code.co_filename), frames))
     lines = [Line(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
+    layers = (id(each.f_locals.get("self")) for each in frames if each.f_code.co_name == "forward")
+    within = next(filter(None, map(paths.get, layers)), None) if paths else None
     if (line := users_line(lines)) is None:
-        return Site(operation=operation, layer=layer)
+        return Site(operation=operation, layer=layer, within=within)
+    caller = own_line(lines) if set(Path(line.file).parts) & set(_PACKAGE_FOLDERS) else None
     frame = frames[lines.index(line)]
     # The end of the call, since those of a chain such as x.log().log() all start together.
     column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[3]
-    return Site(operation=operation, layer=layer, line=line, column=column)
+    return Site(
+        operation=operation, layer=layer, line=line, column=column, within=within, caller=caller
+    )

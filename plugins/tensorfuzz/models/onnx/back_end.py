@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Risk, Trace, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Risk, Trace, hookimpl
 from tensorfuzz.models.common.batching import Batcher, join_risks, row_count
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
 
@@ -86,8 +87,13 @@ class Onnx(Plugin):
             max_batch_size=1 if self._graph.couples_rows else None,
             mode=f"ONNX Runtime, {self.device}"
             + f", true {self._graph.precision}" * self._graph.is_rounded,
-            precision=self._graph.precision,
+            precision=self._graph.precision or ("int8" if self._graph.is_quantised else None),
+            coupling="quantisation scales" if self._graph.couples_rows else None,
         )
+
+    @hookimpl
+    def processor(self, model: ModelInfo) -> Processor | None:
+        return beside(self.path, model, self._note)
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuzz import Arrays
 from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite
-from tensorfuzz.models.numerics.sites import Line, Site, users_line
+from tensorfuzz.models.numerics.sites import Line, Site, own_line, users_line
 from tensorfuzz.models.onnx.graph import Graph
 
 _FRAME = re.compile(r'File "([^"]+)", line (\d+)')
@@ -37,5 +37,17 @@ def find_causes(graph: Graph, tensors: Arrays, wanted: Collection[str]) -> dict[
 def site_of(node: Any) -> Site:
     # PyTorch's exporter records the stack that made each node.
     stack = " ".join([node.doc_string, *(each.value for each in node.metadata_props)])
-    line = users_line(Line(file, int(number)) for file, number in _FRAME.findall(stack)[::-1])
-    return Site(operation=node.op_type, node=node.output[0], line=line)
+    lines = [Line(file, int(number)) for file, number in _FRAME.findall(stack)[::-1]]
+    line, own = users_line(lines), own_line(lines)
+    # The modules that were running, outermost first, and then the node's own name.
+    scopes = next(
+        (each.value for each in node.metadata_props if each.key.endswith("name_scopes")), ""
+    )
+    within = next(reversed(re.findall(r"'([^']*)'", scopes)[:-1]), None)
+    return Site(
+        operation=node.op_type,
+        node=node.output[0],
+        line=line,
+        within=within or None,
+        caller=None if own == line else own,
+    )

@@ -52,6 +52,7 @@ class Graph:
         self.couples_rows = any(
             n.op_type.startswith("DynamicQuantize") for n in _with_nested(graph.node)
         )
+        self.is_quantised = any("Quantize" in n.op_type for n in _with_nested(graph.node))
         # Weights that are only stored in float16, and widened at once, lose nothing as it runs.
         halves = {name for name, code in self.types.items() if code == onnx.TensorProto.FLOAT16}
         computed_halves = dict.fromkeys(halves - self.constants.keys(), "float16")
@@ -133,5 +134,8 @@ def _spec(value: Any) -> InputSpec:
     if not tensor.elem_type or (tensor.HasField("shape") and not tensor.shape.dim):
         raise ConfigError(f"The input {value.name!r} is not a tensor with a batch axis.")
     sizes = tuple(each.dim_value if each.dim_value > 0 else None for each in tensor.shape.dim[1:])
+    names = tuple(each.dim_param or None for each in tensor.shape.dim[1:])
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
-    return InputSpec(shape=sizes if tensor.HasField("shape") else None, dtype=np.dtype(dtype))
+    return InputSpec(
+        shape=sizes if tensor.HasField("shape") else None, dtype=np.dtype(dtype), axes=names
+    )

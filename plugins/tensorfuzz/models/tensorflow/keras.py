@@ -60,6 +60,9 @@ class KerasModel(TensorFlowBackEnd):
             inputs=info.inputs or {"input": InputSpec()},
             layers=layers,
             channels="last" if orders == {"channels_last"} else None,
+            coupling="batch statistics"
+            if self.training and any(hasattr(layer, "moving_mean") for layer in every)
+            else None,
             precision=coarsest(str(layer.compute_dtype) for layer in every),
         )
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Trace, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, hookimpl
 from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
@@ -72,6 +73,10 @@ class Torch(Plugin):
             verify_copy(
                 self, batches, self._context, lambda source: {"module": deep_copy(source._model)}
             )
+
+    @hookimpl
+    def processor(self, model: ModelInfo) -> Processor | None:
+        return beside(self.path, model, self._context.note) if self.path else None
 
     @hookimpl
     def describe(self) -> ModelInfo:

@@ -73,5 +73,7 @@ def _bounds(program: Any, batch: Any) -> tuple[int | None, int | None]:
 def _spec(example: Any) -> InputSpec:
     shape = tuple(size if isinstance(size, int) else None for size in example.shape[1:])
     return InputSpec(
-        shape=shape, dtype=np.dtype(to_numpy(torch.empty(0, dtype=example.dtype)).dtype)
+        axes=tuple(None if isinstance(size, int) else str(size) for size in example.shape[1:]),
+        shape=shape,
+        dtype=np.dtype(to_numpy(torch.empty(0, dtype=example.dtype)).dtype),
     )

@@ -63,7 +63,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _site(self, operation: str) -> Site:
         if (node := torch._C._current_autograd_node()) is None:
-            return running_site(operation, self._layer())
+            return running_site(operation, self._layer(), self._layer_names)
         site = self._forward_sites.get(node._sequence_nr()) or running_site(node.name())
         return replace(site, backward=True)
 

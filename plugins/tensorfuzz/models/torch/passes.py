@@ -49,7 +49,10 @@ class Passes:
             return {}
         count, tensors = row_count(inputs), self._subject.tensors(inputs)
         try:
-            with self._pass(backward=False), Taps(tensors.values(), count, self._measures) as taps:
+            with (
+                self._pass(backward=False),
+                Taps(tensors.values(), count, self._measures, self._subject.submodules) as taps,
+            ):
                 self._subject(tensors)
         except Exception as error:
             if self._measures is not None:
@@ -103,7 +106,7 @@ class Passes:
     ) -> dict[str, Array]:
         tensors = self._subject.tensors(inputs)
         floats = _differentiated(tensors)
-        taps = Taps(tensors.values(), row_count(inputs), by_risk)
+        taps = Taps(tensors.values(), row_count(inputs), by_risk, self._subject.submodules)
         with self._pass(backward=True), taps if by_risk else nullcontext():
             outputs = self._subject(tensors, layers)
         if not floats or not any(map(_has_gradient, outputs.values())):

@@ -66,12 +66,21 @@ class Subject:
 
     def describe(self) -> ModelInfo:
         kinds = {type(each).__name__ for each in self.submodules.values()}
+        layers = self._model.modules() if self._is_module else ()
+        shares_statistics = self._training and any(
+            "BatchNorm" in type(each).__name__ for each in layers
+        )
         mode = "exported" if self._is_exported else "training" if self._training else "eval"
         return replace(
             self._calling.info,
             layers=tuple(name for name in self.submodules if name not in self._chosen),
             channels="first" if "Conv2d" in kinds else None,
             max_batch_size=1 if self.couples_rows else self._calling.info.max_batch_size,
+            coupling="quantisation scales"
+            if self.couples_rows
+            else "batch statistics"
+            if shares_statistics
+            else None,
             precision=self._precision or coarsest(str(each.dtype) for each in self.weights),
             mode=", ".join(filter(None, ["PyTorch", mode, self._precision, str(self._device)])),
         )

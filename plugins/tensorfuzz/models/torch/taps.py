@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -21,11 +21,18 @@ _MASKED = "\0masked"
 class Taps(TorchFunctionMode):  # type: ignore[misc]
     """Measures every edge that the inputs can move, or only those that are `wanted`."""
 
-    def __init__(self, inputs: Iterable[Any], count: int, wanted: Collection[str] | None) -> None:
+    def __init__(
+        self,
+        inputs: Iterable[Any],
+        count: int,
+        wanted: Collection[str] | None,
+        layers: Mapping[str, Any],
+    ) -> None:
         super().__init__()
         self._count, self._wanted = count, wanted
         self._moved = WeakIdKeyDictionary(dict.fromkeys(inputs, frozenset()))
         """The tensors that an input affects, each with the masks and saturating edges behind it."""
+        self._paths = {id(module): name for name, module in layers.items()}
         self._visits: Counter[str] = Counter()
         self._matter: set[str] = set()
         self.found: dict[str, Tap] = {}
@@ -79,8 +86,9 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
         call = Call(floats, source, exponent, axis if isinstance(axis, int) else -1)
         if not (edges := operation.edges(call)):
             return behind
-        line = running_site(operation.kind).line
-        site = f"{line} ({operation.kind})" if line else operation.kind
+        found = running_site(operation.kind, paths=self._paths)
+        place = ", ".join(map(str, filter(None, [found.within, found.caller or found.line])))
+        site = f"{place} ({operation.kind})" if place else operation.kind
         self._visits[site] += 1
         site += f" #{self._visits[site]}" if self._visits[site] > 1 else ""
         for edge in edges:

@@ -65,18 +65,21 @@ def _texts(name: str, seed: str, text: str) -> Comparison:
 
 
 def _numbers(name: str, seed: Array, row: Array, column: Column) -> Comparison:
-    change = row.astype(float) / 2 - seed.astype(float) / 2  # Halved, so that it stays finite.
-    changed = np.flatnonzero(row != seed)
+    summary, whole_seed, seed = wording.change(seed, row), seed, wording.in_size(seed, row)
+    # Halved, so that it stays finite.
+    change = np.nan_to_num(row.astype(float) / 2 - seed.astype(float) / 2)
+    changed = np.flatnonzero(wording.differs(seed, row))
     listed = np.sort(changed[np.argsort(-np.abs(change.flat[changed]), kind="stable")[:_MOST_ROWS]])
     drawn, chart = {}, None
     if (image := pictures.as_image(row)) is not None and column.range:
         low, high = float(np.min(column.range.low)), float(np.max(column.range.high))
-        before, moved = pictures.as_image(seed), pictures.as_image(change)
+        before, moved = pictures.as_image(whole_seed), pictures.as_image(change)
+        before = pictures.as_image(seed) if before is None else before
         assert before is not None
         assert moved is not None
         drawn = {
-            "Seed": pictures.picture(before.astype(float), low, high),
-            "Input": pictures.picture(image.astype(float), low, high),
+            "Seed": pictures.picture(np.nan_to_num(before.astype(float), nan=low), low, high),
+            "Input": pictures.picture(np.nan_to_num(image.astype(float), nan=low), low, high),
             "Difference: red is up, blue down": pictures.difference(moved),
         }
         listed = listed[: _MOST_ROWS * (len(changed) <= _MOST_ROWS)]
@@ -89,6 +92,4 @@ def _numbers(name: str, seed: Array, row: Array, column: Column) -> Comparison:
         (str([*map(int, np.unravel_index(at, row.shape))]), str(seed.flat[at]), str(row.flat[at]))
         for at in listed
     ]
-    return Comparison(
-        name=name, summary=wording.change(seed, row), pictures=drawn, chart=chart, elements=elements
-    )
+    return Comparison(name=name, summary=summary, pictures=drawn, chart=chart, elements=elements)

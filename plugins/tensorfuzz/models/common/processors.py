@@ -1,0 +1,194 @@
+"""Hugging Face tokenisers, image processors and feature extractors, fitted to any model."""
+
+import re
+from collections.abc import Callable, Mapping
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, ConfigError, InputSpec, ModelInfo, Processor
+
+_CHARACTERS_IN_A_TOKEN, _MOST_TOKENS = 5, 4096
+# Exports name their inputs as they please. The first pattern that fits tells what an input holds.
+_TOKEN_INPUTS = {
+    "attention_mask": "mask",
+    "token_type_ids": "type|segment",
+    "position_ids": "position",
+    "input_ids": r"ids?\b|token",
+}
+_SOUND_INPUTS = ("input_features", "input_values")
+
+
+def characters_for(tokens: int) -> int:
+    return _CHARACTERS_IN_A_TOKEN * min(tokens, _MOST_TOKENS)
+
+
+def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Processor | None:
+    """Return what is saved with a model's file. Hub repositories keep exports one folder down."""
+    folder = file.absolute().parent
+    for place in (folder, folder.parent)[: 1 + (folder.name.lower() == "onnx")]:
+        is_text = _token_inputs(model) is not None
+        files = (
+            ("tokenizer.json", "tokenizer_config.json")
+            if is_text
+            else ("preprocessor_config.json", "processor_config.json")
+        )
+        if not (is_text or _media_input(model)) or not any((place / n).is_file() for n in files):
+            continue
+        if find_spec("transformers") is None:
+            note(f"To use the processor beside {file.name}, install the extra `huggingface`.")
+            return None
+        try:
+            loaded = load_processor(
+                str(place), "input_ids" if is_text else _media_input(model), False
+            )
+        except Exception as error:  # The seeds may well need none.
+            note(f"The processor beside {file.name} cannot be loaded: {error}")
+            return None
+        return fitted_to(model, loaded, f"beside {file.name}")
+    return None
+
+
+def load_processor(source: str, main_input: str | None, allow_code: bool) -> Any:
+    import transformers
+
+    kinds = {"input_ids": "AutoTokenizer", "pixel_values": "AutoImageProcessor"}
+    kind = getattr(transformers, kinds.get(main_input or "", "AutoFeatureExtractor"))
+    return kind.from_pretrained(source, trust_remote_code=allow_code)
+
+
+def fitted_to(
+    model: ModelInfo, loaded: Any, origin: str, most_tokens: int | None = None
+) -> Processor | None:
+    """Return None if the model takes other things than the processor makes."""
+    specs = model.inputs or {}
+    if hasattr(loaded, "vocab_size"):
+        if (roles := _token_inputs(model)) is None:
+            return None
+        most = most_tokens or (loaded.model_max_length if loaded.model_max_length < 10**6 else None)
+        tokens = _Tokeniser(loaded, roles, specs, most)
+        takes = ModelInfo(
+            inputs={"text": InputSpec(dtype=np.dtype("T"))},
+            max_length=tokens.most and characters_for(tokens.most),
+        )
+        return Processor(
+            name=f"the tokeniser {origin}",
+            takes=takes,
+            suits=lambda seeds: (
+                any(c.dtype.kind == "T" for c in seeds.values()) and not seeds.keys() & specs.keys()
+            ),
+            process=tokens,
+            lengths=None if tokens.fixed_length else tokens.lengths,
+        )
+    rate = getattr(loaded, "sampling_rate", None)
+    if (main := _media_input(model)) is None or (main in _SOUND_INPUTS) != bool(rate):
+        return None
+    if rate:
+        takes = ModelInfo(inputs={"sound": InputSpec(shape=(None,))}, sample_rate=rate)
+    else:
+        takes = ModelInfo(inputs={"image": InputSpec(shape=(None, None, 3))}, channels="last")
+    is_raw = _is_sound if rate else _is_photo
+    return Processor(
+        name=f"the {'feature extractor' if rate else 'image processor'} {origin}",
+        takes=takes,
+        suits=lambda seeds: any(map(is_raw, seeds.values())) and main not in seeds,
+        process=lambda columns: _features(loaded, next(iter(columns.values())), specs),
+    )
+
+
+def _token_inputs(model: ModelInfo) -> dict[str, str] | None:
+    """Return what each input holds, if a tokeniser can feed them all."""
+    roles = {}
+    for name, spec in (model.inputs or {}).items():
+        is_whole = (
+            spec.dtype is not None and spec.dtype.kind in "iu" and len(spec.shape or (0,)) == 1
+        )
+        fitting = (
+            role for role, pattern in _TOKEN_INPUTS.items() if re.search(pattern, name.lower())
+        )
+        role = name if name in _TOKEN_INPUTS else next(fitting, None) if is_whole else None
+        if name == "text" or (spec.required and role is None):
+            return None
+        if role and (spec.required or role != "position_ids"):
+            roles[name] = role
+    return roles if "input_ids" in roles.values() else None
+
+
+def _media_input(model: ModelInfo) -> str | None:
+    specs = model.inputs or {}
+    named = next((name for name in ("pixel_values", *_SOUND_INPUTS) if name in specs), None)
+    shapes = [spec.shape or () for spec in specs.values()]
+    is_lone_image = len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][0] == 3
+    return named or ("pixel_values" if is_lone_image else None)
+
+
+class _Tokeniser:
+    def __init__(
+        self,
+        tokenizer: Any,
+        roles: Mapping[str, str],
+        specs: Mapping[str, InputSpec],
+        most: int | None,
+    ) -> None:
+        self._tokenizer, self._roles, self._specs = tokenizer, roles, specs
+        self.fixed_length = next((s.shape[0] for n in roles if (s := specs[n]).shape), None)
+        self.most = self.fixed_length or most
+        ids = (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id, 0)
+        self._pad_id = next(each for each in ids if each is not None)
+
+    def lengths(self, columns: Arrays) -> Array:
+        return np.array([len(row) for row in self._ids(columns)])
+
+    def __call__(self, columns: Arrays) -> Arrays:
+        rows = self._ids(columns)
+        lengths = np.array([[len(row)] for row in rows])
+        mask = np.arange(self.fixed_length or lengths.max()) < lengths
+        mask = mask[:, ::-1] if self._tokenizer.padding_side == "left" else mask
+        ids = np.full(mask.shape, self._pad_id)
+        ids[mask] = np.concatenate(rows)
+        made = {
+            "input_ids": ids,
+            "attention_mask": mask,
+            "token_type_ids": np.zeros_like(ids),
+            "position_ids": (mask.cumsum(axis=1) - 1).clip(0),
+        }
+        return {
+            n: made[role].astype(self._specs[n].dtype or np.int64)
+            for n, role in self._roles.items()
+        }
+
+    def _ids(self, columns: Arrays) -> list[list[int]]:
+        tokenizer, texts = self._tokenizer, columns["text"].tolist()
+        rows = tokenizer(texts, truncation=bool(self.most), max_length=self.most)["input_ids"]
+        # A text of no tokens starts from the token that begins a text.
+        start = self._pad_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
+        return [row or [start] for row in rows]
+
+
+def _is_photo(column: Array) -> bool:
+    if column.ndim != 4 or column.shape[3] != 3 or column.dtype.kind not in "iuf":
+        return False
+    return bool(column.min() >= 0 and column.max() <= (1 if column.dtype.kind == "f" else 255))
+
+
+def _is_sound(column: Array) -> bool:
+    return column.ndim == 2 and column.dtype.kind == "f" and bool(np.abs(column).max() <= 1)
+
+
+def _features(processor: Any, column: Array, specs: Mapping[str, InputSpec]) -> Arrays:
+    if rate := getattr(processor, "sampling_rate", None):
+        made = processor(list(column.astype(np.float32)), sampling_rate=rate, return_tensors="np")
+    elif _is_photo(column):
+        pixels = np.rint(column * (255 if column.dtype.kind == "f" else 1)).astype(np.uint8)
+        made = processor(list(pixels), input_data_format="channels_last", return_tensors="np")
+    else:
+        raise ConfigError(
+            "An image processor takes photos as they are, from 0 to 1, and normalises them itself. "
+            "Leave out the range, and the seeds' `mean` and `std`."
+        )
+    made = dict(made) if made.keys() & specs.keys() else {next(iter(specs)): made["pixel_values"]}
+    return {
+        name: np.asarray(made[name], spec.dtype) for name, spec in specs.items() if name in made
+    }

@@ -1,0 +1,178 @@
+"""The objective for a row whose result changes with its batch mates or its padding.
+
+Each batch size rounds in its own way, and a search seeks out rows that magnify rounding. So the
+mates' effect is measured against a batch of the same size that holds only copies of the row. The
+effect of the size itself must be far larger, and must show on the row's seed too.
+"""
+
+from collections.abc import Callable
+from typing import Annotated
+
+import numpy as np
+from pydantic import Field, PrivateAttr
+
+from tensorfuzz import Array, Arrays, Context, Plugin, Rerun, TensorFuzzError, hookimpl
+from tensorfuzz._outputs import flat
+from tensorfuzz.objectives.shifts import Result, Shifts
+
+_MASK = "attention_mask"
+_MOST_COUPLED_ROWS = 16
+
+
+class BatchDependence(Plugin):
+    """Fails when a row's result changes, by more than rounding, with its batch mates or padding."""
+
+    rtol: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    """The change allowed, as a share of the output's size. Default: by the number format."""
+
+    _context: Context = PrivateAttr()
+    _shifts: Shifts = PrivateAttr()
+    _texts: list[str] = PrivateAttr()
+    _is_random: bool = False
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        self._context, self._is_random = context, False
+        self._texts = [name for name, column in context.columns.items() if column.max_length]
+        self._shifts = Shifts(context, self.rtol, is_padded=bool(self._texts))
+        if coupling := context.model.coupling:
+            context.note(
+                f"The rows of a batch share their {coupling} by design. So `batch_dependence` "
+                "checks only the seeds, for a change far beyond that."
+            )
+
+    @hookimpl
+    def save_state(self) -> Arrays:
+        return {"is_random": np.array(self._is_random)}
+
+    @hookimpl
+    def load_state(self, state: Arrays) -> None:
+        self._is_random = bool(state["is_random"])
+
+    @hookimpl
+    def criterion(self) -> str:
+        return "a row's result changes with its batch mates or its padding"
+
+    @hookimpl
+    def judge(self, rerun: Rerun, seed_ids: Array) -> Array:
+        """One row stands for each batch, which keeps this cheap."""
+        failed, at = np.zeros(rerun.count, bool), self._probe(rerun)
+        seed = {name: c[seed_ids[at : at + 1]] for name, c in self._context.seeds.items()}
+        failed[at] = not self._is_random and bool(self._change(rerun, at, seed))
+        return failed
+
+    @hookimpl
+    def detail(self, rerun: Rerun, seeds: Arrays) -> str | None:
+        return self._change(rerun, rerun.count - 1, seeds)
+
+    def _probe(self, rerun: Rerun) -> int:
+        """Return the last row, or the last of the shortest texts, which get the most padding."""
+        return rerun.count - 1 - int(self._lengths(rerun)[::-1].argmin() if self._texts else 0)
+
+    def _lengths(self, rerun: Rerun) -> Array:
+        rows = rerun.inputs(np.arange(rerun.count))
+        return np.asarray(np.sum([np.strings.str_len(rows[name]) for name in self._texts], axis=0))
+
+    def _change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
+        def run(*positions: int) -> Result:
+            return _attempt(rerun.call, rerun.inputs(np.array(positions)))
+
+        row, mates = rerun.inputs(np.array([at])), [n for n in range(rerun.count) if n != at]
+        shifts, beside = self._shifts, f"beside {len(mates):,} other row{'s' * (len(mates) > 1)}"
+        if self._context.model.coupling:
+            mates = mates[-_MOST_COUPLED_ROWS:]
+            if not mates or not all(
+                self._is_seed(rerun.inputs(np.array([n]))) for n in (at, *mates)
+            ):
+                return None
+            return self._steady(run(*mates, at), lambda: run(at, at), shifts.by_design, beside)
+        if (found := self._padding_change(rerun, row)) or not mates:
+            return found
+        alone = run(at)
+        if self._texts and (longer := self._longer_mate(rerun, at)) is not None:
+            padded = run(longer, at)
+            if shifts.large(padded, alone):
+                return self._steady(padded, lambda: run(at), shifts.large, "beside a longer text")
+        if not shifts.small(rerun.outputs(at), alone):
+            return None
+        copies, by_mates = [at] * rerun.count, shifts.large if self._texts else shifts.small
+        if found := self._steady(run(*mates, at), lambda: run(*copies), by_mates, beside):
+            return found
+        sized = f"in a batch of {rerun.count:,} copies"
+        if found := self._steady(run(*copies), lambda: run(at), shifts.large, sized):
+            many = {name: column.repeat(rerun.count, axis=0) for name, column in seed.items()}
+            return found if shifts.large(*(_attempt(rerun.call, b) for b in (many, seed))) else None
+        return None
+
+    def _steady(
+        self,
+        result: Result,
+        control: Callable[[], Result],
+        differ: Callable[[Result, Result], str | None],
+        where: str,
+    ) -> str | None:
+        """Describe a change, unless the control differs from itself too."""
+        if self._is_random or not (change := differ(result, usual := control())):
+            return None
+        if any(self._shifts.small(control(), usual) for _ in range(4)):
+            self._is_random = True
+            self._context.note(
+                "The model's result for one row varies, so `batch_dependence` cannot be checked."
+            )
+            return None
+        return f"{where}, {change}"
+
+    def _longer_mate(self, rerun: Rerun, at: int) -> int | None:
+        """A text of twice the length gives enough padding, and the longest could be slow."""
+        lengths = self._lengths(rerun)
+        enough = np.flatnonzero(lengths >= 2 * lengths[at] + 16)
+        mate = enough[lengths[enough].argmin()] if len(enough) else lengths.argmax()
+        return int(mate) if lengths[mate] > lengths[at] else None
+
+    def _padding_change(self, rerun: Rerun, row: Arrays) -> str | None:
+        """Cut off the padding that a mask marks. If the length is fixed, put other values there."""
+        mask = row.get(_MASK)
+        if mask is None or mask.ndim != 2 or mask[0, -1] or not mask.any():
+            return None
+        length = int(np.flatnonzero(mask)[-1]) + 1
+        along = [name for name, column in row.items() if column.shape[:2] == mask.shape]
+        cut = {**row} | {name: row[name][:, :length] for name in along}
+        if isinstance(result := _attempt(rerun.call, cut), BaseException):
+            sources = np.where(np.arange(mask.size) < length, np.arange(mask.size), 0)
+            other = {**row} | {name: row[name][:, sources] for name in along if name != _MASK}
+            # What a model gives at the padding itself is no result.
+            result = _attempt(rerun.call, other)
+            if not isinstance(result, BaseException):
+                result = {
+                    n: c[:, :length] if c.shape[:2] == mask.shape else c for n, c in result.items()
+                }
+        return self._steady(
+            result, lambda: _attempt(rerun.call, row), self._shifts.large, "with other padding"
+        )
+
+    def _is_seed(self, row: Arrays) -> bool:
+        same = np.array(True)
+        for name, column in self._context.columns.items():
+            ours, seeds = flat(row[name]), flat(self._context.seeds[name])
+            if column.mutated and ours.shape[1] == seeds.shape[1]:
+                slack = (
+                    np.ptp(np.array(column.range)) / 200 if column.range else None
+                )  # Limits may move a seed.
+                near = (
+                    seeds == ours
+                    if slack is None
+                    else np.isclose(seeds, ours, 0, slack, equal_nan=True)
+                )
+                same = same & near.all(axis=1)
+            elif column.mutated:
+                return False
+        return bool(same.any())
+
+
+def _attempt(call: Callable[[Arrays], Arrays], batch: Arrays) -> Result:
+    try:
+        return call(batch)
+    except (TensorFuzzError, KeyboardInterrupt):
+        raise
+    except BaseException as error:  # To raise in one batch and not in another is a change too.
+        return error

@@ -1,0 +1,85 @@
+"""Seeds from a pandas DataFrame or a Parquet file."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz import ConfigError, ModelInfo, Range, hookimpl
+from tensorfuzz.models.common.extras import require
+from tensorfuzz.seeds.columns import taken_by_name
+from tensorfuzz.seeds.sheet import Sheet
+from tensorfuzz.seeds.size import check_size
+from tensorfuzz.seeds.table import Tabular
+
+
+class Frame(Tabular):
+    """A DataFrame: named columns if the model names them, or else one vector of numbers."""
+
+    data: Any
+    """The DataFrame."""
+
+    def _read(self) -> Sheet:
+        self._source, self._decimal = "the DataFrame", "."
+        return _sheet(self.data, self._source)
+
+    @hookimpl
+    def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> Any:
+        """Numbers alone, which no option picks from, are the array that the program holds."""
+        is_named = taken_by_name(self._sheet.names, self._values, model.inputs or {})
+        if (
+            is_named
+            or self.model_fields_set - {"data"}
+            or (array := self.data.to_numpy()).dtype.kind not in "biuf"
+        ):
+            return super().load_seeds(model, ranges)
+        if missing := np.flatnonzero(np.isnan(array).any(axis=0)).tolist():
+            self._note("Values may be missing in the columns in which the seeds have NaN.")
+            self._limits = {"*": {"missing": missing}}
+        return {"*": array}
+
+
+class Parquet(Tabular):
+    """A Parquet file: named columns if the model names them, or else one vector of numbers."""
+
+    path: Path
+
+    def _read(self) -> Sheet:
+        require("tables", "pandas", "pyarrow", subject="A Parquet file")
+        import pyarrow
+        from pyarrow import parquet
+
+        self._source, self._decimal = self.path, "."
+        try:
+            with parquet.ParquetFile(self.path) as file:
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                check_size(
+                    self.path, file.metadata.num_rows, sum(g.total_byte_size for g in groups)
+                )
+                frame = file.read().to_pandas()
+        except (OSError, pyarrow.ArrowException) as error:
+            raise ConfigError(f"Cannot read {self.path} as a Parquet file: {error}") from error
+        return _sheet(frame, self.path)
+
+
+def _sheet(frame: Any, source: object) -> Sheet:
+    """Python writes a number so that it reads back exactly, so a frame can pass as cells."""
+    check_size(source, len(frame), int(frame.memory_usage().sum()))
+    if frame.empty:
+        raise ConfigError(f"The seeds are empty: {source} has no rows.")
+    columns, numeric = [], []
+    for name, column in frame.items():
+        values = [
+            None if is_missing else v
+            for v, is_missing in zip(column.tolist(), column.isna(), strict=True)
+        ]
+        if any(isinstance(value, dict | list | tuple | np.ndarray) for value in values):
+            raise ConfigError(
+                f"The column {name!r} of {source} holds lists or records, not single values."
+            )
+        known = [value for value in values if value is not None]
+        numeric.append(bool(known) and all(isinstance(value, int | float) for value in known))
+        columns.append(["" if value is None else str(value) for value in values])
+    rows = {number: list(row) for number, row in enumerate(zip(*columns, strict=True), 1)}
+    return Sheet(",", [str(name) for name in frame.columns], rows, numeric)

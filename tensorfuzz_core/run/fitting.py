@@ -1,0 +1,69 @@
+"""Brings the seeds and the models together: who takes what, in which type and what limits."""
+
+from collections.abc import Callable
+
+from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.borrowing import offer_for
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.findings.regressions import Regressions
+from tensorfuzz_core.inputs.axes import Axes, Names, names_in_shapes
+from tensorfuzz_core.inputs.checks import cast_for_model
+from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.inputs.seeding import Seeding
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.descriptions import ModelInfo
+from tensorfuzz_core.spec.shapes import cast, widest
+
+
+def fit(
+    seeding: Seeding,
+    runners: list[Runner],
+    regressions: Regressions,
+    config: Config,
+    files: UserFiles,
+    note: Callable[[str], None],
+) -> tuple[Limits, Regressions, Array]:
+    """Also return the regression inputs in the seeds' terms, and each one's seed."""
+    seeds, inputs, model = _load(seeding, runners, note), config.inputs or {}, runners[0]
+    plain = widest(seeds)
+    for runner in runners:
+        runner.bind(plain, inputs)
+    plain = dict(cast_for_model(plain, model.info, model.binding))
+    seeds = {name: cast(column, plain[name]) for name, column in seeds.items()}
+    taken = {column for runner in runners for column in runner.binding.values()}
+    names = _models_names(plain, runners) | names_in_shapes(seeds, inputs, taken)
+    axes = Axes(seeds, names, config.axes or {}, note)
+    regressions = regressions.fitted(seeds, axes.by_column) if len(regressions) else regressions
+    seeds, seed_ids = regressions.among(seeds)
+    max_length = max(runner.info.max_length or 0 for runner in runners)
+    mutated = seeding.mutated(widest(seeds), taken, files)
+    return Limits(seeds, mutated, axes, max_length, files), regressions, seed_ids
+
+
+def _load(seeding: Seeding, runners: list[Runner], note: Callable[[str], None]) -> Arrays:
+    for runner in runners:
+        runner.borrow(offer_for(runner, runners))
+    seeds = widest(seeding.loaded(_to_fit_seeds_to(runners)))
+    for runner in runners:
+        if (processor := runner.adapter.processor) and processor.suits(seeds):
+            note(f"{runner.component.title} is fed by {processor.name}.")
+        else:
+            runner.borrow(None)
+    return seeding.columns(_to_fit_seeds_to(runners))
+
+
+def _to_fit_seeds_to(runners: list[Runner]) -> ModelInfo:
+    """Return the model's description, or the reference's if only that has shapes."""
+    models = [each.adapter.for_seeds for each in runners]
+    shaped = (m for m in models if any(s.shape is not None for s in (m.inputs or {}).values()))
+    return next(shaped, models[0])
+
+
+def _models_names(seeds: Arrays, runners: list[Runner]) -> dict[str, Names]:
+    return {
+        column: names
+        for runner in reversed(runners)
+        for name, column in runner.binding.items()
+        if any(names := runner.adapter.axis_names(name, seeds[column].shape[1:]))
+    }
