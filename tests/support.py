@@ -14,6 +14,8 @@ ROOT = Path(__file__).parents[1]
 SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (4, 6)).astype(np.float32)
 UNIT = {"x": {"range": (0, 1)}}
 OFF = {"enabled": False}
+# For tests that count the rows which the model is given.
+NO_RERUNS = {"batch_dependence": OFF}
 NUMERIC_MUTATORS = (
     *("jitter", "sparse", "fill", "copy", "push", "rescale", "splice", "momentum", "integer"),
     *("gradient", "warp", "tone", "blur", "patch"),

@@ -15,7 +15,7 @@ DEFAULTS = {
     "coverage": "outputs",
     "index": "hnsw",
     "batch_size": 100,
-    "objectives": _each("nonfinite crash batch_dependence"),
+    "objectives": _each("nonfinite crash"),
     "reference_objectives": _each("disagreement"),
     "reporters": _each("html console"),
     "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
@@ -28,6 +28,7 @@ GUIDED = {
         "warp tone blur patch characters scramble words dictionary length "
         "resize choose missing threshold"
     ),
+    "objectives": _each("nonfinite crash batch_dependence"),
     "text_coverage": "words",
     "batch_size": None,
 }

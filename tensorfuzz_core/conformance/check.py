@@ -100,7 +100,7 @@ def _check_repeatable(recorded: Recorded) -> None:
     _repeat(
         component, recorded.calls, "the same calls were made again. Draw all randomness from `rng`"
     )
-    if recorded.kind == "objective":
+    if recorded.kind == "objective" and not component.wants("judge", "rerun"):
         _check_rows_are_judged_alone(component, recorded.calls)
     component.call("close")
     _repeat(component, recorded.calls, "it was used for a second run. Reset all state in setup()")

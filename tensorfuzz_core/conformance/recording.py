@@ -89,5 +89,5 @@ def _noting(function: Callable[..., Any], results: list[Any]) -> Callable[..., A
 
 def _unused_copy(plugin: object) -> object:
     if isinstance(plugin, BaseModel):  # The options are shared: one may be a whole model.
-        return type(plugin).model_construct(**dict(plugin))
+        return type(plugin).model_construct(plugin.model_fields_set, **dict(plugin))
     return copy.deepcopy(plugin)

@@ -95,7 +95,7 @@ class Seeding:
             hint = suggest(unknown[0], seeds)
             raise ConfigError(f"inputs.{unknown[0]}: the seeds have no such column. {hint}")
         # These columns will be mutated whatever the model takes.
-        plain, suggested = widest(seeds), self._named(self._source.call("limits") or {})
+        plain, suggested = widest(seeds), self._source.call("limits") or {}
         sure = choose_mutated(plain, self._inputs, seeds) if len(seeds) == 1 else self._inputs
         for name in seeds if len(seeds) == 1 else self._listed:
             missing = suggested.get(name, suggested.get(EVERY_INPUT, {})).get("missing")

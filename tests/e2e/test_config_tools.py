@@ -87,7 +87,7 @@ def test_set_overrides_any_key_and_the_dry_run_shows_every_default():
     resolved = tomllib.loads(command("run", "job/random.toml", *flags, "--dry-run").stdout)
     assert resolved["mutators"] == {
         "noise": {"use": "noise", "sigma": 0.3},
-        "characters": {"enabled": False},
+        **{name: {"enabled": False} for name in ("characters", "resize", "choose", "missing")},
     }
     assert resolved["sampler"] == {"use": "recent", "newest": 2, "mutants": 100}
     assert (resolved["index"], resolved["seconds"]) == ({"use": "blind"}, 60)
@@ -100,7 +100,11 @@ def test_set_adds_to_a_list_of_components():
         "run", "job/numbers.toml", "--set", "objectives.crash.enabled=false", "--dry-run"
     )
     objectives = tomllib.loads(done.stdout)["objectives"]
-    assert [name for name, table in objectives.items() if "use" in table] == ["nonfinite", "high"]
+    assert [name for name, table in objectives.items() if "use" in table] == [
+        "nonfinite",
+        "batch_dependence",
+        "high",
+    ]
 
 
 @pytest.mark.parametrize(

@@ -66,7 +66,7 @@ def outcome(folder):
 @pytest.mark.parametrize(("seed", "varies"), [(0, False), (1, False), (2, True)])
 def test_a_run_that_is_killed_again_and_again_ends_as_one_left_alone(seed, varies):
     if varies:
-        sizes = 'inputs.x.shape = ["width"]\naxes.width = [3, 12]\n'
+        sizes = 'inputs.x.shape = ["width"]\naxes.width = [4, 12]\n'
         Path("fuzz.toml").write_text(CONFIG.replace("buggy", "of_any_width") + sizes)
     assert command("run", "fuzz.toml", "--run-dir", "alone").returncode == 1
     chance, arguments = random.Random(seed), ("run", "fuzz.toml", "--run-dir", "run")

@@ -100,7 +100,7 @@ def junit(model, seeds=SEEDS, **settings):
 
 def test_junit_has_a_case_for_each_finding_and_for_each_objective_that_held():
     suite = junit(breaks_above(0.7), run_dir="run")
-    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["2", "1", "0"]
+    assert [suite.get(key) for key in ("tests", "failures", "errors")] == ["3", "1", "0"]
     assert "run/findings/nonfinite-" in suite.find("testcase/failure").text
     assert junit(sound).get("failures") == "0"
 

@@ -28,7 +28,7 @@ class Shifts:
         self._rtols, self._usual, self._peaks = {}, {}, {}
         for name in floats:
             sizes = np.abs(outputs[name][np.isfinite(outputs[name])]).astype(float)
-            self._usual[name] = float(np.median(sizes)) if sizes.size else 0
+            self._usual[name] = float(np.quantile(sizes, 0.5, method="lower")) if sizes.size else 0
             self._peaks[name] = float(sizes.max(initial=0))
             floats_in = tolerances.coarsest_format(
                 context, outputs[name], outputs[name], with_reference=False

@@ -5,8 +5,11 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+import soundfile
 from PIL import Image
+from sklearn.tree import DecisionTreeRegressor
 
 import networks
 from support import OFF, SEEDS, fuzz, sound
@@ -28,8 +31,14 @@ BUILT_INS = [
     for point in importlib.metadata.distribution("tensorfuzz").entry_points
     if point.group == f"tensorfuzz.{group}" and point.name.isidentifier()
 ]
-FOR_TEXT = ("characters", "scramble", "words", "dictionary", "blacklist", "repetition")
+FOR_TEXT = ("characters", "scramble", "words", "dictionary", "length", "blacklist", "repetition")
 TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "a hat"]}
+SETTINGS = {
+    "choose": {"seeds": [[1, 5], [5, 9]], "inputs": {"x": {"choices": [1, 5, 9]}}},
+    "missing": {"seeds": SEEDS, "inputs": {"x": {"missing": True}}},
+    "resize": {"seeds": [[1.0, 2.0], [1.0, 2.0, 3.0]]},
+    "threshold": {"seeds": SEEDS, "model": DecisionTreeRegressor().fit(SEEDS, range(4))},
+}
 OPTIONS = {
     "blacklist": {"words": ["bat"]},
     "dictionary": {"words": ["bat"]},
@@ -39,6 +48,9 @@ OPTIONS = {
     "jsonl": {"path": "seeds.jsonl"},
     "csv": {"path": "seeds.csv"},
     "images": {"path": "seed.png"},
+    "frame": {"data": pd.DataFrame(SEEDS)},
+    "parquet": {"path": "seeds.parquet"},
+    "sounds": {"path": "seed.wav"},
     "run": {"path": "earlier"},
     "drawn": {"shape": [3]},
 }
@@ -46,12 +58,14 @@ OPTIONS = {
 
 @pytest.mark.parametrize(("kind", "name"), BUILT_INS)
 def test_a_built_in_passes(kind, name):
-    settings = TEXT if name in FOR_TEXT else {}
+    settings = TEXT if name in FOR_TEXT else SETTINGS.get(name, {})
     if kind == "seeds":
         np.save("seeds.npy", SEEDS)
         for suffix, text in {"txt": "a\nb", "jsonl": '"a"\n"b"', "csv": "a,b\n1,2\n3,5"}.items():
             Path(f"seeds.{suffix}").write_text(text)
         Image.new("L", (4, 4)).save("seed.png")
+        pd.DataFrame(SEEDS, columns=[*"abcdef"]).to_parquet("seeds.parquet")
+        soundfile.write("seed.wav", SEEDS.ravel(), 8000)
         fuzz(sound, run_dir="earlier", executions=10)
         settings = {"inputs": {"x": {"range": (0, 1)}}} if name == "drawn" else {}
     check_plugin({"use": name, **OPTIONS.get(name, {})}, kind, **settings)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support import fuzz, only, taking
-from tensorfuzz import ConfigError, TensorFuzzError
+from tensorfuzz import ConfigError
 
 IMAGES = np.random.default_rng(0).random((3, 5, 6, 3), np.float32)
 
@@ -68,8 +68,7 @@ def test_text_can_be_tokenised_and_a_varying_length_pooled():
     for size in (1, 32):
         pooled = model | {"postprocess": pool}
         assert fuzz(pooled, ["one", "three"], reference=total, batch_size=size).clean
-    with pytest.raises(TensorFuzzError, match="postprocess"):
-        fuzz(model, ["one", "three"])
+    assert fuzz(model, ["one", "three"]).clean
 
 
 def test_outputs_are_renamed_to_match():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import OFF, SEEDS, UNIT, breaks_above, fuzz, sound
+from support import NO_RERUNS, OFF, SEEDS, UNIT, breaks_above, fuzz, sound
 from tensorfuzz import Plugin, Verdict, hookimpl
 
 
@@ -25,7 +25,7 @@ def test_execution_is_the_count_at_the_first_hit():
         rows.extend(x[:, 0])
         return breaks_above(0.8)(x)
 
-    (finding,) = fuzz(model).findings
+    (finding,) = fuzz(model, objectives=NO_RERUNS).findings
     assert finding.execution == 1 + np.argmax(np.array(rows) > 0.8)
 
 

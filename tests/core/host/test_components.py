@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import OFF, SEEDS, UNIT, breaks_above, fuzz, plan_of, sound
+from support import NO_RERUNS, OFF, SEEDS, UNIT, breaks_above, fuzz, plan_of, sound
 from tensorfuzz import ConfigError, ModelInfo, Plugin, TensorFuzzError, Verdict, hookimpl
 
 
@@ -37,6 +37,7 @@ def test_named_objectives_add_to_the_defaults_and_say_what_fails():
     assert plan_of(sound, objectives=[Explodes(), Explodes()]).objectives == {
         "nonfinite": "NaN or infinity in output",
         "crash": "the model raises an exception",
+        "batch_dependence": "a row's result changes with its batch mates or its padding",
         "Explodes": "Fails when an output grows past a limit.",
         "Explodes-2": "Fails when an output grows past a limit.",
     }
@@ -174,14 +175,17 @@ def never_loaded():
         ({"inputs": {"x": {"range": 1}}}, "write it as [low, high]"),
         ({"inputs": {"x": {"range": (0, 0.5)}}}, "outside the range [0, 0.5]"),
         ({"inputs": {"*": {"range": (0, 0.5)}}}, "outside the range [0, 0.5]"),
-        ({"objectives": {"nonfinite": OFF, "crash": OFF}}, "an objective that are enabled"),
+        (
+            {"objectives": {"nonfinite": OFF, "crash": OFF} | NO_RERUNS},
+            "an objective that are enabled",
+        ),
         ({"reference": sound, "objectives": {"disagreement": OFF}}, "no objective compares"),
         ({"seeds": "missing.npy"}, "There is no seeds file missing.npy"),
         ({"seeds": np.zeros((0, 3))}, "are empty"),
         ({"seeds": np.float32([[0, 1], [np.nan, 1]])}, "non-finite: 1 of 2"),
         ({"seeds": {"x": SEEDS, "y": SEEDS[1:]}}, "differ in length: 'x' has 4, 'y' has 3"),
         ({"seeds": {"xs": SEEDS}}, "no such column. Did you mean 'xs'?"),
-        ({"seeds": [[1, 2], [3]]}, "are not an array"),
+        ({"seeds": [[1, 2], [[3]]]}, "are not an array"),
     ],
 )
 def test_bad_settings_are_refused_before_the_model_loads(settings, message):
@@ -198,7 +202,6 @@ def test_bad_settings_are_refused_before_the_model_loads(settings, message):
         (lambda a, b: a, {"a": SEEDS, "c": SEEDS}, "takes ['a', 'b'], but the seeds have"),
         (lambda x: x @ np.ones((5, 2)), SEEDS, "raised an error on every seed"),
         (lambda x: None, SEEDS, "return statement missing"),
-        (lambda x: x[:-1], SEEDS, "returned no values"),
         (lambda x: x, np.array([["two", "texts"]]), "Text needs one string for each seed"),
         ("missing.keras", SEEDS, "There is no model file missing.keras"),
         ("missing.py:f", SEEDS, "There is no file missing.py"),

@@ -5,7 +5,17 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from support import GUIDED_MUTATORS, NUMERIC_MUTATORS, OFF, Spy, fuzz, only, plan_of, sound
+from support import (
+    GUIDED_MUTATORS,
+    NO_RERUNS,
+    NUMERIC_MUTATORS,
+    OFF,
+    Spy,
+    fuzz,
+    only,
+    plan_of,
+    sound,
+)
 from tensorfuzz import ConfigError, TensorFuzzError
 
 DTYPES = ["float16", "float32", "float64", "uint8", "int8", "int32", "int64", "bool"]
@@ -133,7 +143,7 @@ def test_a_range_as_wide_as_the_dtype_drops_nothing():
 def test_rows_that_project_takes_outside_the_limits_are_dropped_and_counted():
     spy = Spy()
     limits = {"range": (0, 1), "project": lambda x: np.where(x > 0.7, 5, x)}
-    result = fuzz(spy, inputs={"x": limits})
+    result = fuzz(spy, inputs={"x": limits}, objectives=NO_RERUNS)
     assert result.dropped > 0
     assert (len(spy.rows), spy.rows.max() <= 0.7) == (600, True)
 

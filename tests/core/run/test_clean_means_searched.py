@@ -47,3 +47,9 @@ def test_a_comparison_that_was_skipped_is_not_clean():
     assert not result.findings
     assert not result.clean
     assert "A check was skipped on" in result.unchecked[0]
+
+
+def test_a_model_that_returns_no_values_is_not_clean():
+    result = fuzz(lambda x: x[:, :0])
+    assert not result.clean
+    assert "returned no values" in result.unchecked[0]

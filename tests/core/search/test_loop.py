@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from support import OFF, SEEDS, Spy, breaks_above, fuzz, plan_of, sound
+from support import NO_RERUNS, OFF, SEEDS, Spy, breaks_above, fuzz, plan_of, sound
 from tensorfuzz import Plugin, TensorFuzzError, Verdict, hookimpl
 
 PRESETS = ["guided", "paper", "random", "walk"]
@@ -15,7 +15,7 @@ PRESETS = ["guided", "paper", "random", "walk"]
 @pytest.mark.parametrize("search", PRESETS)
 def test_executions_are_the_rows_that_the_model_ran(search):
     spy = Spy()
-    result = fuzz(spy, search=search, executions=777)
+    result = fuzz(spy, search=search, executions=777, objectives=NO_RERUNS)
     assert (result.executions, len(spy.rows), result.stop_reason) == (777, 777, "executions")
     assert len(spy.batches) < 30
     result.assert_no_findings()

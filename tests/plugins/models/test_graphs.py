@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import OFF, SEEDS, UNIT, fuzz, only, plan_of
+from support import NO_RERUNS, OFF, SEEDS, UNIT, fuzz, only, plan_of
 from tensorfuzz import ConfigError, Verdict
 
 SIGNATURE = [tf.TensorSpec((None, 6), tf.float32)]
@@ -169,7 +169,7 @@ def test_the_gradient_of_a_numpy_objective_is_exact_and_costs_three(differentiab
     result = fuzz(
         model,
         reference=reference,
-        objectives={"nonfinite": OFF, "disagreement": OFF, "peak": peak},
+        objectives={"nonfinite": OFF, "disagreement": OFF, "peak": peak} | NO_RERUNS,
         search="random",
         sampler={"use": "promising", "explore": 0},
         mutators={"noise": OFF, "probe": probe},

@@ -91,9 +91,9 @@ def test_a_bare_array_takes_the_name_of_the_models_input():
     assert list(finding.inputs) == ["pixels"]
 
 
-def test_outputs_that_change_shape_are_an_error():
-    with pytest.raises(TensorFuzzError, match="shapes"):
-        fuzz(lambda x: x[:, : 1 + (x.max() > 0.9)])
+def test_outputs_that_change_their_number_of_axes_are_an_error():
+    with pytest.raises(TensorFuzzError, match="numbers of axes"):
+        fuzz(lambda x: x[:, :, None] if x.max() > 0.9 else x)
 
 
 def test_a_file_is_read_afresh_and_can_import_its_neighbours(tmp_path):

@@ -10,7 +10,7 @@ import torch
 from torch.ao import quantization
 
 from networks import to_litert
-from support import SEEDS, fuzz, seeds_of
+from support import NO_RERUNS, SEEDS, fuzz, seeds_of
 from tensorfuzz import TensorFuzzError
 
 
@@ -81,7 +81,7 @@ def test_quantisation_observers_do_not_learn_from_the_search():
 def test_an_exported_program_leaves_its_sources_buffers_alone():
     source = torch.nn.BatchNorm1d(6).train()
     program = torch.export.export(source, (torch.tensor(SEEDS),))
-    assert fuzz(program).clean
+    assert fuzz(program, objectives=NO_RERUNS).clean
     assert source.num_batches_tracked == 0
     assert not source.running_mean.any()
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import SEEDS, UNIT, Spy, fuzz, sound
+from support import NO_RERUNS, SEEDS, UNIT, Spy, fuzz, sound
 from tensorfuzz import ConfigError
 
 
@@ -30,7 +30,7 @@ def test_a_file_gives_the_same_run_as_its_array(name, save):
 def test_columns_can_be_picked_and_renamed():
     np.savez("data.npz", x_train=np.zeros((9, 6)), x_test=SEEDS)
     spy = Spy()
-    fuzz(spy, {"path": "data.npz", "columns": {"x": "x_test"}}, executions=4)
+    fuzz(spy, {"path": "data.npz", "columns": {"x": "x_test"}}, executions=4, objectives=NO_RERUNS)
     np.testing.assert_array_equal(spy.rows, SEEDS)
 
 

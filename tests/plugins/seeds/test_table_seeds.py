@@ -88,8 +88,6 @@ def test_any_numbers_come_back(rows, style, top):
         ("a\tb\n1,234\t5\n2,500\t6\n", "1,234 could be a fraction or a number of thousands"),
         ("a\n1,5\n2,5\n", "one column with decimal commas"),
         ("a;b\n1,5;2.5\n3,5;4.5\n", "mixes decimal marks"),
-        ("a,b\n1,\n3,4\n5,6\n", "Line 2 of rows.csv has nothing in the column 'b'"),
-        ("a,b\n1,2\n3,NA\n5,6\n", "Line 3 of rows.csv has 'NA'"),
         ("a,b\n1,2\n3,4x\n5,6\n", "Line 3 of rows.csv has '4x'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "Line 3 of rows.csv has more cells"),
         ('a,b\n1,2\n3,"4\n5,6\n', "not valid CSV"),
@@ -102,7 +100,6 @@ def test_any_numbers_come_back(rows, style, top):
         ("stars,body\n5,good\n2,bad\n", "the text in the column 'body' .* or the numbers"),
         ("a,b,body\n5,1,it was good\n2,8,it was bad\n", "the text in the column 'body'"),
         ("age,smoker\n34,yes\n51,no\n", "'smoker' of rows.csv holds yes and no"),
-        ("a,b\n5,True\n7,\n2,False\n", "Line 3 of rows.csv has nothing in the column 'b'"),
         ("2019,2020\n1500,2300\n1800,2600\n", "Line 1 .* names or a seed: '2019', '2020'"),
         ("land,2019,2021\nPeru,1.5,2.5\nChad,3,4\n", "Set the seeds' `header`"),
         ("400.5,412.1,431.0\n0.1,0.2,0.3\n0.3,0.4,0.6\n", "names or a seed"),
@@ -243,3 +240,12 @@ def test_a_truth_is_one_as_a_label_and_as_a_named_input():
 def test_a_lone_column_of_text_is_not_cut_at_a_stray_mark(odd, top):
     seeds = read(f"{top}prompt\n{odd}\nhello\nworld\n", lambda prompt: np.strings.str_len(prompt))
     assert seeds["prompt"].tolist() == [odd, "hello", "world"]
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "nan"])
+def test_a_column_with_an_empty_cell_may_be_missing(cell):
+    Path("rows.csv").write_text(f"a,b\n1.5,2\n3,{cell}\n5,6\n")
+    context, notes = seeds_of("rows.csv", lambda x: np.nan_to_num(x))
+    np.testing.assert_array_equal(context.seeds["x"], [[1.5, 2], [3, np.nan], [5, 6]])
+    assert context.columns["x"].missing == (1,)
+    assert "may be missing: 'b'" in notes
