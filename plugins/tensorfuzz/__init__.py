@@ -6,7 +6,7 @@ are chosen by their registered names and are not meant to be imported.
 
 from tensorfuzz import testing
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.run.api import fuzz, replay, resume
+from tensorfuzz_core.run.api import compare, fuzz, replay, resume
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import (
     Axis,
@@ -28,6 +28,7 @@ from tensorfuzz_core.spec.exchange import (
     Trace,
     Verdict,
 )
+from tensorfuzz_core.spec.experiments import Bench, Diagnosis, Step, Weight
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
@@ -45,10 +46,12 @@ __all__ = [
     "Array",
     "Arrays",
     "Axis",
+    "Bench",
     "Column",
     "ConfigError",
     "Context",
     "Corpus",
+    "Diagnosis",
     "Finding",
     "History",
     "InputSpec",
@@ -65,10 +68,13 @@ __all__ = [
     "Rerun",
     "Result",
     "Risk",
+    "Step",
     "TensorFuzzError",
     "Trace",
     "Verdict",
+    "Weight",
     "Yield",
+    "compare",
     "fuzz",
     "hookimpl",
     "load_corpus",

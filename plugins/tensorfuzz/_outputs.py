@@ -6,11 +6,20 @@ from difflib import get_close_matches
 
 import numpy as np
 
-from tensorfuzz import Array, ConfigError, Context, ModelInfo
+from tensorfuzz import Array, Arrays, ConfigError, Context, ModelInfo
 
 
 def flat(column: Array) -> Array:
     return column.reshape(len(column), math.prod(column.shape[1:]))
+
+
+def take(columns: Arrays, rows: Array | list[int]) -> dict[str, Array]:
+    return {name: column[rows] for name, column in columns.items()}
+
+
+def sides(output: Array) -> list[int]:
+    """Return a row's shape without its axes of one, which runtimes add and drop as they please."""
+    return [side for side in output.shape[1:] if side != 1]
 
 
 def resampled(column: Array, shape: tuple[int, ...]) -> Array:

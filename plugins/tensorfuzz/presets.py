@@ -7,6 +7,12 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
     return {name: {} for name in names.split()}
 
 
+def _diagnose(*arguments: Any) -> Any:
+    from tensorfuzz.comparing.difference import diagnose
+
+    return diagnose(*arguments)
+
+
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
@@ -17,6 +23,10 @@ DEFAULTS = {
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
     "reference_objectives": _each("disagreement"),
+    "comparing_objectives": _each(
+        "defect overflow calibration runtime crash batch_dependence budget"
+    ),
+    "diagnose": _diagnose,
     "reporters": _each("html console"),
     "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
     "thread_variables": ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"),

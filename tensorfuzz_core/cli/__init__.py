@@ -7,7 +7,7 @@ from tensorfuzz_core.cli import plugins, running, stored
 
 @click.group(
     commands=[
-        *(running.run, running.demo, plugins.plugins),
+        *(running.run, running.compare, running.demo, plugins.plugins),
         *(stored.resume, stored.replay, stored.shrink, stored.report, stored.export),
     ],
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -72,5 +72,7 @@ def carry_out(work: Callable[[], "Result"], as_json: bool = False) -> "Result":
 
 
 def exit_with(result: "Result") -> NoReturn:
-    has_failures = result.findings or (result.flaky and not result.allow_flaky)
+    has_failures = any(not each.accepted for each in result.findings) or (
+        result.flaky and not result.allow_flaky
+    )
     sys.exit(CLEAN if result.clean else FOUND if has_failures else ERROR)

@@ -9,11 +9,13 @@ import numpy as np
 import tomli_w
 from pydantic import BaseModel
 
+from tensorfuzz_core.config.comparing import with_source
 from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, InputConfig, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.host.assembly import Assembler
-from tensorfuzz_core.run.preparation import Preparation, Prepared
+from tensorfuzz_core.run.preparation import Preparation
+from tensorfuzz_core.run.prepared import Prepared
 
 _OFF = {"enabled": False}
 _AS_GIVEN = (
@@ -33,7 +35,7 @@ _AS_GIVEN = (
 def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | None) -> str:
     """Models are loaded and the seeds are run, since limits and mutators depend on them."""
     files = UserFiles([folder])
-    config, assembler = validate(Config, settings, files), Assembler(files)
+    config, assembler = validate(Config, with_source(settings), files), Assembler(files)
     with ExitStack() as cleanup:
         prepared = Preparation(
             config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler
@@ -43,6 +45,8 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
         "seconds": config.time_limit,
         "run_dir": run_dir and str(run_dir.absolute()),
         "regressions": [str(files.resolve(path).absolute()) for path in config.regressions] or None,
+        "compare": config.compare or None,
+        "baseline": config.baseline and str(files.resolve(config.baseline).absolute()),
         "inputs": _inputs(prepared, files),
         "axes": {
             name: {"range": [axis.low, axis.high], "step": axis.step}

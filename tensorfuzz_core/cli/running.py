@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 from datetime import datetime
+from functools import reduce
 from importlib import resources
 from itertools import count
 from pathlib import Path
@@ -19,51 +20,80 @@ if TYPE_CHECKING:
     from tensorfuzz_core.spec.results import Result
 
 _NEW_FOLDER = click.Path(path_type=Path)
+_SHARED = (
+    click.argument("target", metavar="CONFIG|MODEL"),
+    click.option(
+        "--seeds",
+        metavar="PATH",
+        help="Valid inputs: a file, a folder or glob of images or sounds, or an earlier run.",
+    ),
+    click.option("--reference", metavar="MODEL", help="A model that the first should agree with."),
+    click.option("--range", nargs=2, type=float, metavar="LOW HIGH", help="Valid input values."),
+    click.option("--max-change", type=float, help="How far any element may move from its seed."),
+    click.option(
+        "--axis",
+        "axes",
+        type=(str, int, int),
+        multiple=True,
+        metavar="NAME LOW HIGH",
+        help="Vary the size of an axis that the model, or an input's `shape`, names.",
+    ),
+    click.option("--search", metavar="PRESET", help="guided (the default), paper, random or walk."),
+    click.option("--seconds", type=float, help="Stop after this long. Without a budget: 60."),
+    click.option("--executions", type=int, help="Stop after running this many inputs."),
+    click.option("--max-findings", type=int, help="Stop at this many findings."),
+    click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0."),
+    click.option("--workers", type=int, help="Processes that search. More than one needs Ray."),
+    click.option(
+        "--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/."
+    ),
+    click.option(
+        "--set",
+        "assignments",
+        metavar="KEY=VALUE",
+        multiple=True,
+        help="Set any key as if it stood in the config, such as model.precision=float16.",
+    ),
+    click.option(
+        "--dry-run", is_flag=True, help="Print the resolved config as TOML, and do not search."
+    ),
+    exiting.json_option,
+)
+
+
+def _shared_flags(command: Any) -> Any:
+    return reduce(lambda made, flag: flag(made), reversed(_SHARED), command)
 
 
 @click.command()
-@click.argument("target", metavar="CONFIG|MODEL")
-@click.option(
-    "--seeds",
-    metavar="PATH",
-    help="Valid inputs: a file, a folder or glob of images or sounds, or an earlier run.",
-)
-@click.option("--reference", metavar="MODEL", help="A model that the first should agree with.")
-@click.option("--range", nargs=2, type=float, metavar="LOW HIGH", help="Valid input values.")
-@click.option("--max-change", type=float, help="How far any element may move from its seed.")
-@click.option(
-    "--axis",
-    "axes",
-    type=(str, int, int),
-    multiple=True,
-    metavar="NAME LOW HIGH",
-    help="Vary the size of an axis that the model, or an input's `shape`, names.",
-)
-@click.option("--search", metavar="PRESET", help="guided (the default), paper, random or walk.")
-@click.option("--seconds", type=float, help="Stop after this long. Without a budget: 60.")
-@click.option("--executions", type=int, help="Stop after running this many inputs.")
-@click.option("--max-findings", type=int, help="Stop at this many findings.")
-@click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0.")
-@click.option("--workers", type=int, help="Processes that search. More than one needs Ray.")
-@click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
-@click.option(
-    "--set",
-    "assignments",
-    metavar="KEY=VALUE",
-    multiple=True,
-    help="Set any key as if it stood in the config, such as model.precision=float16.",
-)
-@click.option(
-    "--dry-run", is_flag=True, help="Print the resolved config as TOML, and do not search."
-)
-@exiting.json_option
-def run(
-    target: str, assignments: tuple[str, ...], dry_run: bool, as_json: bool, **flags: Any
-) -> None:
+@_shared_flags
+def run(**flags: Any) -> None:
     """Fuzz a model file, a file.py:name, SCHEME://NAME, or what a TOML config describes.
 
     Flags override the config.
     """
+    _start(**flags)
+
+
+@click.command()
+@_shared_flags
+@click.option(
+    "--precision", metavar="FORMAT", help="Compare the model with its own copy in this format."
+)
+@click.option(
+    "--baseline", metavar="RUN", help="An accepted run. Only what is worse than it fails."
+)
+def compare(**flags: Any) -> None:
+    """Say whether an export can ship in its source's place and, if not, which layer is at fault.
+
+    Give the source as --reference. Rounding is measured, and is no finding. Exit 0 is a pass.
+    """
+    _start(**flags, compare=True)
+
+
+def _start(
+    target: str, assignments: tuple[str, ...], dry_run: bool, as_json: bool, **flags: Any
+) -> None:
     if not dry_run:
         exiting.exit_with(exiting.carry_out(lambda: _run(target, flags, assignments), as_json))
     from tensorfuzz_core.cli.resolving import resolved_toml
@@ -105,6 +135,7 @@ def _settings(
 ) -> tuple[dict[str, Any], Path]:
     """Return the settings, and the folder that their paths are relative to."""
     from tensorfuzz_core.cli.overrides import override
+    from tensorfuzz_core.config.comparing import with_precision
     from tensorfuzz_core.config.settings import read_toml
 
     path, here = Path(target), Path()
@@ -112,7 +143,7 @@ def _settings(
     settings: dict[str, Any] = read_toml(path) if is_config else {"model": target}
     folder = path.parent if is_config else here
     flags = {key: value for key, value in flags.items() if value is not None and key != "run_dir"}
-    for key in flags.keys() & {"seeds", "reference"} if folder != here else ():
+    for key in flags.keys() & {"seeds", "reference", "baseline"} if folder != here else ():
         if "://" not in flags[key]:  # A flag's path is not relative to the config.
             flags[key] = os.path.abspath(flags[key])
     limits = {key: flags.pop(key) for key in ("range", "max_change") if key in flags}
@@ -120,7 +151,8 @@ def _settings(
         if isinstance(axes := settings.setdefault("axes", {}), dict):
             table = axes.get(name)
             axes[name] = (table if isinstance(table, dict) else {}) | {"range": ends}
-    settings |= flags
+    precision = flags.pop("precision", None)
+    settings = with_precision(settings | flags, precision)
     for assignment in assignments:
         override(settings, assignment)
     inputs = settings.get("inputs") or {"*": {}}

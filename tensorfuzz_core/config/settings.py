@@ -117,6 +117,10 @@ class Config(BaseModel):
     """Valid inputs: a file, a folder or a glob; or a table."""
     reference: Any = None
     """A second model, which the first should agree with."""
+    compare: bool = False
+    """Say whether the model can ship in the reference's place, as `tensorfuzz compare` does."""
+    baseline: Path | None = None
+    """An accepted run. Findings that it had too do not fail this one, unless they are worse."""
     regressions: tuple[Path, ...] = ()
     """Earlier findings to try first: exported files or run directories."""
     inputs: dict[str, InputConfig] | None = None

@@ -1,6 +1,7 @@
 """Asks the objectives about a batch, and checks what they answer."""
 
 import inspect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -23,6 +24,7 @@ from tensorfuzz_core.spec.arrays import (
     take,
 )
 from tensorfuzz_core.spec.exchange import Rerun, Verdict
+from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
 
@@ -95,6 +97,7 @@ class Objective:
         self._closeness_count: int | None = None
         self.climbs_severity = False
         self.passed_seeds = np.zeros(0, bool)
+        self.diagnoses = component.has("diagnose")
         self.takes_errors = component.wants("judge", "errors")
 
     @property
@@ -189,6 +192,13 @@ class Objective:
             self._call("detail", row, group=group, rerun=rerun) if self._readable(row)[0] else None
         )
         return None if text is None else str(text)
+
+    def diagnose(self, row: Arrays, seed: Arrays | None, group: str) -> list[Diagnosis]:
+        with np.errstate(all="ignore"):
+            found = self.component.call("diagnose", inputs=row, seeds=seed, group=group) or []
+        if not isinstance(found, Sequence) or not all(isinstance(d, Diagnosis) for d in found):
+            raise self.component.fault("must return a list of Diagnosis from diagnose().")
+        return list(found)
 
     def _readable(self, run: Execution) -> Array:
         return run.complete if self.component.wants("judge", "reference") else run.ran

@@ -1,5 +1,6 @@
 """Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -42,11 +43,18 @@ class Runner:
         self.layers: tuple[str, ...] = ()
         self._ranks: dict[str, int] = {}
         self.gave_values = False
+        self._stand_in: Callable[[Arrays], Any] | None = None
         self._is_text: dict[str, bool] = {}
 
     @property
     def summary(self) -> str:
         return self.component.name + (f" ({self.info.mode})" if self.info.mode else "")
+
+    def through(self, predict: Callable[[Arrays], Any]) -> "Runner":
+        """Return one that is fed and read alike, but calls another rendering of the model."""
+        other = copy.copy(self)
+        other._stand_in, other.layers, other._ranks = predict, (), {}
+        return other
 
     def borrow(self, processor: Processor | None) -> None:
         self.adapter: Adapter = Adapter(
@@ -184,6 +192,8 @@ class Runner:
     def _run_batch(self, inputs: Arrays, tapped: bool) -> Trace:
         # After the split, so that a tokeniser pads a row that runs alone as it would alone.
         count, inputs = row_count(inputs), self.adapter.inputs(inputs)
+        if self._stand_in:
+            return Trace(self._checked(self._stand_in(inputs), inputs, count), {})
         if not (tapped and self.component.has("trace")):
             outputs = self.component.call_unguarded("predict", inputs=inputs, layers=self.layers)
             return Trace(self._checked(outputs, inputs, count), {})

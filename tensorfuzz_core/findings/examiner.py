@@ -10,12 +10,12 @@ import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Judgement, Objective
-from tensorfuzz_core.findings import divergence
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.spec.arrays import Arrays, concatenate, one_row, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
-from tensorfuzz_core.spec.results import Finding, LayerError
+from tensorfuzz_core.spec.experiments import Diagnosis
+from tensorfuzz_core.spec.results import Finding
 from tensorfuzz_core.spec.shapes import fitted_like
 
 _REPEATS = 10
@@ -62,14 +62,16 @@ class Examiner:
         limits: Limits,
         note: Callable[[str], None],
         time_left: Callable[[], float],
+        diagnose: Callable[[Arrays, Arrays], Diagnosis],
     ) -> None:
+        """`diagnose` serves the objectives that read the reference, and have no such hook."""
         self.time_left, self.ran_out_of_time = time_left, False
         self._overtime = _OVERTIME_SECONDS
         self.row_seconds = 0.0
         """What a row takes alone."""
         self._executor, self.limits, self._note = executor, limits, note
         self.can_explain = executor.model.component.has("explain")
-        self._can_compare = executor.reference is not None
+        self._diagnose = diagnose
         self.rows_run = 0
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
@@ -87,7 +89,9 @@ class Examiner:
             return None
         causes = None
         if explain and judgement.by_cause:
-            causes = self.explain(run.inputs, hit if failure.is_cause else [failure.name])
+            causes = self.causes(
+                failure.objective, run.inputs, hit if failure.is_cause else [failure.name]
+            )
             if failure.is_cause and failure.name not in causes:
                 return None
         example = replace(example, severity=severity_of(judgement, -1), mates=mates)
@@ -143,7 +147,20 @@ class Examiner:
             "Reset that state at the start of each call."
         )
 
-    def explain(self, inputs: Arrays, outputs: Sequence[str]) -> Mapping[str, str]:
+    def causes(
+        self, objective: Objective, inputs: Arrays, groups: Sequence[str]
+    ) -> Mapping[str, str]:
+        """Return what a few failing rows are to be grouped by."""
+        if not objective.diagnoses:
+            return self._explain(inputs, groups)
+        # A diagnosis takes many runs of the model, so the last row stands for them all.
+        before = self._executor.rows_rerun
+        found = objective.diagnose(take(inputs, slice(-1, None)), None, groups[0])
+        self.rows_run += self._executor.rows_rerun - before
+        self._executor.rows_rerun = before
+        return {each.group: each.cause or "" for each in found if each.group}
+
+    def _explain(self, inputs: Arrays, outputs: Sequence[str]) -> Mapping[str, str]:
         """Return the causes of the NaNs and infinities in these outputs, if the model can tell."""
         if not self.can_explain:
             return {}
@@ -164,7 +181,7 @@ class Examiner:
         example, run, taps = evidence.example, evidence.run, self._executor.model.layers
         own = {n: c for n, c in run.model.outputs.items() if n not in taps and run.ran[0]}
         accounts: list[str] = []
-        layers: tuple[LayerError, ...] = ()
+        diagnosis = self._diagnosis(failure, evidence) if confirmed else Diagnosis()
         details = [failure.objective.detail(run, failure.name, example.mates)]
         if run.errors[0] is not None and failure.objective.takes_errors:
             whose = "The reference raised " * bool(run.ran[0] and not run.complete[0])
@@ -172,15 +189,11 @@ class Examiner:
         elif confirmed:
             runners = self._executor.runners if run.complete[0] else ()
             details += [runner.remark(run.inputs) for runner in runners]
-            causes = evidence.causes
-            if causes is None and (bad := [n for n, c in own.items() if not _is_finite(c)]):
-                causes = self.explain(run.inputs, bad)
-            accounts = [
-                t for p, t in (causes or {}).items() if p == failure.name or not failure.is_cause
-            ]
-            if failure.objective.component.wants("judge", "reference"):
-                layers = self._compare(example)
-                accounts += [divergence.account(layers)] if layers else []
+            if evidence.causes is not None and not failure.objective.diagnoses:
+                causes = evidence.causes.items()
+                accounts = [t for p, t in causes if p == failure.name or not failure.is_cause]
+            elif bad := [n for n, c in own.items() if not _is_finite(c)]:
+                accounts = [*self._explain(run.inputs, bad).values()]
         return Finding(
             id=failure.id,
             objective=failure.objective.name,
@@ -189,8 +202,11 @@ class Examiner:
             hits=0,
             severity=example.severity,
             detail=". ".join(filter(None, details)) or None,
-            cause=" ".join(accounts) or None,
-            layers=layers,
+            cause=" ".join(filter(None, [diagnosis.cause, *accounts])) or None,
+            kind=diagnosis.kind,
+            culprits=tuple(diagnosis.culprits),
+            advice=diagnosis.advice,
+            layers=tuple(diagnosis.layers),
             is_seed=not example.lineage,
             seed_id=example.seed_id,
             lineage=example.lineage,
@@ -202,22 +218,15 @@ class Examiner:
             mates=example.mates,
         )
 
-    def _compare(self, example: Example) -> tuple[LayerError, ...]:
-        runners = self._executor.runners
-        if not (self._can_compare and all(runner.info.layers for runner in runners)):
-            return ()
-        self.rows_run += 2
-        rows = (self.limits.seeds_like(example.inputs, example.seed_ids), example.inputs)
-        try:
-            with np.errstate(all="ignore"):
-                seed, found = ([runner.every_layer(row) for runner in runners] for row in rows)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # The failure stands without them.
-            self._note(f"The two models' layers cannot be compared: {summarize(error)}")
-            self._can_compare = False
-            return ()
-        return divergence.layer_errors(seed, found)
+    def _diagnosis(self, failure: Failure, evidence: Evidence) -> Diagnosis:
+        objective, row = failure.objective, evidence.run.inputs
+        seed = self.limits.seeds_like(row, evidence.example.seed_ids)
+        if objective.diagnoses:
+            found = objective.diagnose(row, seed, "" if failure.is_cause else failure.name)
+            own = (each for each in found if each.group == failure.name)
+            return next(own, found[0] if found else Diagnosis())
+        is_pair = objective.component.wants("judge", "reference") and evidence.run.reference
+        return self._diagnose(row, seed) if is_pair and evidence.run.complete[0] else Diagnosis()
 
 
 def severity_of(judgement: Judgement, row: int) -> float | None:

@@ -35,17 +35,22 @@ class Group(Failure):
     spent: int = 0
     """Rows run in trying to confirm it."""
     hits_at_last_try: int = 0
+    seed_ids: set[int] = field(default_factory=set)
+    """Those that its rows descend from."""
     challengers: deque[Example] = field(default_factory=lambda: deque(maxlen=_CHALLENGERS))
     """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
 
     @property
     def counted(self) -> Finding:
-        return replace(self.finding, execution=self.execution, hits=self.hits)
+        return replace(
+            self.finding, execution=self.execution, hits=self.hits, seeds_reached=len(self.seed_ids)
+        )
 
     def save_state(self) -> dict[str, Any]:
         """Return what the finding itself does not hold."""
         tries = {"spent": self.spent, "hits_at_last_try": self.hits_at_last_try}
-        return tries | {"is_cause": self.is_cause, "random": self.random, "shrunk": self.shrunk}
+        flags = {"is_cause": self.is_cause, "random": self.random, "shrunk": self.shrunk}
+        return tries | flags | {"seed_ids": sorted(self.seed_ids)}
 
     @classmethod
     def from_state(cls, state: dict[str, Any], objective: Objective, finding: Finding) -> Self:
@@ -58,7 +63,7 @@ class Group(Failure):
             state["shrunk"],
         )
         group.spent, group.hits_at_last_try = state["spent"], state["hits_at_last_try"]
-        group.hits = finding.hits
+        group.hits, group.seed_ids = finding.hits, set(state.get("seed_ids", [finding.seed_id]))
         return group
 
 
@@ -95,7 +100,7 @@ class Findings:
         self, examiner: Examiner, objectives: list[Objective], max_findings: int | None
     ) -> None:
         self.examiner, self.objectives, self._max_findings = examiner, objectives, max_findings
-        self.triages = {objective: Triage(examiner) for objective in objectives}
+        self.triages = {objective: Triage(examiner, objective) for objective in objectives}
         self.groups: dict[tuple[Objective, str], Group] = {}
         self.found: list[Group] = []
         """The confirmed groups, in order."""
@@ -134,6 +139,7 @@ class Findings:
             if not (group := self._group_for(objective, key, batch, rows)):
                 continue
             group.hits += len(rows)
+            group.seed_ids.update(np.unique(run.seed_ids[rows]).tolist())
             if group.confirmed:
                 self._challenge(group, batch, rows[0])
             else:
@@ -141,13 +147,14 @@ class Findings:
                 self._try_to_confirm(group, batch, rows)
         return fresh
 
-    def listed(self, confirmed: bool) -> list[Finding]:
-        """Return the findings by objective: the most severe first, or else the earliest."""
+    def listed(self, confirmed: bool, by_objective: bool) -> list[Finding]:
+        """Return the findings: the most severe first, or else the earliest."""
 
-        def rank(group: Group) -> tuple[int, float, int]:
+        def rank(group: Group) -> tuple[int, float, int, int]:
             severity = group.finding.severity
             worst_first = np.inf if severity is None else -severity
-            return self.objectives.index(group.objective), worst_first, group.execution
+            place = self.objectives.index(group.objective)
+            return place * by_objective, worst_first, place, group.execution
 
         groups = (group for group in self.groups.values() if group.confirmed == confirmed)
         return [group.counted for group in sorted(groups, key=rank)]
@@ -218,6 +225,7 @@ class Findings:
         for cause in causes:
             if heir := self._group_for(group.objective, Key(cause, True), batch, np.array([row])):
                 heir.hits += group.hits
+                heir.seed_ids |= group.seed_ids
                 if not heir.confirmed:
                     heir.execution = min(heir.execution, group.execution)
                     self._accept(heir, evidence)

@@ -49,9 +49,9 @@ def refine(group: Group, examiner: Examiner, allowance: int, seconds: float) -> 
             return max((examiner.rows_run - start) / allowance, by_time)
 
         def failing(candidate: Example) -> Example | None:
-            evidence = rows_in_time() > 0 and examiner.fails(
-                group, candidate, explain=group.is_cause
-            )
+            # A diagnosis is too slow for each try. Confirming the result checks its cause.
+            explain = group.is_cause and not group.objective.diagnoses
+            evidence = rows_in_time() > 0 and examiner.fails(group, candidate, explain)
             return evidence.example if evidence else None
 
         # A smaller row is worth some severity, which often grows with the size.

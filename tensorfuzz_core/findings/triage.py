@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
-from tensorfuzz_core.execution.objective import Judgement
+from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
 from tensorfuzz_core.spec.shapes import shape_groups
@@ -30,8 +30,8 @@ class Key(NamedTuple):
 class Triage:
     """For one objective."""
 
-    def __init__(self, examiner: Examiner) -> None:
-        self._examiner = examiner
+    def __init__(self, examiner: Examiner, objective: Objective) -> None:
+        self._examiner, self._objective = examiner, objective
         self._always: dict[str, Array] = {}
         """For each cause, the symptoms that it has never been without."""
         self._seen = np.zeros((), bool)
@@ -88,7 +88,8 @@ class Triage:
     def _may_ask(self) -> bool:
         allowance = _ROWS_FOR_EACH_CAUSE * max(1, len(self._always))
         has_time = self._examiner.time_left() > 0 or not self._always
-        return self._examiner.can_explain and self._spent < allowance and has_time
+        can_explain = self._examiner.can_explain or self._objective.diagnoses
+        return can_explain and self._spent < allowance and has_time
 
     def _matches(self, symptoms: Array) -> Array:
         """Return `(causes, rows)` booleans."""
@@ -123,14 +124,14 @@ class Triage:
         outputs = sorted({name for row in rows[chosen] for name in judgement.groups_hit(row)})
         if groups := shape_groups(take(run.inputs, rows[chosen])):
             chosen = chosen[max(groups, key=len)]
-        causes = self._examiner.explain(take(run.inputs, rows[chosen]), outputs)
-        for at in chosen.tolist():
+        causes = self._examiner.causes(self._objective, take(run.inputs, rows[chosen]), outputs)
+        for at in chosen.tolist()[:: -1 if self._objective.diagnoses else 1]:
             if causes.keys() - self._always.keys():
                 sure[at] = self._explain(run, judgement, rows[at])
 
     def _explain(self, run: Execution, judgement: Judgement, row: int) -> list[str]:
         inputs = take(run.inputs, slice(row, row + 1))
-        causes = list(self._examiner.explain(inputs, judgement.groups_hit(row)))
+        causes = list(self._examiner.causes(self._objective, inputs, judgement.groups_hit(row)))
         self.learn(run, judgement, row, causes)
         return causes
 

@@ -51,9 +51,10 @@ class Assembler:
             index = self._single("index", config.index, preset.index or usual.index)
         mutators = self._several("mutator", config.mutators, preset.mutators)
         comparing = {} if config.reference is None else preset.reference_objectives
-        objectives = self._several(
-            "objective", config.objectives, {**preset.objectives, **comparing}
+        defaults = (
+            preset.comparing_objectives if config.compare else {**preset.objectives, **comparing}
         )
+        objectives = self._several("objective", config.objectives, defaults)
         if sampler is None or not mutators or not objectives:
             raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
         if config.reference is not None and not any(

@@ -12,8 +12,9 @@ import pluggy
 from pydantic import BaseModel
 
 from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, as_column, as_rows
+from tensorfuzz_core.spec.common_hooks import PROJECT
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest, summarize
-from tensorfuzz_core.spec.hookspecs import PROJECT, SPECS
+from tensorfuzz_core.spec.hookspecs import SPECS
 
 _PYDANTICS = frozenset(dir(BaseModel))
 

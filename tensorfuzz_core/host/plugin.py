@@ -8,7 +8,7 @@ import pluggy
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
-from tensorfuzz_core.spec.hookspecs import PROJECT
+from tensorfuzz_core.spec.common_hooks import PROJECT
 
 hookimpl = pluggy.HookimplMarker(PROJECT)
 

@@ -1,6 +1,6 @@
 """A preset is a ready-made pipeline: a table that names plugins, found through an entry point."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pydantic import PositiveInt
@@ -28,6 +28,11 @@ class Preset(Plugin):
     seeds: str
     objectives: Tables
     reference_objectives: Tables
+    comparing_objectives: Tables
+    """These take the place of both under `compare`."""
+    diagnose: Callable[..., Any]
+    """Of a context, a row and its seed: the Diagnosis for an objective that reads the reference
+    and gives none itself."""
     reporters: Tables
     quiet: Mapping[str, str]
     """Environment variables with which the command keeps the runtimes' logs off the terminal."""

@@ -5,6 +5,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tensorfuzz_core.config.comparing import with_precision
 from tensorfuzz_core.config.settings import DEFAULT_SEARCH
 from tensorfuzz_core.run import resuming
 from tensorfuzz_core.run.starting import start
@@ -79,6 +80,31 @@ def fuzz(
     settings = dict(locals())
     del settings["unknown"]
     return _unless_interrupted(start(settings | unknown, Path()))
+
+
+def compare(
+    model: Any,
+    seeds: Any = None,
+    *,
+    precision: str | None = None,
+    baseline: str | PathLike[str] | None = None,
+    **settings: Any,
+) -> Result:
+    """Say whether `model` can ship in the place of `reference`. It can if the result is `clean`.
+
+    Rounding is measured, and is no finding. Each finding has a `kind` and, where they are known,
+    `culprits`. The other keywords are those of `fuzz()`.
+
+    Args:
+        model: The export, in any form that `fuzz()` takes.
+        seeds: Valid inputs, as like those that it will meet as can be.
+        precision: Test a copy of the model in this format. The reference is then the model itself,
+            unless one is given.
+        baseline: The directory of an accepted run. Only what is worse than in that one fails.
+        settings: `reference`, limits, budgets and so on.
+    """
+    given = {"model": model, "seeds": seeds, "baseline": baseline, **settings, "compare": True}
+    return _unless_interrupted(start(with_precision(given, precision), Path()))
 
 
 def resume(

@@ -14,7 +14,7 @@ import numpy as np
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.run.preparation import Check, Prepared
+from tensorfuzz_core.run.prepared import Check, Prepared
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.errors import TensorFuzzError

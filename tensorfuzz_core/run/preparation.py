@@ -1,16 +1,16 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.bench import PairBench
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
@@ -23,7 +23,9 @@ from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
+from tensorfuzz_core.run.baseline import load_baseline
 from tensorfuzz_core.run.fitting import fit
+from tensorfuzz_core.run.prepared import Check, Prepared
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.budget import Budget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
@@ -36,7 +38,6 @@ from tensorfuzz_core.search.sizing import Sizing
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, row_count, take
 from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError, suggest
-from tensorfuzz_core.spec.results import Plan
 from tensorfuzz_core.spec.shapes import shape_groups
 
 if TYPE_CHECKING:
@@ -44,48 +45,6 @@ if TYPE_CHECKING:
 
 
 _SEEDS_TO_VERIFY = 16
-
-
-class Check(NamedTuple):
-    """What an objective of a stored run said it checked, and what it saved."""
-
-    criterion: str
-    state: Arrays | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class Prepared:
-    config: Config
-    search: Search
-    components: list[Component]
-    reporting: Reporting
-    seed_limits: Mapping[str, Any]
-    """Those that the seeds' source suggested."""
-    reset: Callable[[Component], None]
-
-    def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
-        config, search = self.config, self.search
-        reference = search.executor.reference
-        in_use = [c for c in self.components if c.kind != "mutator"] + search.scheduler.mutators
-        return Plan(
-            task=task,
-            model=search.executor.model.summary,
-            reference=reference.summary if reference else None,
-            seed_count=search.corpus.seed_count,
-            columns=dict(search.limits.columns),
-            objectives={objective.name: objective.criterion for objective in search.objectives},
-            search=config.search,
-            pipeline={
-                kind: tuple(component.name for component in in_use if component.kind == kind)
-                for kind in ("sampler", "mutator", "coverage", "index")
-            },
-            seconds=config.time_limit,
-            executions=config.executions,
-            max_findings=config.max_findings,
-            random_seed=config.random_seed,
-            run_dir=run_dir,
-            live=live,
-        )
 
 
 class Preparation:
@@ -119,6 +78,9 @@ class Preparation:
         run, whose seeds must all run again whatever the time."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
         source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
+        baseline = config.baseline and load_baseline(
+            self._files.resolve(config.baseline), config.compare
+        )
         origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
         if objectives_then is not None:  # A later release may bring more by default.
@@ -169,6 +131,9 @@ class Preparation:
             reference_names={new: old for old, new in executor.reference_names.items()},
             steering=steering,
             differentiable=differentiable,
+            comparing=config.compare,
+            bench=PairBench(executor, seed_run, self._localise) if executor.reference else None,
+            baseline=baseline.measurements if baseline else None,
         )
         singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
         words = [
@@ -204,7 +169,13 @@ class Preparation:
             novelty=Novelty(coverage, index, note) if coverage and index else None,
             corpus=corpus,
             findings=Findings(
-                Examiner(executor, limits, note, budget.time_to_work),
+                Examiner(
+                    executor,
+                    limits,
+                    note,
+                    budget.time_to_work,
+                    partial(pipeline.preset.diagnose, self._context),
+                ),
                 objectives,
                 config.max_findings,
             ),
@@ -225,6 +196,7 @@ class Preparation:
             reporting=self.reporting,
             seed_limits=seeding.suggested,
             reset=self._reset,
+            baseline=baseline,
         )
 
     def for_worker(self, seeds: object) -> tuple[Stage, CorpusStore]:
@@ -253,9 +225,19 @@ class Preparation:
             return None
         from tensorfuzz_core.workers.pool import Pool
 
-        theirs = self._config.model_copy(update=IN_PROCESS | {"seeds": None, "reporters": None})
+        theirs = self._config.model_copy(
+            update=IN_PROCESS | dict.fromkeys(("seeds", "reporters", "baseline"))
+        )
         preparing = partial(Preparation, theirs, self._files)
         return Pool(self._config, preparing, self._cleanup, self.reporting.note)
+
+    def _localise(self, model: Component) -> Component:
+        if not self._pool:
+            return model
+        local = Component(model.kind, model.name, model.plugin, key=model.key)
+        local.call("setup", context=self._context_for(local))
+        self._cleanup.callback(local.call, "close")
+        return local
 
     def _run_seeds(
         self, limits: Limits, sizing: Sizing, budget: Budget, tapped: bool, timed: bool

@@ -11,7 +11,7 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.execution.behaviour import ROWS, behaviour, differing
-from tensorfuzz_core.run.preparation import Check
+from tensorfuzz_core.run.prepared import Check
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays, under
 from tensorfuzz_core.spec.errors import ConfigError
@@ -21,7 +21,7 @@ from tensorfuzz_core.storage.settings import recorded
 BUDGETS = ("seconds", "executions", "max_findings")
 _FIXED = (
     *("inputs", "axes", "objectives", "mutators", "sampler", "coverage", "index"),
-    *("search", "batch_size", "random_seed"),
+    *("search", "batch_size", "random_seed", "compare"),
 )
 
 

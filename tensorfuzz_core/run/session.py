@@ -1,21 +1,24 @@
 """One sitting of a run: loop until a budget ends, saving and reporting on the way."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.refining import refine, shrinking_allowance
 from tensorfuzz_core.run import checkpoint
+from tensorfuzz_core.run.baseline import with_acceptance
 from tensorfuzz_core.run.interrupts import Interrupts
-from tensorfuzz_core.run.preparation import Prepared
-from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.run.prepared import Prepared
+from tensorfuzz_core.spec.arrays import Arrays, take
 from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 from tensorfuzz_core.storage.database import Contents
+from tensorfuzz_core.storage.records import plain
 from tensorfuzz_core.storage.store import RunStore, finding_path
 
 _PROGRESS_SECONDS = 0.1
@@ -29,6 +32,7 @@ class Session:
         self._search, self._reporting = prepared.search, prepared.reporting
         self._interrupts = Interrupts()
         self.store: RunStore | None = None
+        self._measurements: Mapping[str, Mapping[str, Any]] = {}
         self._announced = self._search.findings.count
         self._saved_at = self._reported_at = time.monotonic()
 
@@ -55,7 +59,10 @@ class Session:
     def result(self, stop_reason: str) -> Result:
         search = self._search
         findings, flaky = (
-            tuple(self._placed(finding, confirmed) for finding in search.findings.listed(confirmed))
+            tuple(
+                self._placed(finding, confirmed)
+                for finding in search.findings.listed(confirmed, not self._plan.comparing)
+            )
             for confirmed in (True, False)
         )
         return Result(
@@ -75,6 +82,7 @@ class Session:
             plan=self._plan,
             history=search.history(),
             unchecked=tuple(search.unchecked(stop_reason in ("executions", "seconds"))),
+            measurements=self._measurements,
         )
 
     def _sit(self, work: Callable[[], str]) -> Result:
@@ -82,6 +90,8 @@ class Session:
             self._reporting.start(self._plan)
             try:
                 stop_reason = work()
+                if not self._interrupts.requested:
+                    self._measurements = dict(self._measure())
             except KeyboardInterrupt:
                 return self._finish("interrupted", between_steps=False)
             except BaseException as error:
@@ -91,6 +101,19 @@ class Session:
                         error.args = (f"{error} {self._save_fatal(error.inputs)}",)
                 raise
             return self._finish("interrupted" if self._interrupts.requested else stop_reason)
+
+    def _measure(self) -> Iterator[tuple[str, Any]]:
+        search = self._search
+        leaders, corpus = search.board.view, search.corpus.view
+        for number, objective in enumerate(search.objectives):
+            if objective.component.has("measurements"):
+                signals = np.flatnonzero(leaders.objectives == number)
+                seed_ids = leaders.closeness[:, signals].argmax(axis=0)
+                rows = [take(corpus.inputs, at) for at in leaders.rows[seed_ids, signals, None]]
+                seeds = [*map(search.limits.seeds_like, rows, seed_ids[:, None])]
+                with np.errstate(all="ignore"):
+                    found = objective.component.call("measurements", closest=rows, seeds=seeds)
+                yield objective.name, plain(found or {})
 
     def _loop(self) -> str:
         search, budget = self._search, self._search.budget
@@ -180,6 +203,7 @@ class Session:
 
     def _placed(self, finding: Finding, confirmed: bool) -> Finding:
         folder = self._plan.run_dir
+        finding = with_acceptance(finding, self._prepared.baseline if confirmed else None)
         return replace(finding, path=folder and finding_path(folder, finding, confirmed))
 
     def _progress(self) -> Progress:

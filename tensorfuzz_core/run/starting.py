@@ -6,12 +6,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tensorfuzz_core.config.comparing import with_source
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.behaviour import behaviour
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.run import sameness
-from tensorfuzz_core.run.preparation import Preparation, Prepared
+from tensorfuzz_core.run.preparation import Preparation
+from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.spec.results import Result
 from tensorfuzz_core.storage import store
@@ -30,7 +32,7 @@ def start(
 
     `run_dir` overrides the setting of that name, and is relative to the working directory.
     """
-    files = UserFiles([folder])
+    files, settings = UserFiles([folder]), with_source(settings)
     config = validate(Config, settings, files)
     if run_dir is None and config.run_dir is not None:
         run_dir = files.resolve(config.run_dir)

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
+
+if TYPE_CHECKING:
+    from tensorfuzz_core.spec.experiments import Bench
 
 
 class Range(NamedTuple):
@@ -143,3 +146,9 @@ class Context:
     """By column: the values at which the models say that their answer can jump."""
     differentiable: bool = False
     """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""
+    comparing: bool = False
+    """The run is to say whether the model can ship in its reference's place."""
+    bench: "Bench | None" = None
+    """For experiments on the two models, if there is a reference."""
+    baseline: Mapping[str, Mapping[str, Any]] | None = None
+    """The `measurements` of an accepted run, if one is given."""

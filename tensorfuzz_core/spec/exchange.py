@@ -28,7 +28,8 @@ class Verdict:
     signal leads to its own group, and the search leaves it once that is found."""
     by_cause: bool = False
     """The failures are NaNs or infinities, and `group` names the outputs that hold them. They are
-    then grouped by the operation that made them, wherever the model can tell."""
+    then grouped by the operation that made them, wherever the model can tell. If the objective has
+    the hook `diagnose`, they may be any failures, and are grouped by that instead."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,4 +1,5 @@
-"""Every hook that a plugin can implement. These docstrings are the reference.
+"""The hooks of each kind of plugin. These docstrings, with those of common_hooks.py and
+model_hooks.py, are the reference.
 
 A plugin names only the arguments that it needs, and the engine computes only those. Arrays are
 read-only, with the batch axis first; `n` is the number of rows. Draw all randomness from `rng`:
@@ -10,53 +11,23 @@ size, a hook is called once for each size.
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import pluggy
 from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.descriptions import Context, ModelInfo, Processor, Range
+from tensorfuzz_core.spec.common_hooks import CommonSpec, hookspec
+from tensorfuzz_core.spec.descriptions import Context, ModelInfo, Range
 from tensorfuzz_core.spec.exchange import (
     Corpus,
     Leaders,
-    Outcome,
     Parents,
     Rerun,
     Risk,
-    Trace,
     Verdict,
 )
+from tensorfuzz_core.spec.experiments import Diagnosis
+from tensorfuzz_core.spec.model_hooks import ModelSpec
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
-
-PROJECT = "tensorfuzz"
-hookspec = pluggy.HookspecMarker(PROJECT)(firstresult=True)
-
-
-class CommonSpec:
-    """Optional hooks for a plugin of any kind."""
-
-    @hookspec
-    def setup(self, context: Context) -> None:
-        """Check the options against the run and reset all state. Raise ConfigError to refuse."""
-
-    @hookspec
-    def observe(self, outcome: Outcome) -> None:
-        """Learn from a step. A mutator is told about its own rows, others about all of them."""
-
-    @hookspec
-    def save_state(self) -> Arrays:
-        """Return what the plugin has learnt, as arrays. Called at every checkpoint."""
-
-    @hookspec
-    def load_state(self, state: Arrays) -> None:
-        """Take back what `save_state` returned, after `setup`, and go on as if never stopped.
-
-        An objective gets it for a replay too, so that what it chose from the seeds still holds.
-        """
-
-    @hookspec
-    def close(self) -> None:
-        """Release resources. Called once `setup` has been, however the run ends."""
 
 
 class WatcherSpec(CommonSpec):
@@ -85,70 +56,6 @@ class SeedsSpec(CommonSpec):
     @hookspec
     def limits(self) -> Mapping[str, Mapping[str, Any]]:
         """Optional. Return an `inputs` table for any column loaded. The user's own keys win."""
-
-
-class ModelSpec(CommonSpec):
-    """A back end that runs one kind of model."""
-
-    @hookspec
-    def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays | ArrayLike:
-        """Run a batch as the user would. Return named outputs, or one array to be named `output`.
-
-        `layers` are hidden layers to add to the outputs, in the order that they ran; leave out any
-        that did not. Let the model's own exceptions through: the engine finds the rows that caused
-        them. A TensorFuzzError stops the run.
-        """
-
-    @hookspec
-    def describe(self) -> ModelInfo:
-        """Optional. Say what the model takes. Called once, after `setup`."""
-
-    @hookspec
-    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
-        """Optional. Like `predict`, and also report the same risky operations on every call."""
-
-    @hookspec
-    def gradient(
-        self, inputs: Arrays, layers: tuple[str, ...], output_weights: Arrays, risk_weights: Arrays
-    ) -> Arrays | None:
-        """Optional. Differentiate a weighted sum of outputs and headrooms, by each float input.
-
-        Each weight has the shape of what it weighs, and a missing one is zero. Return None if
-        this model has no gradients.
-        """
-
-    @hookspec
-    def explain(
-        self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
-    ) -> Mapping[str, str] | None:
-        """Optional. Name the operations that made the NaNs and infinities in these `outputs`.
-
-        Return, first to last, a name for each and a line that says what went wrong there. Findings
-        are grouped by the name, so keep it the same from run to run. The batch is a few rows that
-        failed. Return None if this model cannot be explained, and it is not asked again.
-        """
-
-    @hookspec
-    def verify(self, batches: Sequence[Arrays]) -> None:
-        """Optional. Check on a few seeds that this is the model that was asked for.
-
-        Called once, before the search. Raise ConfigError to refuse.
-        """
-
-    @hookspec
-    def remark(self, inputs: Arrays) -> str | None:
-        """Optional. Add a sentence to the detail of a finding, which is the batch's first row."""
-
-    @hookspec
-    def processor(self, model: ModelInfo) -> Processor | None:
-        """Optional. Offer a tokeniser or the like to `model`: this one, or the other of a pair."""
-
-    @hookspec
-    def thresholds(self, inputs: Arrays) -> Arrays | None:
-        """Optional. Given some seeds, return the input values at which the answer can jump.
-
-        Each input has an array of rows. NaN fills those of an element that has fewer values.
-        """
 
 
 class SamplerSpec(CommonSpec):
@@ -277,6 +184,21 @@ class ObjectiveSpec(WatcherSpec):
         rerun: Rerun,
     ) -> str | None:
         """Optional. Say in a line what is wrong with a finding, given as a batch of one row."""
+
+    @hookspec
+    def diagnose(self, inputs: Arrays, seeds: Arrays | None, group: str) -> Sequence[Diagnosis]:
+        """Optional. Give the causes of a failure, which is a batch of one row.
+
+        Under `by_cause` this is also called to group failing rows. Then `seeds` is None, and only
+        each diagnosis's `group` is read. Otherwise the first diagnosis is the finding's.
+        """
+
+    @hookspec
+    def measurements(self, closest: Sequence[Arrays], seeds: Sequence[Arrays]) -> Mapping[str, Any]:
+        """Optional. Return what JSON can hold, for the result. Called when the search has ended.
+
+        `closest` has the row that led each of this objective's signals, and `seeds` their seeds.
+        """
 
     @hookspec
     def signal_names(self, risks: Mapping[str, Risk]) -> Sequence[str]:

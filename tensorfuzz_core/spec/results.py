@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -36,6 +36,8 @@ class Plan:
     run_dir: Path | None
     live: tuple[str, ...]
     """The settings that held Python objects, which `resume` and `replay` must be given again."""
+    comparing: bool = False
+    """The run is to say whether the model can ship in its reference's place."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -92,6 +94,16 @@ class Finding:
     reference: Arrays | None = field(repr=False)
     mates: Arrays | None = field(default=None, repr=False)
     """If it takes other rows to fail: those that go before it in its batch, with a batch axis."""
+    kind: str = ""
+    """For a model that differs from its reference: "defect", "overflow" and so on."""
+    culprits: tuple[str, ...] = ()
+    """The layers or nodes that the error was shown to follow."""
+    advice: str | None = field(default=None, repr=False)
+    """The next step."""
+    seeds_reached: int = field(default=0, repr=False)
+    """How many seeds fail in this way, or have a mutant that does. 0 if it is not known."""
+    accepted: bool = field(default=False, repr=False)
+    """The run's `baseline` had it too, and it is no worse. It does not fail the run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -159,6 +171,8 @@ class Result:
     history: History = field(repr=False)
     unchecked: tuple[str, ...] = ()
     """What was to be checked and was not. A run with any is not clean."""
+    measurements: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, repr=False)
+    """By objective: what it measured besides failures."""
 
     @property
     def clean(self) -> bool:
@@ -179,7 +193,12 @@ class Result:
             label = "flaky " if finding in self.flaky else ""
             when = f"first at execution {finding.execution:,}, hits: {finding.hits:,}"
             lines.append(f"  {label}{finding.id}: {finding.group or finding.objective}, {when}")
-            facts = {"detail": finding.detail, "cause": finding.cause, "file": finding.path}
+            facts = {
+                "detail": finding.detail,
+                "cause": finding.cause,
+                "next": finding.advice,
+                "file": finding.path,
+            }
             lines += [f"    {name}: {fact}" for name, fact in facts.items() if fact]
             lines += [f"    {name} = {_brief(row)}" for name, row in finding.inputs.items()]
         if len(failures) > _MOST_LISTED:
@@ -187,7 +206,8 @@ class Result:
         raise AssertionError("\n".join(map(printable, lines)))
 
     def _failures(self) -> tuple[Finding, ...]:
-        return self.findings if self.allow_flaky else self.findings + self.flaky
+        findings = tuple(each for each in self.findings if not each.accepted)
+        return findings if self.allow_flaky else findings + self.flaky
 
 
 def _brief(row: Array) -> str:

@@ -40,7 +40,8 @@ def to_json(value: object) -> str:
 
 
 def summary_json(result: Result) -> str:
-    return to_json({"format_version": FORMAT_VERSION} | plain(result, without=("history",)))
+    head = {"format_version": FORMAT_VERSION, "clean": result.clean}
+    return to_json(head | plain(result, without=("history",)))
 
 
 def finding_arrays(finding: Finding) -> dict[str, Array]:
@@ -53,6 +54,7 @@ def finding_from(record: Mapping[str, Any], arrays: Arrays, path: Path) -> Findi
     layers = (_with_floats(each, "error", "seed_error") for each in record["layers"])
     restored: dict[str, Any] = {
         "lineage": tuple(record["lineage"]),
+        "culprits": tuple(record.get("culprits", ())),
         "layers": tuple(LayerError(**each) for each in layers),
         "reference": rows["reference"] or None,
         "mates": rows["mates"] or None,

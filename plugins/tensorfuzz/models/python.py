@@ -4,6 +4,7 @@ import inspect
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from pydantic import PrivateAttr
@@ -20,6 +21,7 @@ from tensorfuzz import (
 from tensorfuzz.models.common.batching import Batcher, join, join_risks, row_count, single_rows
 from tensorfuzz.models.common.naming import as_array, name_outputs
 from tensorfuzz.models.numerics.eager import eager_causes
+from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
 _LONE_INPUT = inspect.Parameter("input", inspect.Parameter.POSITIONAL_ONLY)
@@ -90,6 +92,10 @@ class PythonFunction(TensorFlowBackEnd):
         if not self._is_graph:
             return eager_causes(lambda: self._run(inputs), outputs, list(_watchers()))
         return super().explain(inputs, layers, outputs)
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        return self._batcher.through(partial(super().walk, weights=weights, visit=visit), inputs)
 
     def _load(self) -> None:
         # A tf.function cannot exist unless TensorFlow has been imported.

@@ -6,12 +6,13 @@ effect of the size itself must be far larger, and must show on the row's seed to
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from tensorfuzz import Array, Arrays, Context, Plugin, Rerun, TensorFuzzError, hookimpl
+from tensorfuzz import Array, Arrays, Context, Diagnosis, Plugin, Rerun, TensorFuzzError, hookimpl
 from tensorfuzz._outputs import flat
 from tensorfuzz.objectives.shifts import Result, Shifts
 
@@ -29,9 +30,20 @@ class BatchDependence(Plugin):
     _shifts: Shifts = PrivateAttr()
     _texts: list[str] = PrivateAttr()
     _is_random: bool = False
+    _twin: Callable[[Arrays], Arrays] | None = None
 
     @hookimpl
     def setup(self, context: Context) -> None:
+        self._twin = None
+        if context.comparing and context.bench:
+            from tensorfuzz.comparing.study import study_of
+
+            # The twin rounds nothing and shares no scales, so a far smaller change shows in it.
+            if (twin := study_of(context).twin) and twin.quantisers:
+                self._twin = twin.together
+                context = replace(
+                    context, model=replace(context.model, coupling=None, precision=None)
+                )
         self._context, self._is_random = context, False
         self._texts = [name for name, column in context.columns.items() if column.max_length]
         self._shifts = Shifts(context, self.rtol, is_padded=bool(self._texts))
@@ -65,6 +77,12 @@ class BatchDependence(Plugin):
     def detail(self, rerun: Rerun, seeds: Arrays) -> str | None:
         return self._change(rerun, rerun.count - 1, seeds)
 
+    @hookimpl
+    def diagnose(self) -> list[Diagnosis]:
+        cause = "A row's result depends on the rest of its batch. The layer at fault is not known."
+        advice = "Check that the export reads its mask, and that no operation mixes the batch axis."
+        return [Diagnosis(kind="defect", cause=cause, advice=advice)] * self._context.comparing
+
     def _probe(self, rerun: Rerun) -> int:
         """Return the last row, or the last of the shortest texts, which get the most padding."""
         return rerun.count - 1 - int(self._lengths(rerun)[::-1].argmin() if self._texts else 0)
@@ -74,6 +92,14 @@ class BatchDependence(Plugin):
         return np.asarray(np.sum([np.strings.str_len(rows[name]) for name in self._texts], axis=0))
 
     def _change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
+        if twin := self._twin:
+            rows = rerun.inputs
+            rerun = replace(
+                rerun,
+                call=twin,
+                outputs=lambda at: twin(rows(np.arange(at + 1)[-_MOST_COUPLED_ROWS:])),
+            )
+
         def run(*positions: int) -> Result:
             return _attempt(rerun.call, rerun.inputs(np.array(positions)))
 

@@ -2,12 +2,13 @@
 which miss nothing that labels would show."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz import Array, Context
-from tensorfuzz._outputs import flat
+from tensorfuzz import Array, Arrays, ConfigError, Context
+from tensorfuzz._outputs import choose_outputs, flat
 from tensorfuzz.objectives import tolerances
 from tensorfuzz.objectives.classes import Scores, detect_scores, is_distribution
 from tensorfuzz.objectives.comparisons import Choice, Labels, Values
@@ -15,6 +16,21 @@ from tensorfuzz.objectives.comparisons import Choice, Labels, Values
 _LOGITS = re.compile(r"(?<![a-z])logits?(?![a-z])", re.IGNORECASE)
 # How far the scores of an inexact copy may be off: a probability, or a share of the logits' spread.
 _MOST_PROBABILITY, _MOST_SPREAD = 0.2, 0.1
+
+
+def paired_outputs(
+    option: str | Sequence[str] | None, context: Context, key: str
+) -> tuple[list[str], Arrays]:
+    """Return the outputs to compare, and what the reference gave on the seeds."""
+    if (reference := context.seed_reference) is None:
+        raise ConfigError(f"{key} needs a `reference` to compare the model with.")
+    names, theirs = choose_outputs(option, context, f"{key}.output", "biufcT"), list(reference)
+    if not set(names) <= set(theirs) or (option is None and set(names) != set(theirs)):
+        raise ConfigError(
+            f"The model's outputs {names} cannot be matched with the reference's {theirs}. "
+            f"Give them the same names, or list the ones to compare in {key}.output."
+        )
+    return names, reference
 
 
 def by_value(name: str, context: Context, atol: float | None, rtol: float | None) -> Values:

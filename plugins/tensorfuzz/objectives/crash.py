@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorfuzz import Plugin, Verdict, hookimpl
+from tensorfuzz import Arrays, Bench, Context, Diagnosis, Plugin, Verdict, hookimpl
 
 _LIBRARY_FOLDERS = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 _ENGINE_PACKAGES = ("tensorfuzz", "tensorfuzz_core", "pluggy")
@@ -17,6 +17,27 @@ _GRAPH_NODE = re.compile(r"\{\{node (?:\S*/)?([^}\s]+)\}\}|Detected at node '?(?
 
 class Crash(Plugin):
     """The model raises an exception."""
+
+    _bench: Bench | None = None
+
+    @hookimpl
+    def setup(self, context: Context) -> None:
+        self._bench = context.bench if context.comparing else None
+
+    @hookimpl
+    def diagnose(self, inputs: Arrays) -> list[Diagnosis]:
+        if self._bench is None:
+            return []
+        try:
+            self._bench.reference.predict(inputs)
+        except Exception:
+            return [
+                Diagnosis(
+                    advice="The source raises an error on this input. Fix that, or narrow `inputs` and `axes`."
+                )
+            ]
+        advice = "Look for a size or a value that the export took for fixed, and export again."
+        return [Diagnosis(kind="defect", cause="The source runs this input.", advice=advice)]
 
     @hookimpl
     def criterion(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Plugin, Verdict, hookimpl
-from tensorfuzz._outputs import choose_outputs
+from tensorfuzz._outputs import sides
 from tensorfuzz.objectives import choosing, stored
 from tensorfuzz.objectives.classes import Scores
 from tensorfuzz.objectives.comparisons import Choice, Comparison, Difference, Text, Values
@@ -35,15 +35,7 @@ class Disagreement(Plugin):
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        if (reference := context.seed_reference) is None:
-            raise ConfigError(f"{_KEY} needs a `reference` to compare the model with.")
-        names = choose_outputs(self.output, context, f"{_KEY}.output", "biufcT")
-        theirs = list(reference)
-        if not set(names) <= set(theirs) or (self.output is None and set(names) != set(theirs)):
-            raise ConfigError(
-                f"The model's outputs {names} cannot be matched with the reference's {theirs}. "
-                f"Give them the same names, or list the ones to compare in {_KEY}.output."
-            )
+        names, reference = choosing.paired_outputs(self.output, context, _KEY)
         texts = [name for name in names if reference[name].dtype.kind == "T"]
         if self.output is None and self.mode == "text":
             names = texts or names
@@ -110,7 +102,7 @@ class Disagreement(Plugin):
 
     def _choose(self, name: str, context: Context) -> Comparison:
         model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
-        shapes = [_sides(model), _sides(reference)]
+        shapes = [sides(model), sides(reference)]
         is_text = model.dtype.kind == "T"
         differs = shapes[0] != shapes[1] and not any(c.axes for c in context.columns.values())
         if differs or is_text != (reference.dtype.kind == "T"):
@@ -140,21 +132,17 @@ class Disagreement(Plugin):
         return found or choosing.by_value(name, context, self.atol, self.rtol)
 
 
-def _sides(output: Array) -> list[int]:
-    return [side for side in output.shape[1:] if side != 1]
-
-
 def _compare(way: Comparison, model: Array, reference: Array) -> Difference:
-    if reference.size and _sides(model) == _sides(reference):
+    if reference.size and sides(model) == sides(reference):
         return way.compare(model, reference)
     # No element has a partner. Equal stand-ins give closeness in its usual form.
     blank = np.zeros((len(model), 2), reference.dtype)
-    failed = np.full(len(model), _sides(model) != _sides(reference))
+    failed = np.full(len(model), sides(model) != sides(reference))
     return Difference(failed, way.compare(blank, blank).closeness, failed * 1.0)
 
 
 def _detail(way: Comparison, model: Array, reference: Array) -> str:
-    if _sides(model) == _sides(reference):
+    if sides(model) == sides(reference):
         return way.detail(model, reference)
     return f"the model gives the shape {model.shape[1:]} and the reference {reference.shape[1:]}"
 

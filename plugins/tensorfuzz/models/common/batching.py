@@ -1,5 +1,6 @@
 """Finds out whether a function's results have a batch axis, and supplies one if they do not."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
@@ -71,6 +72,12 @@ class Batcher:
             if self._has_batch_axis(outputs, count):
                 return outputs
         return join([self._as_batch(self._call(row)) for row in single_rows(inputs, count)])
+
+    def through(self, call: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
+        """Call another rendering of the function, in the same batches."""
+        other = copy.copy(self)
+        other._call = call
+        return other(inputs)
 
     def _learn(self, row: Arrays) -> Arrays:
         outputs = self._call(row)

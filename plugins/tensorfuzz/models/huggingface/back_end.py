@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
@@ -15,6 +15,7 @@ from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
 from tensorfuzz.models.numerics.provenance import Provenance
+from tensorfuzz.models.numerics.walks import Visit, WideSource
 
 if TYPE_CHECKING:
     from tensorfuzz.models.huggingface.media import MediaModel
@@ -45,6 +46,7 @@ class HuggingFace(Plugin):
 
     _model: "TextModel | MediaModel" = PrivateAttr()
     _processor: Any = None
+    _wide: WideSource | None = None
     _chosen: list[str] = PrivateAttr()
     _context: Context = PrivateAttr()
 
@@ -62,6 +64,10 @@ class HuggingFace(Plugin):
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
+        is_copy = self.precision not in (None, "float32")
+        self._wide = (
+            WideSource(self, context, lambda: {"precision": "float32"}) if is_copy else None
+        )
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:
@@ -91,7 +97,7 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:
-        if self.precision not in (None, "float32"):
+        if self._wide:
             verify_copy(self, batches, self._context, source_precision="float32")
 
     @hookimpl
@@ -105,3 +111,26 @@ class HuggingFace(Plugin):
             results = self._model.predict(inputs, [*self._chosen, *layers])
         values = {name: watcher.value(each) for name, each in results.items() if name != "text"}
         return provenance.causes(values, outputs)
+
+    @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        from tensorfuzz.models.torch.walk import weights_of
+
+        return {} if self._wide else weights_of(self._model.submodules[""])
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        from tensorfuzz.models.torch.tensors import to_numpy
+        from tensorfuzz.models.torch.walk import Walker
+
+        if self._wide and weights is not None:
+            return self._wide.walk(inputs, visit)
+        layers = self._model.submodules
+        with (walker := Walker(layers[""], layers, weights, visit)):
+            outputs = self._model.predict(inputs, self._chosen)
+        return {name: to_numpy(walker.wide(output)) for name, output in outputs.items()}
+
+    @hookimpl
+    def close(self) -> None:
+        if self._wide:
+            self._wide.close()

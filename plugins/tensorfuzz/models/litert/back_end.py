@@ -16,14 +16,17 @@ from tensorfuzz import (
     ModelInfo,
     Plugin,
     TensorFuzzError,
+    Weight,
     hookimpl,
 )
 from tensorfuzz.models.common.batching import Batcher, join
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
+from tensorfuzz.models.numerics.walks import Visit
 
 if TYPE_CHECKING:
     from tensorfuzz.models.litert.runtime import Runtime
+    from tensorfuzz.models.litert.walk import Walk
 
 
 class LiteRt(Plugin):
@@ -40,6 +43,7 @@ class LiteRt(Plugin):
     _note: Callable[[str], None] = PrivateAttr()
     _runtime: "Runtime" = PrivateAttr()
     _tapped: "Runtime | None" = None
+    _walk: "Walk | None" = None
     _chosen: list[str] = PrivateAttr()
     _wanted: list[str] = PrivateAttr()
     _fixed_size: int | None = None
@@ -49,6 +53,7 @@ class LiteRt(Plugin):
     def setup(self, context: Context) -> None:
         require("litert", "ai_edge_litert")
         self._note, self._runtime, self._tapped = context.note, self._open(), None
+        self._walk = None
         self._chosen = choose_layers(self.layers, self._runtime.hidden)
         for name, tensor in self._runtime.inputs.items():
             if not len(tensor["shape"]):
@@ -68,6 +73,7 @@ class LiteRt(Plugin):
             inputs={name: _spec(tensor) for name, tensor in self._runtime.inputs.items()},
             layers=tuple(name for name in self._runtime.hidden if name not in self._chosen),
             batch_size=self._fixed_size,
+            precision="int8" if self._runtime.is_quantised else None,
             mode="LiteRT" if self.device == "cpu" else f"LiteRT, {self.device}",
         )
 
@@ -76,14 +82,50 @@ class LiteRt(Plugin):
         self._wanted = [*self._chosen, *layers]
         return self._batcher(inputs)
 
+    @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        return self._walked().weights()
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        from tensorfuzz.models.litert.runtime import dequantised
+
+        def run(rows: Arrays) -> Arrays:
+            fed = {}
+            for name, tensor in self._runtime.inputs.items():
+                is_real = _span(tensor) and rows[name].dtype != tensor["dtype"]
+                real = (
+                    rows[name].astype(np.float32)
+                    if is_real
+                    else dequantised(self._quantised(name, rows[name]), tensor)
+                )
+                fed[tensor["index"]] = real
+            outputs = {name: tensor["index"] for name, tensor in self._runtime.outputs.items()}
+            return self._walked().run(fed, outputs, weights, visit)
+
+        return self._batcher.through(run, inputs)
+
+    @hookimpl
+    def unoptimised(self, inputs: Arrays) -> Arrays:
+        plain = self._tapped = self._tapped or self._open(keep_tensors=True)
+        return self._batcher.through(lambda rows: plain.run(self._fed(rows)), inputs)
+
+    def _walked(self) -> "Walk":
+        from tensorfuzz.models.litert.walk import Walk
+
+        self._walk = self._walk or Walk(self.path.read_bytes(), self._runtime.graph_index)
+        return self._walk
+
+    def _fed(self, inputs: Arrays) -> Arrays:
+        return {name: self._quantised(name, column) for name, column in inputs.items()}
+
     def _open(self, keep_tensors: bool = False) -> "Runtime":
         from tensorfuzz.models.litert.runtime import Runtime
 
         return Runtime(self.path, self.signature, self.device, keep_tensors)
 
     def _run(self, inputs: Arrays) -> Arrays:
-        fed = {name: self._quantised(name, column) for name, column in inputs.items()}
-        outputs = self._runtime.run(fed)
+        outputs = self._runtime.run(fed := self._fed(inputs))
         if self._wanted:
             # Keeping inner tensors turns the default delegate off, which shifts int8 outputs.
             self._tapped = self._tapped or self._open(keep_tensors=True)

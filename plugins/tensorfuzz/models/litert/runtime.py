@@ -37,19 +37,21 @@ class Runtime:
         key = signature or (next(iter(graphs)) if len(graphs) == 1 else "serving_default")
         if (graphs or signature) and key not in graphs:
             raise ConfigError(f"{path} has no signature {key!r}. It has {list(graphs)}.")
-        self._graph_index = graphs.get(key, 0)
+        self.graph_index = graphs.get(key, 0)
         # Tensors are stored in no useful order, so names come from the signature if there is one.
         self._signature = self._interpreter.get_signature_runner(key) if graphs else None
         if self._signature is not None:
             self.inputs = dict(self._signature.get_input_details())
-            self._outputs = dict(self._signature.get_output_details())
+            self.outputs = dict(self._signature.get_output_details())
         else:
             self.inputs = {each["name"]: each for each in self._interpreter.get_input_details()}
-            self._outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
-        graph = model.Subgraphs(self._graph_index)
+            self.outputs = {each["name"]: each for each in self._interpreter.get_output_details()}
+        graph = model.Subgraphs(self.graph_index)
         self._has_state = any(graph.Tensors(i).IsVariable() for i in range(graph.TensorsLength()))
         self.hidden = self._hidden_tensors(graph)
         codes = (model.OperatorCodes(i).BuiltinCode() for i in range(model.OperatorCodesLength()))
+        tensors = self._interpreter.get_tensor_details(self.graph_index)
+        self.is_quantised = any(len(each["quantization_parameters"]["scales"]) for each in tensors)
         self._assigns = schema.BuiltinOperator.ASSIGN_VARIABLE in codes
         self._key, self._has_run = key if graphs else None, False
 
@@ -62,12 +64,12 @@ class Runtime:
             self._interpreter.reset_all_variables()
         self._has_run = True
         raw = self._run_plain(inputs) if self._signature is None else self._signature(**inputs)
-        return {name: _dequantised(raw[name], tensor) for name, tensor in self._outputs.items()}
+        return {name: dequantised(raw[name], tensor) for name, tensor in self.outputs.items()}
 
     def read_hidden(self, names: Iterable[str]) -> dict[str, Array]:
         tensors = {name: self.hidden[name] for name in names}
         read = self._interpreter.get_tensor
-        return {n: _dequantised(read(t["index"], self._graph_index), t) for n, t in tensors.items()}
+        return {n: dequantised(read(t["index"], self.graph_index), t) for n, t in tensors.items()}
 
     def _run_plain(self, inputs: Arrays) -> Arrays:
         interpreter = self._interpreter
@@ -77,15 +79,15 @@ class Runtime:
         for name, tensor in self.inputs.items():
             interpreter.set_tensor(tensor["index"], inputs[name])
         interpreter.invoke()
-        return {name: interpreter.get_tensor(each["index"]) for name, each in self._outputs.items()}
+        return {name: interpreter.get_tensor(each["index"]) for name, each in self.outputs.items()}
 
     def _hidden_tensors(self, graph: Any) -> dict[str, Any]:
         operators = map(graph.Operators, range(graph.OperatorsLength()))
         made = {each.Outputs(i) for each in operators for i in range(each.OutputsLength())}
-        made -= {tensor["index"] for tensor in self._outputs.values()}
+        made -= {tensor["index"] for tensor in self.outputs.values()}
         batch = list(next(iter(self.inputs.values()))["shape"][:1])
         hidden: dict[str, Any] = {}
-        for tensor in self._interpreter.get_tensor_details(self._graph_index):
+        for tensor in self._interpreter.get_tensor_details(self.graph_index):
             shape = list(tensor["shape"])
             if tensor["index"] in made and len(shape) > 1 and shape[:1] == batch:
                 name = tensor["name"].partition(";")[0]  # Fused operations join their names.
@@ -93,6 +95,6 @@ class Runtime:
         return hidden
 
 
-def _dequantised(values: Array, tensor: Mapping[str, Any]) -> Array:
+def dequantised(values: Array, tensor: Mapping[str, Any]) -> Array:
     scale, zero = tensor["quantization"]
     return (values.astype(np.float32) - zero) * np.float32(scale) if scale else values

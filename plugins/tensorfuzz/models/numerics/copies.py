@@ -24,7 +24,7 @@ def verify_copy(
     for a copy that is made the same way but stays wide. That must match the source, which tells
     state that copying loses from what the narrow format does."""
     quiet = replace(context, note=lambda text: None)
-    with _opened(copy, quiet, precision=source_precision) as source:
+    with opened(copy, quiet, precision=source_precision) as source:
         expected = _outputs(source, batches)
         if _error(_outputs(source, batches), expected)[0] > _ROUNDING:
             context.note(
@@ -33,7 +33,7 @@ def verify_copy(
             return
         options = twin and twin(source)
     if options:
-        with _opened(copy, quiet, precision=None, path=None, **options) as wide:
+        with opened(copy, quiet, precision=None, path=None, **options) as wide:
             error, name = _error(_outputs(wide, batches), expected)
         if error > _ROUNDING:
             raise refusal(
@@ -53,7 +53,7 @@ def verify_copy(
 
 
 @contextmanager
-def _opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
+def opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
     back_end = type(like)(**dict(like) | options)
     try:
         back_end.setup(context)

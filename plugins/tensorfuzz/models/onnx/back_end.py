@@ -9,18 +9,20 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Risk, Trace, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Risk, Trace, Weight, hookimpl
 from tensorfuzz.models.common.batching import Batcher, join_risks, row_count
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.walks import Visit
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
     from tensorfuzz.models.onnx.session import Session
     from tensorfuzz.models.onnx.taps import Taps
+    from tensorfuzz.models.onnx.walk import Walk
 
 
 _TAP_BYTES = 2**24
@@ -43,6 +45,8 @@ class Onnx(Plugin):
     _graph: "Graph" = PrivateAttr()
     _session: "Session" = PrivateAttr()
     _as_it_is: "Session | None" = None
+    _plain: "Session | None" = None
+    _walk: "Walk | None" = None
     _context: Context = PrivateAttr()
     _tap_rows: int = 1
     _inner: "dict[tuple[str, ...], Session]" = PrivateAttr()
@@ -68,7 +72,7 @@ class Onnx(Plugin):
             if graph.is_rounded
             else Session(self.path, self.device)
         )
-        self._as_it_is = None
+        self._as_it_is = self._plain = self._walk = None
         self._taps = Taps(self._graph) if self.risky_operations else None
         self._chosen = tuple(choose_layers(self.layers, self._graph.hidden))
         self._batcher = Batcher(self._run, context.note, self._graph.batch_size)
@@ -162,6 +166,27 @@ class Onnx(Plugin):
         fed = self._graph.typed(inputs)
         tensors = self._exposing(self._graph.computed).run(fed)
         return find_causes(self._graph, fed | tensors, outputs)
+
+    @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        return dict(self._walked().weights)
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        return self._batcher.through(lambda rows: self._walked().run(rows, weights, visit), inputs)
+
+    @hookimpl
+    def unoptimised(self, inputs: Arrays) -> Arrays:
+        from tensorfuzz.models.onnx.session import Session
+
+        plain = self._plain = self._plain or Session(self.path, self.device, optimise=False)
+        return self._batcher.through(lambda rows: plain.run(self._graph.typed(rows)), inputs)
+
+    def _walked(self) -> "Walk":
+        from tensorfuzz.models.onnx.walk import Walk
+
+        self._walk = self._walk or Walk(self._graph)
+        return self._walk
 
     def _run(self, inputs: Arrays) -> Arrays:
         fed = self._graph.typed(inputs)

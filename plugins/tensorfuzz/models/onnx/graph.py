@@ -1,6 +1,7 @@
 """What an ONNX file says about its inputs, its inner tensors and its batches."""
 
 from collections.abc import Iterable, Iterator
+from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from tensorfuzz import Array, Arrays, ConfigError, InputSpec
 from tensorfuzz.models.numerics.graphs import Node, downstream
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.numerics.precision import check_copy, refusal
+from tensorfuzz.models.onnx.expansion import is_quantised
 from tensorfuzz.models.onnx.external_data import follow_links
 from tensorfuzz.models.onnx.rounding import rounded, subgraphs
 
@@ -21,15 +23,16 @@ FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOA
 class Graph:
     def __init__(self, path: Path, precision: str | None, on_cpu: bool) -> None:
         try:
-            self._model = onnx.load(path, format="protobuf", load_external_data=False)
-            if self._model.functions:  # Their tensors could not be watched or rounded.
-                self._model = onnx.inliner.inline_local_functions(self._model)
-            inferred = onnx.shape_inference.infer_shapes(self._model).graph
+            self.model = onnx.load(path, format="protobuf", load_external_data=False)
+            if self.model.functions:  # Their tensors could not be watched or rounded.
+                self.model = onnx.inliner.inline_local_functions(self.model)
+            _sort(self.model.graph)
+            inferred = onnx.shape_inference.infer_shapes(self.model).graph
         except Exception as error:  # protobuf's errors and onnx's share no narrower class.
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
-        graph, self.folder = self._model.graph, follow_links(self._model, path)
-        self.nodes = [Node(find("onnx", n.op_type), _reads(n), n.output, n) for n in graph.node]
-        self.opset = next((o.version for o in self._model.opset_import if not o.domain), 13)
+        graph, self.folder = self.model.graph, follow_links(self.model, path)
+        self.nodes = [Node(find("onnx", n.op_type), reads_of(n), n.output, n) for n in graph.node]
+        self.opset = next((o.version for o in self.model.opset_import if not o.domain), 13)
         self.constants = {each.name: each for each in graph.initializer} | {
             node.output[0]: node.attribute[0].t
             for node in graph.node
@@ -50,9 +53,9 @@ class Graph:
         moved = downstream(self.nodes, self.inputs)
         self.hidden = [name for name in made if name in moved and self.types.get(name) in FLOATS]
         self.couples_rows = any(
-            n.op_type.startswith("DynamicQuantize") for n in _with_nested(graph.node)
+            n.op_type.startswith("DynamicQuantize") for n in with_nested(graph.node)
         )
-        self.is_quantised = any("Quantize" in n.op_type for n in _with_nested(graph.node))
+        self.is_quantised = any(map(is_quantised, with_nested(graph.node)))
         # Weights that are only stored in float16, and widened at once, lose nothing as it runs.
         halves = {name for name, code in self.types.items() if code == onnx.TensorProto.FLOAT16}
         computed_halves = dict.fromkeys(halves - self.constants.keys(), "float16")
@@ -67,11 +70,11 @@ class Graph:
             self.narrowed = wide - self._sizes(moved)
         if self.is_rounded:
             exact = self.types.keys() - self.narrowed
-            self._model = rounded(self._model, self.types, precision, exact)
+            self.model = rounded(self.model, self.types, precision, exact)
 
     def _check_types_are_known(self, precision: str) -> None:
         used = {name for node in self.nodes for name in node.reads}
-        made = (name for node in _with_nested(self._model.graph.node) for name in node.output)
+        made = (name for node in with_nested(self.model.graph.node) for name in node.output)
         for name in (each for each in made if each in used and each not in self.types):
             raise refusal(precision, f"the graph does not tell the type of its tensor {name!r}.")
 
@@ -102,22 +105,36 @@ class Graph:
     def exposing(self, tensors: Iterable[str]) -> bytes:
         """Return the model with these tensors for its outputs."""
         model = onnx.ModelProto()
-        model.CopyFrom(self._model)
+        model.CopyFrom(self.model)
         del model.graph.output[:]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in tensors)
         return bytes(model.SerializeToString())
 
 
-def _reads(node: Any) -> list[str]:
+def _sort(graph: Any) -> None:
+    """Converters append their casts to the list, wherever those belong."""
+    makers = {name: at for at, node in enumerate(graph.node) for name in node.output}
+    needs = {
+        at: [makers[n] for n in reads_of(node) if n in makers] for at, node in enumerate(graph.node)
+    }
+    if any(other > at for at, others in needs.items() for other in others):
+        copies = onnx.helper.make_graph(
+            [graph.node[at] for at in TopologicalSorter(needs).static_order()], "sorted", [], []
+        )
+        del graph.node[:]
+        graph.node.extend(copies.node)
+
+
+def reads_of(node: Any) -> list[str]:
     """Return a node's inputs, and the tensors that its loops and branches read."""
-    return [name for each in _with_nested([node]) for name in each.input if name]
+    return [name for each in with_nested([node]) for name in each.input if name]
 
 
-def _with_nested(nodes: Iterable[Any]) -> Iterator[Any]:
+def with_nested(nodes: Iterable[Any]) -> Iterator[Any]:
     for node in nodes:
         yield node
         for graph in subgraphs(node):
-            yield from _with_nested(graph.node)
+            yield from with_nested(graph.node)
 
 
 def _types(graph: Any) -> Iterator[tuple[str, int]]:

@@ -18,12 +18,11 @@ class Edited(NamedTuple):
 class Session:
     """Runs the file, or an `edited` copy of it."""
 
-    def __init__(self, path: Path, device: str, edited: Edited | None = None) -> None:
+    def __init__(
+        self, path: Path, device: str, edited: Edited | None = None, optimise: bool = True
+    ) -> None:
         provider = provider_for(device)
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # Errors still raise. A fuzzer would fill the log with them.
-        # Idle threads would spin while the other model, or the engine, needs the cores.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        options = quiet_options(optimise)
         if edited:
             key = "session.model_external_initializers_file_folder_path"
             options.add_session_config_entry(key, str(edited.data_folder))
@@ -41,7 +40,17 @@ class Session:
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         results = self._session.run(self._names, dict(inputs))
-        return {name: _as_array(each) for name, each in zip(self._names, results, strict=True)}
+        return {name: as_array(each) for name, each in zip(self._names, results, strict=True)}
+
+
+def quiet_options(optimise: bool) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # Errors still raise. A fuzzer would fill the log with them.
+    # Idle threads would spin while the other model, or the engine, needs the cores.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return options
 
 
 def provider_for(device: str) -> str:
@@ -52,7 +61,7 @@ def provider_for(device: str) -> str:
     raise ConfigError(f"ONNX Runtime has no device {device!r} here. It has {list(short)}.")
 
 
-def _as_array(result: Any) -> Array:
+def as_array(result: Any) -> Array:
     if isinstance(result, list) and result and isinstance(result[0], dict):
         # Converted scikit-learn classifiers give a map of probabilities for each row.
         return np.array([list(row.values()) for row in result], np.float32)

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, hookimpl
+from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, Weight, hookimpl
+from tensorfuzz.models.numerics.walks import Visit
 
 if TYPE_CHECKING:
     from tensorfuzz.models.tensorflow.passes import GraphModel
@@ -62,6 +63,20 @@ class TensorFlowBackEnd(Plugin):
     ) -> Mapping[str, str] | None:
         with self._on_device():
             return self._graph(inputs, layers).explain(inputs, outputs)
+
+    @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        return self._traced().walk.weights()
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        with self._on_device(), (graph := self._traced()).state.kept():
+            return graph.walk.walk(inputs, weights, visit)
+
+    def _traced(self) -> "GraphModel":
+        if not self._built:
+            raise NotImplementedError("it is a plain function")
+        return next(iter(self._built.values()))
 
     @hookimpl
     def close(self) -> None:

@@ -64,8 +64,11 @@ class Interpreter:
             while call(op.get_attr("cond"), given)[0].tensor:
                 given = call(op.get_attr("body"), given)
             return given
+        return self._execute(op, given, path, watcher)
+
+    def _execute(self, op: Any, given: list[Held], path: str, watcher: Watcher) -> list[Held]:
         if op not in self._attributes:
-            self._attributes[op] = _attributes(op)
+            self._attributes[op] = self._attributes_of(op)
         if op.type == "Const":
             return [Held(self._attributes[op])]
         tensors, attributes = [each.tensor for each in given], self._attributes[op]
@@ -78,19 +81,21 @@ class Interpreter:
         labels = watcher(op, path + op.name, given, results)
         return [Held(*pair) for pair in zip(results, labels, strict=True)]
 
+    def _attributes_of(self, op: Any) -> Any:
+        if op.type == "Const":
+            return tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)
+        names = [name for name in op.node_def.attr if not name.startswith("_")]
+        return tuple(item for name in names for item in (name, _plain(self._attribute(op, name))))
+
+    def _attribute(self, op: Any, name: str) -> Any:
+        return op.get_attr(name)
+
 
 def _scope(op: Any) -> str:
     """Return what a call adds to the names in it, since two functions may each have a "Log"."""
     if op.type not in CALLS:  # The names in a loop or branch start with its own already.
         return ""
     return "" if op.name in CALLS else f"{op.name}/"
-
-
-def _attributes(op: Any) -> Any:
-    if op.type == "Const":
-        return tf.constant(tf.make_ndarray(op.get_attr("value")), op.outputs[0].dtype)
-    names = [name for name in op.node_def.attr if not name.startswith("_")]
-    return tuple(item for name in names for item in (name, _plain(op.get_attr(name))))
 
 
 def _plain(value: Any) -> Any:

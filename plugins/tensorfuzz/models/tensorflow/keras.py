@@ -10,11 +10,12 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo, hookimpl
+from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo, Weight, hookimpl
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, coarsest
+from tensorfuzz.models.numerics.walks import Visit, WideSource
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.models.tensorflow.state import State
 
@@ -43,6 +44,7 @@ class KerasModel(TensorFlowBackEnd):
     _sublayers: dict[str, Any] = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
     _original: State | None = None
+    _wide: WideSource | None = None
 
     _has_one_source = path_or("model")
 
@@ -76,7 +78,21 @@ class KerasModel(TensorFlowBackEnd):
             )
 
     @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        return {} if self._wide else super().weights()
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        if any(getattr(each, "quantization_mode", None) for each in self._model._flatten_layers()):
+            raise NotImplementedError("Keras has quantised it")
+        if self._wide and weights is not None:
+            return self._wide.walk(inputs, visit)
+        return super().walk(inputs, weights, visit)
+
+    @hookimpl
     def close(self) -> None:
+        if self._wide:
+            self._wide.close()
         super().close()
         if self._original:
             self._original.restore()
@@ -94,6 +110,8 @@ class KerasModel(TensorFlowBackEnd):
         if self.precision:
             from tensorfuzz.models.tensorflow.keras_copy import copy_of
 
+            source = {"precision": None, "path": None, "model": model}
+            self._wide = WideSource(self, self._context, lambda: source)
             model = copy_of(model, self.precision)
         self._model, self._sublayers = model, dict(_walk(model))
         self._chosen = choose_layers(self.layers, self._sublayers)

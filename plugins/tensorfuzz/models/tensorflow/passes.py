@@ -17,6 +17,7 @@ from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import Replay, types_within
 from tensorfuzz.models.tensorflow.state import State, writes_variables
 from tensorfuzz.models.tensorflow.taps import tap
+from tensorfuzz.models.tensorflow.walk import Walk
 from tensorfuzz.models.tensorflow.watching import with_gradients
 
 # Keys that no model would give an output.
@@ -159,6 +160,12 @@ class GraphModel:
             return eager_causes(lambda: self.run_directly(inputs), outputs, [EagerWatcher])
         with self.state.kept():
             return self._causes.find(inputs, outputs)
+
+    @cached_property
+    def walk(self) -> Walk:
+        if self._program is None:
+            raise NotImplementedError("it cannot be traced")
+        return Walk(self._program)
 
     @cached_property
     def _causes(self) -> GraphCauses | None:

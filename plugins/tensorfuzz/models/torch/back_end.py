@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.walks import Visit, WideSource
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes
@@ -43,6 +44,7 @@ class Torch(Plugin):
     _passes: "Passes" = PrivateAttr()
     _info: ModelInfo = PrivateAttr()
     _model: Any = None
+    _wide: WideSource | None = None
     _context: Context = PrivateAttr()
 
     _has_one_source = path_or("module")
@@ -59,6 +61,7 @@ class Torch(Plugin):
         self._info = self._subject.describe()
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context
+        self._wide = WideSource(self, context, self._as_source) if self.precision else None
         self._subject.enter()
         if self._subject.couples_rows:
             context.note(
@@ -104,6 +107,25 @@ class Torch(Plugin):
         return self._passes.explain(inputs, layers, outputs)
 
     @hookimpl
+    def weights(self) -> dict[str, Weight]:
+        from tensorfuzz.models.torch.walk import weights_of
+
+        return {} if self.precision or not self._subject else weights_of(self._subject.model)
+
+    @hookimpl
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        if self._wide and weights is not None:
+            return self._wide.walk(inputs, visit)
+        return self._passes.walk(inputs, weights, visit)
+
+    def _as_source(self) -> dict[str, Any]:
+        from tensorfuzz.models.torch.subject import deep_copy
+
+        return {"precision": None, "path": None, "module": deep_copy(self._model)}
+
+    @hookimpl
     def close(self) -> None:
+        if self._wide:
+            self._wide.close()
         if self._subject:
             self._subject.leave()

@@ -17,10 +17,12 @@ from tensorfuzz.models.common.batching import (
     single_rows,
 )
 from tensorfuzz.models.numerics.provenance import Provenance
+from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
+from tensorfuzz.models.torch.walk import Walker
 
 
 class Passes:
@@ -100,6 +102,18 @@ class Passes:
             name: watcher.value(each) for name, each in outputs.items() if torch.is_tensor(each)
         }
         return provenance.causes(values, wanted) if values.keys() & set(wanted) else {}
+
+    def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        def run(rows: Arrays) -> Arrays:
+            subject, tensors = self._subject, self._subject.tensors(rows)
+            walker = Walker(subject.model, subject.submodules, weights, visit)
+            for name, tensor in tensors.items():
+                walker.begin(tensor, rows[name])
+            with self._pass(backward=False), walker:
+                outputs = subject(tensors)
+            return {name: to_numpy(walker.wide(each)) for name, each in outputs.items()}
+
+        return self._batcher.through(run, inputs)
 
     def _slopes(
         self, layers: tuple[str, ...], inputs: Arrays, by_output: Arrays, by_risk: Arrays

@@ -51,7 +51,7 @@ class Subject:
             if precision:  # Not `to`, which would drop the imaginary part of a complex weight.
                 model = model.half() if precision == "float16" else model.bfloat16()
                 check_copy(precision, weight_types(model))
-        self._model = model
+        self.model = model
         self.weights = list(model.parameters()) if self._is_module else []
         held = [*self.weights, *(model.buffers() if self._is_module else ())]
         self._device = self._device or next((each.device for each in held), torch.device("cpu"))
@@ -66,7 +66,7 @@ class Subject:
 
     def describe(self) -> ModelInfo:
         kinds = {type(each).__name__ for each in self.submodules.values()}
-        layers = self._model.modules() if self._is_module else ()
+        layers = self.model.modules() if self._is_module else ()
         shares_statistics = self._training and any(
             "BatchNorm" in type(each).__name__ for each in layers
         )
@@ -87,15 +87,15 @@ class Subject:
 
     def enter(self) -> None:
         if self._is_module and not self._is_exported:
-            self._modes = [(each, each.training) for each in self._model.modules()]
-            self._model.train(self._training)
+            self._modes = [(each, each.training) for each in self.model.modules()]
+            self.model.train(self._training)
 
     def restore(self) -> None:
         """Call this before each pass. A lazy module has no state to keep until it has run."""
         if self._state:
             self._state.restore()
         elif self._is_module and not any(map(torch.nn.parameter.is_lazy, self.weights)):
-            self._state = State(self._model)
+            self._state = State(self.model)
 
     def leave(self) -> None:
         if self._state:
@@ -118,7 +118,7 @@ class Subject:
         # Copies, since a module may change its input in place.
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
         with self._recording([*self._chosen, *layers]) as hidden:
-            result = self._model(*positional, **named)
+            result = self.model(*positional, **named)
         named = name_outputs(result)
         return {n: o if torch.is_tensor(o) else as_array(n, o) for n, o in named.items()} | hidden
 

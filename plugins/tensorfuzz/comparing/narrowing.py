@@ -1,0 +1,26 @@
+"""Finds the one step whose rounding or range does the harm, if there is one."""
+
+from collections.abc import Callable, Collection, Sequence
+
+from tensorfuzz import Step
+
+
+def chiefly_to_blame(
+    names: Sequence[str], harm_of: Callable[[Collection[str]], float]
+) -> str | None:
+    """Halve the steps for as long as one half does at least half of the harm that all do."""
+    enough = min(harm_of(set(names)), 1) / 2
+    while len(names) > 1 and enough:
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        if (half := next((each for each in halves if harm_of(set(each)) >= enough), None)) is None:
+            return None
+        names = half
+    return names[0] if names and enough else None
+
+
+def names_of(step: Step) -> tuple[str, ...]:
+    return (step.layer, step.node) if step.layer else (step.node,)
+
+
+def title_of(step: Step) -> str:
+    return step.node + f" in the layer {step.layer}" * bool(step.layer)

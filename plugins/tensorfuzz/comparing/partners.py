@@ -1,0 +1,97 @@
+"""Finds a tensor's partner among another model's, by its values, in whatever order of axes."""
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from itertools import accumulate, permutations
+from operator import mul
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays
+
+_SAMPLE = 512
+_MOST_AXES = 4
+_HUGE = 1e18
+
+
+class Layout(NamedTuple):
+    name: str
+    axes: tuple[int, ...]
+
+    def of(self, tensors: Arrays, shape: tuple[int, ...]) -> Array:
+        return np.squeeze(tensors[self.name]).transpose(self.axes).reshape(shape)
+
+
+class Partners:
+    def __init__(self, tensors: Arrays) -> None:
+        self.tensors = tensors
+        self._by_size = defaultdict(list)
+        for name, tensor in tensors.items():
+            if tensor.dtype.kind in "fiu" and tensor.size:
+                self._by_size[tensor.size].append(name)
+        self._samples: dict[tuple[int, ...], tuple[list[Layout], Array]] = {}
+        self._norms: dict[str, float] = {}
+
+    def layouts(self, shape: tuple[int, ...]) -> Iterator[Layout]:
+        """Yield each way in which some tensor can be turned, and then split or merged, to fit."""
+        wanted = set(accumulate(shape, mul)) - {1}
+        for name in self._by_size.get(math.prod(shape), ()):
+            own = np.squeeze(self.tensors[name]).shape
+            orders = (
+                permutations(range(len(own)))
+                if len(own) <= _MOST_AXES
+                else [tuple(range(len(own)))]
+            )
+            for number, axes in enumerate(orders):
+                cuts = set(accumulate((own[axis] for axis in axes), mul))
+                if not number or cuts <= wanted or wanted <= cuts:
+                    yield Layout(name, axes)
+
+    def nearest(self, value: Array, count: int, taken: Collection[str] = ()) -> list[Layout]:
+        """Return the likeliest partners, going by a sample of their elements and their norms."""
+        if not value.size:
+            return []
+        spots = np.random.default_rng(0).integers(value.size, size=min(_SAMPLE, 4 * value.size))
+        if value.shape not in self._samples:
+            layouts = list(self.layouts(value.shape))
+            turned = (np.squeeze(self.tensors[name]).transpose(axes) for name, axes in layouts)
+            rows = [
+                np.r_[_tame(t.flat[spots]), self._norm(n)]
+                for t, (n, _) in zip(turned, layouts, strict=True)
+            ]
+            self._samples[value.shape] = layouts, np.reshape(rows, (-1, len(spots) + 1))
+        layouts, samples = self._samples[value.shape]
+        distances = np.linalg.norm(samples - np.r_[_tame(value.flat[spots]), _size(value)], axis=1)
+        ranked = (layouts[at] for at in np.argsort(distances, kind="stable"))
+        return [each for each in ranked if each.name not in taken][:count]
+
+    def _norm(self, name: str) -> float:
+        if name not in self._norms:
+            self._norms[name] = _size(self.tensors[name])
+        return self._norms[name]
+
+
+def relative_error(ours: Array, theirs: Array) -> float:
+    """The norm of the difference over that of theirs. It is infinite if one alone is not finite."""
+    if not (finite := np.isfinite(ours) & np.isfinite(theirs)).all():
+        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
+            return np.inf
+        ours, theirs = ours[finite], theirs[finite]
+    gap = _length(np.subtract(ours, theirs, dtype=np.result_type(ours, theirs, np.float32)))
+    return gap / (_length(theirs) or _length(ours) or 1)
+
+
+def _length(values: Array) -> float:
+    flat = values.ravel().astype(np.result_type(values, np.float32), copy=False)
+    return math.sqrt(np.einsum("i,i", flat, flat, dtype=float))
+
+
+def _tame(values: Array) -> Array:
+    return np.asarray(np.nan_to_num(values.astype(float)).clip(-_HUGE, _HUGE))
+
+
+def _size(values: Array) -> float:
+    length = _length(values)
+    return (length if length < _HUGE else _length(_tame(values))) / math.sqrt(values.size)

@@ -1,0 +1,30 @@
+"""An accepted run, whose findings do not fail a later one unless they have grown worse."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.results import Finding, Result
+from tensorfuzz_core.storage.reading import load_run
+
+# Two searches do not find quite the same worst row.
+_SLACK = 1.25
+
+
+def load_baseline(folder: Path, comparing: bool) -> Result:
+    baseline = load_run(folder)
+    if baseline.stop_reason not in ("executions", "seconds") or baseline.unchecked:
+        raise ConfigError(f"The baseline {folder} did not search to its end. Resume it first.")
+    if baseline.plan.comparing != comparing:
+        made = "`compare`" if baseline.plan.comparing else "`run`"
+        raise ConfigError(f"The baseline {folder} was made by {made}, and this run is not.")
+    return baseline
+
+
+def with_acceptance(finding: Finding, baseline: Result | None) -> Finding:
+    earlier = next((f for f in (baseline.findings if baseline else ()) if f.id == finding.id), None)
+    if earlier is None:
+        return finding
+    if finding.severity is None or earlier.severity is None:
+        return replace(finding, accepted=finding.seeds_reached <= _SLACK * earlier.seeds_reached)
+    return replace(finding, accepted=finding.severity <= _SLACK * earlier.severity)

@@ -1,0 +1,57 @@
+"""A search that is ready to start, and what it was made from."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.reporting import Reporting
+from tensorfuzz_core.search.loop import Search
+from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.results import Plan, Result
+
+
+class Check(NamedTuple):
+    """What an objective of a stored run said it checked, and what it saved."""
+
+    criterion: str
+    state: Arrays | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prepared:
+    config: Config
+    search: Search
+    components: list[Component]
+    reporting: Reporting
+    seed_limits: Mapping[str, Any]
+    """Those that the seeds' source suggested."""
+    reset: Callable[[Component], None]
+    baseline: Result | None
+
+    def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
+        config, search = self.config, self.search
+        reference = search.executor.reference
+        in_use = [c for c in self.components if c.kind != "mutator"] + search.scheduler.mutators
+        return Plan(
+            task=task,
+            model=search.executor.model.summary,
+            reference=reference.summary if reference else None,
+            seed_count=search.corpus.seed_count,
+            columns=dict(search.limits.columns),
+            objectives={objective.name: objective.criterion for objective in search.objectives},
+            search=config.search,
+            pipeline={
+                kind: tuple(component.name for component in in_use if component.kind == kind)
+                for kind in ("sampler", "mutator", "coverage", "index")
+            },
+            seconds=config.time_limit,
+            executions=config.executions,
+            max_findings=config.max_findings,
+            random_seed=config.random_seed,
+            run_dir=run_dir,
+            live=live,
+            comparing=config.compare,
+        )
