@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
@@ -83,7 +84,8 @@ class Examiner:
         run = self._executor.execute(batch, example.seed_ids.repeat(count), tapped=False)
         self.row_seconds = time.monotonic() - started
         self._overtime -= 0 if self.time_left() else self.row_seconds
-        judgement = failure.objective.judge(run, steering=False)
+        with self._charged():
+            judgement = failure.objective.judge(run, steering=False)
         hit, run = judgement.groups_hit(-1), run.take(np.array([-1])) if mates else run
         if not (hit if failure.is_cause else failure.name in hit):
             return None
@@ -154,11 +156,17 @@ class Examiner:
         if not objective.diagnoses:
             return self._explain(inputs, groups)
         # A diagnosis takes many runs of the model, so the last row stands for them all.
+        with self._charged():
+            found = objective.diagnose(take(inputs, slice(-1, None)), None, groups[0])
+        return {each.group: each.cause or "" for each in found if each.group}
+
+    @contextmanager
+    def _charged(self) -> Iterator[None]:
+        """The rows that an objective runs for itself count against a finding's allowance."""
         before = self._executor.rows_rerun
-        found = objective.diagnose(take(inputs, slice(-1, None)), None, groups[0])
+        yield
         self.rows_run += self._executor.rows_rerun - before
         self._executor.rows_rerun = before
-        return {each.group: each.cause or "" for each in found if each.group}
 
     def _explain(self, inputs: Arrays, outputs: Sequence[str]) -> Mapping[str, str]:
         """Return the causes of the NaNs and infinities in these outputs, if the model can tell."""

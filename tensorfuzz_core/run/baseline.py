@@ -1,8 +1,9 @@
 """An accepted run, whose findings do not fail a later one unless they have grown worse."""
 
 from dataclasses import replace
-from pathlib import Path
 
+from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.results import Finding, Result
 from tensorfuzz_core.storage.reading import load_run
@@ -11,11 +12,13 @@ from tensorfuzz_core.storage.reading import load_run
 _SLACK = 1.25
 
 
-def load_baseline(folder: Path, comparing: bool) -> Result:
-    baseline = load_run(folder)
+def load_baseline(config: Config, files: UserFiles) -> Result | None:
+    if config.baseline is None:
+        return None
+    baseline = load_run(folder := files.of("baseline").resolve(config.baseline))
     if baseline.stop_reason not in ("executions", "seconds") or baseline.unchecked:
         raise ConfigError(f"The baseline {folder} did not search to its end. Resume it first.")
-    if baseline.plan.comparing != comparing:
+    if baseline.plan.comparing != config.compare:
         made = "`compare`" if baseline.plan.comparing else "`run`"
         raise ConfigError(f"The baseline {folder} was made by {made}, and this run is not.")
     return baseline

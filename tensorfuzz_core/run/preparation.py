@@ -78,9 +78,7 @@ class Preparation:
         run, whose seeds must all run again whatever the time."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
         source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
-        baseline = config.baseline and load_baseline(
-            self._files.resolve(config.baseline), config.compare
-        )
+        baseline = load_baseline(config, self._files)
         origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
         if objectives_then is not None:  # A later release may bring more by default.

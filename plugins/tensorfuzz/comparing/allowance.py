@@ -1,6 +1,6 @@
 """How far the twin may be from the source before that shows a defect."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -31,7 +31,6 @@ class Excess(NamedTuple):
 class Allowance:
     def __init__(self, study: Study) -> None:
         self._study, self._ruler, self._twin = study, study.ruler, study.twin
-        self.has_doubt = bool(study.twin and study.twin.restoration.doubtful_count)
 
     def excess(self, rows: Arrays, outputs: Arrays, reference: Arrays) -> Excess:
         study, ruler = self._study, self._ruler
@@ -59,7 +58,7 @@ class Allowance:
     @cached_property
     def floor(self) -> float:
         """What the unknown rounding of weights does to a seed, with its margin."""
-        if not (self._twin and self.has_doubt):
+        if not (self._twin and self._twin.restoration.doubtful_count):
             return 0
         pairs = list(zip(self._study.seeds, self._study.lifted_seeds, strict=True))[
             :_SEEDS_TO_SHAKE
@@ -82,48 +81,50 @@ class Allowance:
 
     def _excused(self, excess: Array, rows: Arrays, ours: Arrays, theirs: Arrays) -> Array:
         """Lower the excess of each row that moves as far when what is uncertain is shaken."""
-        ruler, excess = self._ruler, excess.copy()
-        is_open = excess > 1
-        for key, margin, experiment, is_last_needed in self._experiments() if is_open.any() else ():
-            if not len(at := np.flatnonzero(is_open & (excess > 1))):
-                break
-            shaken, usual = self._study.remembered(key, take(rows, at), experiment), take(ours, at)
-            moved, gap = ruler.peak(shaken, usual), ruler.peak(usual, take(theirs, at))
-            ratio = np.where(np.isfinite(moved) & (moved > 0), gap / (margin * moved), np.inf)
-            # A label may flip only when several values do, and a shake turns just some of them.
-            jumps = ruler.mismatch(shaken, usual) > 0
-            ratio[jumps & (gap <= self._study.tolerance)] = 0
-            ratio[(gap <= self._study.tolerance) & ~jumps & (moved <= self._study.tolerance)] = (
-                np.inf
-            )
-            excess[at] = np.minimum(excess[at], ratio)
-            if is_last_needed:
-                is_open[at] = excess[at] < _GROSS
-        return excess
+        study, twin, excess = self._study, self._twin, excess.copy()
 
-    def _experiments(self) -> Iterator[tuple[str, float, _Experiment, bool]]:
-        """The flag marks the one after which a row that is still far out needs no more."""
-        study, twin = self._study, self._twin
+        def shake(
+            key: str, margin: float, experiment: _Experiment, among: Array | bool = True
+        ) -> Array:
+            """Return a mask of the rows that it moved at all."""
+            has_moved = np.zeros(len(excess), bool)
+            if len(at := np.flatnonzero((excess > 1) & among)):
+                shaken, usual = study.remembered(key, take(rows, at), experiment), take(ours, at)
+                ratio, has_moved[at] = self._ratio(shaken, usual, take(theirs, at))
+                excess[at] = np.minimum(excess[at], ratio / margin)
+            return has_moved
+
+        if not (excess > 1).any():
+            return excess
         run = study.bench.model.predict if study.is_exact or not twin else twin.run
-        if any(
-            column.range and column.dtype.kind == "f" for column in study.context.columns.values()
-        ):
+        if any(c.range and c.dtype.kind == "f" for c in study.context.columns.values()):
             for sign in (1, -1):
-                yield f"inputs {sign}", _MARGIN, partial(self._with_shaken_inputs, run, sign), False
+                shake(f"inputs {sign}", _MARGIN, partial(self._with_shaken_inputs, run, sign))
         if not twin:
-            return
+            return excess
+        clips: Array | bool = True
         for number, reading in enumerate(twin.readings()):
-            yield f"reading {number}", _MARGIN, partial(twin.run, **reading), False
+            has_moved = shake(f"reading {number}", _MARGIN, partial(twin.run, **reading), clips)
+            clips = clips if number else has_moved  # The first clips wherever any other does.
         size = twin.restoration.doubtful_bytes
-        for shake in range(
+        for number in range(
             np.clip(_SHAKE_BYTES // size, _FEWEST_SHAKES, _MOST_SHAKES) if size else 0
         ):
-            yield (
-                f"weights {shake}",
-                _MARGIN_FOR_WEIGHTS,
-                partial(twin.run, weights=shake),
-                shake == _FEWEST_SHAKES - 1,
+            is_near = (excess < _GROSS) | (number < _FEWEST_SHAKES)
+            shake(
+                f"weights {number}", _MARGIN_FOR_WEIGHTS, partial(twin.run, weights=number), is_near
             )
+        return excess
+
+    def _ratio(self, shaken: Arrays, usual: Arrays, theirs: Arrays) -> tuple[Array, Array]:
+        """Return each row's error over how far a shake moved it, and a mask of those that moved."""
+        ruler, tolerance = self._ruler, self._study.tolerance
+        moved, gap = ruler.peak(shaken, usual), ruler.peak(usual, theirs)
+        ratio = np.where(np.isfinite(moved) & (moved > 0), gap / moved, np.inf)
+        # Where only a label differs, it is excused by any jump: it may take several to flip it.
+        jumps = (ruler.mismatch(shaken, usual) > 0) | (moved > tolerance)
+        is_label = ruler.fine(usual, theirs) <= tolerance
+        return np.where(is_label, np.where(jumps, 0, np.inf), ratio), jumps | (moved > 0)
 
     def _with_shaken_inputs(self, run: _Experiment, sign: int, rows: Arrays) -> Arrays:
         """Beside a jump, such as a tree's threshold, the last bit decides which way a row goes."""
@@ -132,7 +133,7 @@ class Allowance:
             if column.range and column.dtype.kind == "f" and not column.choices:
                 values = rows[name]
                 size = np.minimum(
-                    np.abs(values) / 1000, _FLOAT32_STEPS * np.abs(column.range).max()
+                    np.abs(values) / 1000, _FLOAT32_STEPS * np.abs(np.array(column.range)).max()
                 )
                 step = sign * rng.choice([-1, 1], values.shape[1:]) * size * (values % 1 != 0)
                 shaken[name] = np.clip(values + step, *column.range).astype(values.dtype)

@@ -5,12 +5,12 @@ that agree and the next that should. They are to blame if the error stays when t
 source's inputs, and goes when the source's result is put in their place.
 """
 
-import os.path
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from rapidfuzz.distance import Prefix
 
 from tensorfuzz import Array, Arrays, Step
 from tensorfuzz._outputs import take
@@ -37,7 +37,8 @@ class Suspects(NamedTuple):
         nodes = list(dict.fromkeys(name for s in real for name in (s.layer, s.node) if name))
         if len({step.node for step in real}) <= _MOST_NAMED:
             return tuple(nodes)
-        shared = os.path.commonprefix([f"{s.layer}." if s.layer else s.node for s in real])
+        paths = [f"{step.layer}." if step.layer else step.node for step in real]
+        shared = paths[0][: Prefix.similarity(min(paths), max(paths))]
         layer = re.sub(r"[./]?[^./]*$", "", shared)
         return (layer,) if layer and len(real) <= _MOST_IN_A_LAYER else ()
 

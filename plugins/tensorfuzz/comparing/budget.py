@@ -26,11 +26,11 @@ _Test = Callable[[Arrays, Arrays], Array]
 # The harm allowed to a seed by default. A black box gets less, as a defect may be in it.
 _FOR_ROUNDING, _FOR_A_BLACK_BOX = 0.35, 0.2
 _WORSE, _NEGLIGIBLE = 1.25, 1e-4
-_ADVICE = "Quantise per channel or keep the most sensitive layers wide, or else set a budget that you can accept."
+_ADVICE = "Quantise per channel, keep the sensitive layers wide, or set a budget that you accept."
 
 
 class Budget(Check):
-    """Fails past a limit that you set. With none, when rounding overturns confident answers on the seeds."""
+    """Fails past a limit that you set or, with none, if rounding overturns confident seeds."""
 
     min_agreement: _Share | None = None
     """The least share of the seeds on which the two models must give the same label."""
@@ -96,11 +96,12 @@ class Budget(Check):
                 "seed_worst": max(on_seeds),
                 "worst": max(found, *on_seeds),
             }
-        if ruler.harm(*worst)[0] > max(HARMFUL, _WORSE * self._harms.max()):
+        if not study.explained and ruler.harm(*worst)[0] > max(HARMFUL, _WORSE * self._harms.max()):
             why = explanation(study, row)
             if why.kind not in ("defect", "overflow"):
                 warnings.append(
-                    f"Away from the seeds, the search found an input on which {ruler.account(*worst)}. {why.cause or ''}".strip()
+                    f"The search found an input on which {ruler.account(*worst)}. "
+                    f"{why.cause or ''}".strip()
                 )
         agreement = (
             1 - np.mean([self._relabelled(*pair)[0] for pair in pairs])

@@ -45,7 +45,8 @@ class Usage:
         return max(self.low - self.seen_low, self.seen_high - self.high) / (self.high - self.low)
 
     def __str__(self) -> str:
-        return f"{self.node} covers [{self.low:.3g}, {self.high:.3g}] and is given [{self.seen_low:.3g}, {self.seen_high:.3g}]"
+        given = f"[{self.seen_low:.3g}, {self.seen_high:.3g}]"
+        return f"{self.node} covers [{self.low:.3g}, {self.high:.3g}] and is given {given}"
 
 
 class Calibration(Check):
@@ -57,7 +58,7 @@ class Calibration(Check):
 
     @hookimpl
     def criterion(self) -> str:
-        return "a quantiser's range clips the seeds or is far too wide, and harms more than a stray one"
+        return "a quantiser's range is too narrow or far too wide, and harms several seeds"
 
     @hookimpl
     def judge(self, inputs: Arrays, seed_ids: Array) -> Verdict:
@@ -79,7 +80,7 @@ class Calibration(Check):
     def measurements(self) -> dict[str, Any]:
         count = len(self._study.seeds)
         warnings = [
-            f"Some quantisers have {way}, which harms {len(harms)} of {count} seeds. That is within a stray few."
+            f"Some quantisers have {way}. That harms only {len(harms)} of {count} seeds."
             for way, harms in self._harms.items()
             if harms and not self._fails(way)
         ]
@@ -168,7 +169,8 @@ def misfit(
     )
     cause = f"The ranges of {len(suspects)} of {len(usage)} quantisers {fault}. "
     if guilty:
-        cause += f"Tried alone, these do the most harm: {'; '.join(str(usage[name]) for name in guilty)}."
+        listed = "; ".join(str(usage[name]) for name in guilty)
+        cause += f"Tried alone, these do the most harm: {listed}."
     else:
         cause += "No one of them does much of the harm alone."
     culprits = dict.fromkeys(node for name in guilty for node in _nodes(twin.steps, name))
@@ -187,7 +189,7 @@ def _suspects(usage: dict[str, Usage], way: str) -> list[str]:
 
 
 def _nodes(steps: dict[str, Step], name: str) -> list[str]:
-    """Return a quantiser's name and, if it is a node of its own, that of the node which feeds it."""
+    """Return a quantiser's name and, if it is a node of its own, that of the one before it."""
     step = steps[name]
     feeding = [steps[n] for n in step.reads if n in steps and "quantize" in step.operation.lower()]
     return [step.node, *(each.node for each in feeding if each.operation != "input")]

@@ -57,7 +57,8 @@ class Defect(Check):
 
     @hookimpl
     def measurements(self, closest: Sequence[Arrays]) -> dict[str, Any]:
-        study, found = self._study, {"method": _method(self._study)}
+        study = self._study
+        found = {"method": _method(study), "is_black_box": not (study.twin or study.is_exact)}
         if not (closest and study.twin) or study.is_exact:
             return found
         pair = study.lifted(closest[0]), study.bench.reference.predict(closest[0])
@@ -94,7 +95,7 @@ def _diagnosis(study: Study, suspects: Suspects) -> Diagnosis:
     }
     named = ", ".join(name + kinds.get(name, "") for name in culprits)
     cause = (
-        f"The model computes something else than its source at {named}. The error stays when that "
+        f"The model parts from its source at {named}. The error stays when that "
         f"is given the source's input, and goes when {suspects.test}."
     )
     cause += "".join(f" In its weight {name}, {remarks[name]}." for _, name in weights[:1])
@@ -107,14 +108,17 @@ def _method(study: Study) -> str:
     if study.is_exact:
         return "The model rounds no more than float32 does, so it is held to its source's values."
     if not study.twin:
-        return f"Rounding cannot be told from a defect in this model, since {study.obstacle}. The verdict rests on the budgets."
+        return (
+            f"Rounding cannot be told from a defect in this model, since {study.obstacle}. "
+            "The verdict rests on the budgets."
+        )
     restoration = study.twin.restoration
     method = (
         "Defects are sought in a float32 copy of the model's graph, with its rounding taken out."
     )
     if count := restoration.doubtful_count:
         method += (
-            f" The rounding of {count:,} of its {len(restoration.values):,} weight tensors could not "
-            "be wholly undone, so a defect must stand out from that."
+            f" The rounding of {count:,} of its {len(restoration.values):,} weight tensors could "
+            "not be wholly undone, so a defect must stand out from that."
         )
     return method

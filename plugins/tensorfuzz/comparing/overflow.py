@@ -72,13 +72,19 @@ def harm_by_range(study: Study, rows: Arrays, outputs: Arrays, reference: Arrays
     names = [*study.ruler.floats, *(name for name in diagnostics if name in sound)]
     is_broken = ~_is_finite(outputs, names, len(at), but=sound)
     found[at[is_broken]] = np.inf
-    if twin and any(FORMATS[each].overflows_early for each in twin.narrow.values()):
+    if (
+        twin
+        and any(FORMATS[f].overflows_early for f in twin.narrow.values())
+        and not is_broken.all()
+    ):
+        rows, at = take(rows, ~is_broken), at[~is_broken]
         pair = (
-            study.remembered(key, rows, partial(_with_range, study, names))
-            for key, names in (("range", None), ("none", ()))
+            study.remembered("range", rows, partial(_with_range, study, None)),
+            study.remembered("no range", rows, partial(_with_range, study, ())),
         )
-        is_range = _harm(study, *pair) > np.maximum(_HARMFUL, np.minimum(harm[at], 1) / 4)
-        found[at] = np.maximum(found[at], np.where(is_range, harm[at], 0))
+        found[at] = np.where(
+            _harm(study, *pair) > np.clip(harm[at] / 4, _HARMFUL, 0.25), harm[at], 0
+        )
     return found
 
 
@@ -127,7 +133,10 @@ def overflow(study: Study, row: Arrays) -> Diagnosis:
         )
     else:
         least = np.median(sizes[(sizes > 0) & (sizes < floats.tiny)])
-        what = f"{title_of(step)} falls to {least:.2g}, and {floats.name} loses its digits below {floats.tiny:.2g}."
+        what = (
+            f"{title_of(step)} falls to {least:.2g}, and {floats.name} loses its digits below "
+            f"{floats.tiny:.2g}."
+        )
     cause = f"{what} That alone does the harm, with all else in float32."
     return Diagnosis(
         group=title_of(step), kind="overflow", culprits=names_of(step), cause=cause, advice=_ADVICE
@@ -148,7 +157,8 @@ def _with_range(study: Study, names: Collection[str] | None, rows: Arrays) -> Ar
         if names is None
         else {n: restoration.values[n] for n in restoration.lost if n not in names}
     )
-    return study.twin.run(rows, kept or "stored", limited=_Every() if names is None else names)
+    treatment: Any = {"limited": _Every()} if names is None else {"limited": names} if names else {}
+    return study.twin.run(rows, kept or "stored", **treatment)
 
 
 def _harm(study: Study, ours: Arrays, theirs: Arrays) -> Array:

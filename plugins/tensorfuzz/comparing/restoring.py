@@ -112,7 +112,7 @@ class Restoration:
 
 
 def _fit(values: Array, theirs: Array, steps: Array, *, axis: int) -> tuple[Array, Array, Array]:
-    """Scale each of their channels to ours. Also return that scale's relative error, and the misfit."""
+    """Scale each of their channels to ours. Also return the scale's error, and the misfit."""
 
     def total(each: Array) -> Array:
         others = tuple(at for at in range(each.ndim) if at != axis)

@@ -97,7 +97,7 @@ class Study:
         """Return a mask of the rows that are one of the chosen seeds, unchanged."""
         mask = np.isin(seed_ids, list(chosen))
         for at in np.flatnonzero(mask):
-            mask[at] = _same(take(rows, [at]), self.bench.seeds[int(seed_ids[at])][0])
+            mask[at] = _same(take(rows, [int(at)]), self.bench.seeds[int(seed_ids[at])][0])
         return mask
 
     def _tolerance(self) -> float:

@@ -60,7 +60,7 @@ def limited(step: Step, value: Array) -> Array:
 
 def _within(floats: Format, value: Array) -> Array:
     """Below the least normal number, the steps no longer shrink with the value."""
-    sizes, least = np.abs(value), floats.tiny * floats.eps
-    if floats.overflows_early:
-        value = np.where(sizes < floats.tiny, np.rint(value / least) * least, value)
-    return np.where(sizes > floats.max * (1 + floats.eps / 4), value * np.inf, value)
+    sizes, least, most = np.abs(value), floats.tiny * floats.eps, floats.max * (1 + floats.eps / 4)
+    if floats.overflows_early and (is_tiny := sizes < floats.tiny).any():
+        value = np.where(is_tiny, np.rint(value / least) * least, value)
+    return np.where(is_huge, value * np.inf, value) if (is_huge := sizes > most).any() else value

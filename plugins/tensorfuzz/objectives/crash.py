@@ -32,9 +32,7 @@ class Crash(Plugin):
             self._bench.reference.predict(inputs)
         except Exception:
             return [
-                Diagnosis(
-                    advice="The source raises an error on this input. Fix that, or narrow `inputs` and `axes`."
-                )
+                Diagnosis(advice="The source raises on this input. Fix that, or narrow the limits.")
             ]
         advice = "Look for a size or a value that the export took for fixed, and export again."
         return [Diagnosis(kind="defect", cause="The source runs this input.", advice=advice)]

@@ -8,7 +8,7 @@ from rich.live import Live
 from rich.text import Text
 
 from tensorfuzz import Finding, Plan, Plugin, Progress, Result, hookimpl
-from tensorfuzz.reporters import wording
+from tensorfuzz.reporters import verdict, wording
 
 _MOST_DETAILED = 5
 _MOST_APPROACHES = 8
@@ -67,25 +67,22 @@ class Console(Plugin):
         searched = result.plan.task in ("search", "resume")
         if searched:
             self._print_progress()
-        for label, findings in (("Finding", result.findings), ("Flaky", result.flaky)):
-            for finding in findings[:_MOST_DETAILED]:
-                self._console.print()
-                hits = wording.plural(finding.hits, "hit")
-                self._print(label, f"{wording.headline(finding)} ({hits})", "bold red")
-                self._print_all(wording.finding_lines(finding))
-            if len(findings) > _MOST_DETAILED:
-                self._print(label, f"and {len(findings) - _MOST_DETAILED:,} more", "bold red")
-        self._console.print()
-        if result.flaky:
-            self._print(
-                "Note", "Flaky failures did not repeat every time when run alone.", "yellow"
+        tone = "bold green" if result.clean else "bold red"
+        if result.plan.comparing:
+            self._console.print()
+            self._print(verdict.verdict(result), verdict.reason(result), tone)
+        self._print_findings(result)
+        if result.plan.comparing:
+            self._print_all(verdict.error_lines(result))
+            for text in verdict.warnings(result):
+                self._print("Warning", text, "yellow")
+            self._print_all(verdict.method_lines(result))
+        else:
+            nearest = (
+                result.approaches[:_MOST_APPROACHES] if searched and not result.findings else ()
             )
-        if searched and not result.findings:
-            nearest = result.approaches[:_MOST_APPROACHES]
             self._print_all(("Nearest", wording.approach_line(each)) for each in nearest)
-        self._print(
-            "Result", wording.closing_line(result), "bold green" if result.clean else "bold red"
-        )
+            self._print("Result", wording.closing_line(result), tone)
         if result.clean:
             self._print("", "That is evidence about the inputs tried, not a proof.")
         if result.run_dir:
@@ -102,6 +99,21 @@ class Console(Plugin):
             self._live.stop()
             self._live = None
 
+    def _print_findings(self, result: Result) -> None:
+        for label, findings in (("Finding", result.findings), ("Flaky", result.flaky)):
+            for finding in findings[:_MOST_DETAILED]:
+                self._console.print()
+                extent = wording.extent(finding, result.plan)
+                self._print(label, f"{wording.headline(finding)} ({extent})", "bold red")
+                self._print_all(wording.finding_lines(finding))
+            if len(findings) > _MOST_DETAILED:
+                self._print(label, f"and {len(findings) - _MOST_DETAILED:,} more", "bold red")
+        self._console.print()
+        if result.flaky:
+            self._print(
+                "Note", "Flaky failures did not repeat every time when run alone.", "yellow"
+            )
+
     def _print_progress(self) -> None:
         if self._latest:
             self._print("Progress", wording.progress_line(self._latest))
@@ -113,4 +125,4 @@ class Console(Plugin):
 
     def _print(self, label: str, text: str, style: str = "bold") -> None:
         # Names and outputs are the user's text: never markup, and never escape codes.
-        self._console.print(Text.assemble((f"{label:<10}", style), wording.shown(text, keep="")))
+        self._console.print(Text.assemble((f"{label:<9} ", style), wording.shown(text, keep="")))

@@ -1,11 +1,11 @@
 """The reporter that CI systems read."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tensorfuzz import ConfigError, Finding, Plan, Plugin, Result, hookimpl
-from tensorfuzz.reporters import wording
+from tensorfuzz.reporters import verdict, wording
 from tensorfuzz.reporters.files import write_text
 
 _OUTCOMES = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -35,9 +35,7 @@ class JUnit(Plugin):
                 _case(suite, objective, objective)
         if not is_whole:
             _child(_case(suite, "search", "search"), "error", message=wording.closing_line(result))
-        _child(suite, "system-out").text = _text(
-            [*wording.plan_lines(result.plan), ("Result", wording.closing_line(result))]
-        )
+        _child(suite, "system-out").text = _text(_summary(result))
         counts = {total: len(suite.findall(f"testcase/{tag}")) for total, tag in _OUTCOMES.items()}
         counts["tests"] = len(suite.findall("testcase"))
         suite.attrib |= {key: str(n) for key, n in counts.items()} | {
@@ -56,11 +54,21 @@ class JUnit(Plugin):
         return plan.run_dir / "junit.xml"
 
 
+def _summary(result: Result) -> Iterator[tuple[str, str]]:
+    if result.plan.comparing:
+        yield verdict.verdict(result), verdict.reason(result)
+        yield from verdict.error_lines(result)
+        yield from (("Warning", text) for text in verdict.warnings(result))
+        yield from verdict.method_lines(result)
+    yield from wording.plan_lines(result.plan)
+    yield "Result", wording.closing_line(result)
+
+
 def _add_failure(suite: Element, finding: Finding, result: Result) -> None:
     flaky = finding in result.flaky
     outcome = _child(
         _case(suite, finding.objective, finding.id),
-        "skipped" if flaky and result.allow_flaky else "failure",
+        "skipped" if finding.accepted or (flaky and result.allow_flaky) else "failure",
         message="Flaky " * flaky + wording.headline(finding),
     )
     lines = [*wording.finding_lines(finding)]

@@ -130,9 +130,16 @@ def progress_line(progress: Progress) -> str:
 
 def headline(finding: Finding) -> str:
     what = f"{finding.objective}: {finding.group}" if finding.group else finding.objective
+    what += " (accepted in the baseline)" * finding.accepted
     if finding.is_seed:
         return f"{what}; seed {finding.seed_id} fails as it is"
     return f"{what}, at execution {finding.execution:,}"
+
+
+def extent(finding: Finding, plan: Plan) -> str:
+    if plan.comparing:
+        return f"reaches {finding.seeds_reached:,} of {plural(plan.seed_count, 'seed')}"
+    return plural(finding.hits, "hit")
 
 
 def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
@@ -140,6 +147,8 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
         yield "Detail", finding.detail
     if finding.cause:
         yield "Cause", finding.cause
+    if finding.advice:
+        yield "Next", finding.advice
     if finding.severity is not None:
         yield "Severity", f"{finding.severity:.4g}"
     for name, row in finding.inputs.items():

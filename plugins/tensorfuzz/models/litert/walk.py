@@ -92,7 +92,7 @@ class Walk:
 
     def _kind(self, operator: Any) -> str:
         code = self._model.operatorCodes[operator.opcodeIndex]
-        return _OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)]
+        return str(_OPERATORS[max(code.builtinCode, code.deprecatedBuiltinCode)])
 
     def _constants(self) -> Iterator[tuple[int, Weight]]:
         for at, tensor in enumerate(self._tensors):

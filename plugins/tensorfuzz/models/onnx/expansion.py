@@ -36,7 +36,10 @@ class Expansion:
         plain = kind.removeprefix("QLinear")
         if kind in ("MatMulInteger", "ConvInteger"):
             one, axis = self._constant(np.float32(1)), 0 if kind == "ConvInteger" else -1
-            pair = self._real(given[0], one, given[2]), self._real(given[1], one, given[3], axis)
+            pair = (
+                self._real(given[0], one, given[2]),
+                self._real(given[1], one, given[3], axis=axis),
+            )
             self._last(kind.removesuffix("Integer"), *pair)
         elif kind == "MatMulIntegerToFloat":
             self._product(self._real(*given[0:6:2]), self._real(*given[1:6:2], axis=-1), given[6])
@@ -90,8 +93,8 @@ class Expansion:
     def _last(self, kind: str, *inputs: str, **domain: str) -> None:
         self._add(kind, *inputs, outputs=self._node.output, **self._attributes | domain)
 
-    def _real(self, name: str, scale: str, zero: str, axis: int = 1) -> str:
-        return self._add("DequantizeLinear", name, scale, zero, axis=axis)
+    def _real(self, *tensor_scale_and_zero: str, axis: int = 1) -> str:
+        return self._add("DequantizeLinear", *tensor_scale_and_zero, axis=axis)
 
     def _dynamic(self, name: str) -> str:
         parts = [f"{self._name()}/{part}" for part in ("levels", "scale", "zero")]
@@ -115,7 +118,7 @@ class Expansion:
         )
         return self._add(
             "Transpose", self._real(name, *map(self._constant, shaped)), perm=[0, 2, 1]
-        )  # type: ignore[arg-type]
+        )
 
     def _requantised(self, kind: str, *inputs: str, at: int) -> None:
         """`at` is the position of the result's scale, which a float result lacks."""

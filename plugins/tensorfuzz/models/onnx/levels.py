@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -28,7 +29,7 @@ class Grid:
             if values.size == 1:
                 return values.reshape(())
             if block := attributes.get("block_size"):
-                return values.take(np.arange(shape[axis]) // block, axis)
+                return np.asarray(values.take(np.arange(shape[axis]) // block, axis))
             sides = [-1 if at == axis % len(shape) else 1 for at in range(len(shape))]
             return values.reshape(sides) if values.ndim == 1 else values
 
@@ -38,9 +39,13 @@ class Grid:
             raise NotImplementedError(f"it is quantised to {dtype}")
         return cls(shaped(scale), shaped(np.zeros(()) if zero is None else zero), dtype)
 
-    @property
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        return self.scale.shape, self.scale.tobytes(), self.zero.tobytes()
+
+    @cached_property
     def range(self) -> tuple[Array, Array]:
-        levels = ml_dtypes.iinfo(self.dtype)
+        levels = ml_dtypes.iinfo(self.dtype)  # type: ignore[no-untyped-call]
         return (levels.min - self.zero) * self.scale, (levels.max - self.zero) * self.scale
 
     def real(self, levels: Array) -> Array:
@@ -58,7 +63,7 @@ class Quantised:
     def read_with(self, grid: Grid) -> Array:
         """Return what a dequantiser makes of it. One with another grid makes other numbers."""
         own = self.grid
-        if np.array_equal(own.scale, grid.scale) and np.array_equal(own.zero, grid.zero):
+        if own.key == grid.key:
             return self.real
         ratio = grid.scale / np.where(own.scale == 0, 1, own.scale)
         return np.asarray(self.real * ratio + (own.zero - grid.zero) * grid.scale)
@@ -72,4 +77,4 @@ def dynamic_grid(real: Array) -> Grid:
     finite = real[np.isfinite(real)]
     low, high = finite.min(initial=0), finite.max(initial=0)
     scale = np.asarray((high - low) / 255 or 1, np.float32)
-    return Grid(scale, np.asarray(np.rint(-low / scale), np.float32), np.dtype(np.uint8))
+    return Grid(scale, np.asarray(np.rint(-low / scale) + 0, np.float32), np.dtype(np.uint8))

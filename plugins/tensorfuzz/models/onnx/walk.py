@@ -79,7 +79,8 @@ class Walk:
     def _stored(self, name: str, weights: Arrays) -> Any:
         given = weights.get(name)
         if (key := (name, id(given))) not in self._memory:
-            stored, value = self._constants[name], given
+            stored = self._constants[name]
+            value: Any = given
             if grid := self.weights.grids.get(name):
                 value = self.weights.real(name) if given is None else given
                 value = Quantised(value, grid) if "int" in stored.dtype.name else value
@@ -113,21 +114,24 @@ class Walk:
     def _quantising(
         self, task: _Task, visit: Visit | None, value: Any, scale: Any = None, zero: Any = None
     ) -> list[Any]:
-        real = value.real if isinstance(value, Quantised) else value
-        is_dynamic = task.kind == "DynamicQuantizeLinear"
-        if task.kind == "DequantizeLinear":
-            attributes = {k: v for k, v in task.attributes.items() if k != "output_dtype"}
-            grid = Grid.of(attributes, real.shape, scale, zero)
-            return [value.read_with(grid) if isinstance(value, Quantised) else grid.real(value)]
-        grid = (
-            dynamic_grid(real) if is_dynamic else Grid.of(task.attributes, real.shape, scale, zero)
+        real, step = (
+            value.real if isinstance(value, Quantised) else value,
+            task.steps.get(task.writes[0]),
         )
-        if visit and (step := task.steps.get(task.writes[0])):
-            real = visit(
-                replace(step, spacing=grid.scale, range=None if is_dynamic else grid.range), real
-            )
-        extras = [grid.scale, grid.zero.astype(np.uint8)] if is_dynamic else []
-        return [Quantised(real, grid), *extras]
+        if task.kind == "DynamicQuantizeLinear":
+            grid = dynamic_grid(real)
+            real = visit(replace(step, spacing=grid.scale), real) if visit and step else real
+            return [Quantised(real, grid), grid.scale, grid.zero.astype(np.uint8)]
+        if (key := (task.writes[0], id(scale), id(zero))) in self._memory:
+            grid, step = self._memory[key][0]
+        else:
+            grid = Grid.of(task.attributes, real.shape, scale, zero)
+            step = step and replace(step, spacing=grid.scale, range=grid.range)
+            if all(name in self._constants for name in task.reads[1:]):
+                self._memory[key] = (grid, step), (scale, zero)
+        if task.kind == "DequantizeLinear":
+            return [value.read_with(grid) if isinstance(value, Quantised) else grid.real(value)]
+        return [Quantised(visit(step, real) if visit and step else real, grid)]
 
     def _checked(self, node: Any) -> Any:
         inner = (each for graph in subgraphs(node) for each in with_nested(graph.node))
@@ -177,10 +181,11 @@ class Walk:
             moved.update(writes[:1] if kind in QUANTISERS and is_moved else writes * is_moved)
             is_constant = constant.issuperset(reads) and not kind.startswith("Random")
             constant.update(writes * is_constant)
+            attributes = attributes_of(node)
+            if kind == "DequantizeLinear":  # That is the float type, and not the levels'.
+                attributes.pop("output_dtype", None)
             kernel = Anonymous(_casting_wide(node), reads)
-            yield _Task(
-                kind, attributes_of(node), [*node.input], reads, writes, kernel, is_constant, steps
-            )
+            yield _Task(kind, attributes, [*node.input], reads, writes, kernel, is_constant, steps)
 
 
 def _casting_wide(node: Any) -> Any:
@@ -194,7 +199,9 @@ def _casting_wide(node: Any) -> Any:
 
 def _widened(value: Any) -> Any:
     return (
-        value.astype(np.float32) if isinstance(value, np.ndarray) and narrow(value.dtype) else value
+        value.astype(np.float32)
+        if getattr(value, "itemsize", 0) == 2 and narrow(value.dtype)
+        else value
     )
 
 

@@ -13,8 +13,19 @@ from tensorfuzz.models.numerics.walks import float_weight, narrow
 from tensorfuzz.models.onnx.levels import Grid
 
 # These only pick or arrange the elements of their first argument.
-MOVES = frozenset(
-    "Gather Reshape Transpose Flatten Squeeze Unsqueeze Slice Split MaxPool Identity Expand Tile".split()  # noqa: SIM905
+MOVES = (
+    "Gather",
+    "Slice",
+    "Split",
+    "MaxPool",
+    "Expand",
+    "Tile",
+    "Identity",
+    "Reshape",
+    "Transpose",
+    "Flatten",
+    "Squeeze",
+    "Unsqueeze",
 )
 _LARGEST_TABLE_OF_INTEGERS = 64
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from tensorfuzz.models.numerics.graphs import LARGEST_MASK
 from tensorfuzz.models.numerics.operations import Operation, find
 from tensorfuzz.models.numerics.precision import format_of
 from tensorfuzz.models.numerics.sites import running_site
+from tensorfuzz.models.torch.tensors import leaves
 
 _MASKED = "\0masked"
 
@@ -42,7 +43,7 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        given = list(_leaves([*args, *kwargs.values()]))
+        given = list(leaves([*args, *kwargs.values()]))
         if not (sources := [self._moved[each] for each in given if self._is_moved(each)]):
             return func(*args, **kwargs)
         name = getattr(func, "__name__", "").partition(".")[0]  # An export calls "log.default".
@@ -62,7 +63,7 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
             axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
             behind = self._measure(operation, operands, result, axis, behind)
         for tensor in filter(
-            torch.is_tensor, _leaves([args[0] if name == "__setitem__" else result])
+            torch.is_tensor, leaves([args[0] if name == "__setitem__" else result])
         ):
             self._moved[tensor] = behind
         return result
@@ -106,11 +107,6 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
                 else:
                     self._matter |= {name, *(behind if operation.limited else ())}
         return behind
-
-
-def _leaves(values: Iterable[Any]) -> Iterator[Any]:
-    for value in values:
-        yield from _leaves(value) if isinstance(value, list | tuple) else [value]
 
 
 def _is_mask(value: Any) -> bool:

@@ -1,5 +1,6 @@
 """Moves values between NumPy and PyTorch."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import ml_dtypes
@@ -7,6 +8,11 @@ import numpy as np
 import torch
 
 from tensorfuzz import Array, ConfigError
+
+
+def leaves(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from leaves(value) if isinstance(value, list | tuple) else [value]
 
 
 def to_numpy(value: Any) -> Array:

@@ -6,18 +6,18 @@ The model's own code goes on with its narrow tensors, since it may ask them for 
 import sys
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cache
 from itertools import chain
 from typing import Any
 
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorfuzz import Array, Arrays, Step, Weight
 from tensorfuzz.models.numerics.sites import Site, running_site
 from tensorfuzz.models.numerics.walks import Visit, narrow
-from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.models.torch.tensors import leaves, to_numpy
 
 _NARROW = (torch.float16, torch.bfloat16)
 
@@ -57,6 +57,8 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
 
     def wide(self, value: Any) -> Any:
         """Return what a tensor would hold if nothing had been rounded."""
+        if isinstance(value, list | tuple):
+            return [self.wide(each) for each in value]
         if not torch.is_tensor(value):
             return torch.float32 if any(value is each for each in _NARROW) else value
         if value.dtype in _NARROW and value not in self._shadows:
@@ -64,22 +66,22 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
         return self._shadows.get(value, value)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if "quantize" in str(func):
-            raise NotImplementedError(f"it calls {func}, which has no float form here")
-        kwargs, in_place = kwargs or {}, func._schema.is_mutable
-        given = tree_leaves((args, kwargs))
-        is_shadowed = any(self.wide(each) is not each for each in given)
-        target = args[0] if in_place and torch.is_tensor(args[0]) else None
-        if is_shadowed and target is not None and self.wide(target) is target:
+        operation, in_place = _facts(func)
+        kwargs = kwargs or {}
+        tensors = [each for each in leaves([*args, *kwargs.values()]) if torch.is_tensor(each)]
+        is_shadowed = any(each in self._shadows or each.dtype in _NARROW for each in tensors)
+        is_shadowed |= any(each is dtype for each in (*args, *kwargs.values()) for dtype in _NARROW)
+        if is_shadowed and in_place and self.wide(target := tensors[0]) is target:
             self._shadows[target] = target.detach().clone()
-        result = wide = func(*args, **kwargs)
-        if is_shadowed:
-            wide = func(*tree_map(self.wide, args), **tree_map(self.wide, kwargs))
-        tensors = [each for each in given if torch.is_tensor(each)]
+        widened = is_shadowed and (self.wide(args), {k: self.wide(v) for k, v in kwargs.items()})
+        result = func(*args, **kwargs)
+        wide = func(*widened[0], **widened[1]) if widened else result
+        if not isinstance(result, torch.Tensor | tuple | list):  # Such as a number to branch on.
+            return wide
         reads = tuple({name: 0 for each in tensors for name in self._sources.get(each, ())})
-        for real, shadow in zip(tree_leaves(result), tree_leaves(wide), strict=True):
+        for real, shadow in zip(leaves([result]), leaves([wide]), strict=True):
             if not torch.is_tensor(real):
-                return wide if not isinstance(result, tuple | list) else result
+                continue
             if real is not shadow:
                 self._shadows[real] = shadow
             self._sources[real] = reads
@@ -87,15 +89,15 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
                 tensors[0].numel(),
                 tensors[0].dtype,
             )
-            if self._visit and _is_plain_float(real) and not is_same and "empty" not in str(func):
-                self._show(func, real, shadow, reads, in_place)
+            if self._visit and _is_plain_float(real) and not is_same and "empty" not in operation:
+                self._show(operation, real, shadow, reads, in_place)
         return result
 
     def _show(
-        self, func: Any, real: Any, shadow: Any, reads: tuple[str, ...], in_place: bool
+        self, operation: str, real: Any, shadow: Any, reads: tuple[str, ...], in_place: bool
     ) -> None:
         assert self._visit is not None
-        site = self._site(func.overloadpacket.__name__.strip("_"))
+        site = self._site(operation)
         node = site.operation + (f" at {line}" if (line := site.caller or site.line) else "")
         self._visits[place := f"{site.within}: {node}"] += 1
         step = Step(
@@ -126,6 +128,14 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
         if key not in self._sites:
             self._sites[key] = running_site(operation, paths=self._paths)
         return self._sites[key]
+
+
+@cache
+def _facts(func: Any) -> tuple[str, bool]:
+    """Return an operation's name, and whether it works in place."""
+    if "quantize" in str(func):
+        raise NotImplementedError(f"it calls {func}, which has no float form here")
+    return func.overloadpacket.__name__.strip("_"), func._schema.is_mutable
 
 
 def _wide(tensor: Any) -> Any:

@@ -74,3 +74,17 @@ def _extremes(values: Array) -> Array:
         return positions
     stretches = np.array_split(positions, _MOST_POINTS // 2)
     return np.unique([s[[values[s].argmin(), values[s].argmax()]] for s in stretches])
+
+
+def bar(error: float | str) -> float:
+    """Return the length, in percent, of a relative error on a scale from a millionth to one."""
+    return round(float(np.clip(100 + np.log10(float(error) + 1e-12) * 100 / 6, 0.5, 100)), 1)
+
+
+def spans(quantiser: Mapping[str, float]) -> list[tuple[float, float]]:
+    """Return where its range and then the seeds' values start and how far they go, in percent."""
+    ends = np.array(
+        [[quantiser["low"], quantiser["high"]], [quantiser["seen_low"], quantiser["seen_high"]]]
+    )
+    scaled = 100 * (ends - ends.min()) / (np.ptp(ends) or 1)
+    return [(round(start, 1), round(max(end - start, 0.5), 1)) for start, end in scaled.tolist()]

@@ -1,0 +1,98 @@
+"""Says in words whether a model can ship, and what a comparison measured."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from tensorfuzz import Result
+from tensorfuzz.reporters.wording import closing_line, finished, plural
+
+_MOST_QUANTISERS = 3
+
+
+def verdict(result: Result) -> str:
+    if result.clean:
+        return "PASS"
+    is_broken = any(not each.accepted for each in result.findings)
+    return "FAIL" if is_broken or (result.flaky and not result.allow_flaky) else "NO VERDICT"
+
+
+def reason(result: Result) -> str:
+    if failing := [each for each in result.findings if not each.accepted]:
+        kinds = ", ".join(dict.fromkeys(each.kind or each.objective for each in failing))
+        return f"The model cannot ship: {plural(len(failing), 'finding')} ({kinds})."
+    if not result.clean or result.stop_reason == "replayed":
+        return closing_line(result)
+    if result.findings:
+        return "Nothing is worse than in the baseline."
+    is_open = measured(result, "defect").get("is_black_box")
+    return (
+        "The model keeps to its budgets." if is_open else "Nothing was found that fails the model."
+    )
+
+
+def measured(result: Result, objective: str) -> dict[str, Any]:
+    return dict(result.measurements.get(objective, {}))
+
+
+def warnings(result: Result) -> list[str]:
+    return [text for each in result.measurements.values() for text in each.get("warnings", ())]
+
+
+def error_lines(result: Result) -> Iterator[tuple[str, str]]:
+    budget, defect = measured(result, "budget"), measured(result, "defect")
+    for name, errors in budget.get("errors", {}).items():
+        median, seeds, worst = (
+            f"{float(errors[key]):.3g}" for key in ("seed_median", "seed_worst", "worst")
+        )
+        yield (
+            "Error",
+            f"{name}: {median} on the median seed, {seeds} on the worst, {worst} in the search",
+        )
+    if (lifted := defect.get("error_without_rounding")) is not None and result.clean:
+        yield "", f"With the rounding taken out, {float(lifted):.2g} at worst."
+    if (agreement := budget.get("label_agreement")) is not None:
+        yield (
+            "Labels",
+            f"the same on {100 * agreement:.4g}% of {plural(result.plan.seed_count, 'seed')}",
+        )
+    if every := quantisers(result):
+        clipping = sorted(
+            (each for each in every if each["clipped"]), key=lambda each: -each["clipped"]
+        )
+        worst = ", ".join(
+            f"{each['node']} ({share(each['clipped'])})" for each in clipping[:_MOST_QUANTISERS]
+        )
+        yield (
+            "Clipping",
+            f"{len(clipping)} of {len(every)} quantisers clip some seed"
+            + f"; most of all {worst}" * bool(worst),
+        )
+
+
+def method_lines(result: Result) -> Iterator[tuple[str, str]]:
+    if method := measured(result, "defect").get("method"):
+        yield "Method", method
+    if result.stop_reason != "replayed":
+        ended = "" if finished(result) else " It was cut short."
+        yield (
+            "Searched",
+            f"{plural(result.executions, 'input')} from {plural(result.plan.seed_count, 'seed')}, "
+            f"in {result.seconds:.1f} s.{ended}" + "".join(f" {text}" for text in result.unchecked),
+        )
+    if machine := measured(result, "runtime").get("machine"):
+        versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
+        features = f" ({', '.join(machine['features'])})" * bool(machine["features"])
+        yield "Machine", f"{machine['cpu']}{features}; {versions}"
+
+
+def quantisers(result: Result) -> list[dict[str, Any]]:
+    return list(measured(result, "calibration").get("quantisers", ()))
+
+
+def share(value: float | str) -> str:
+    """JSON holds an infinity as text."""
+    return (
+        "not finite"
+        if (percent := 100 * float(value)) == float("inf")
+        else f"{float(f'{percent:.2g}'):g}%"
+    )
