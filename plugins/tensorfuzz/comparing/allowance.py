@@ -103,7 +103,7 @@ class Allowance:
         if not twin:
             return excess
         clips: Array | bool = True
-        for number, reading in enumerate(twin.readings()):
+        for number, reading in enumerate(twin.readings):
             has_moved = shake(f"reading {number}", _MARGIN, partial(twin.run, **reading), clips)
             clips = clips if number else has_moved  # The first clips wherever any other does.
         size = twin.restoration.doubtful_bytes

@@ -16,7 +16,7 @@ from tensorfuzz import Array, Arrays, Step
 from tensorfuzz._outputs import take
 from tensorfuzz.comparing.partners import Partners, relative_error
 from tensorfuzz.comparing.study import Study
-from tensorfuzz.comparing.treatment import Treatment
+from tensorfuzz.comparing.treatment import Treatment, source_values
 
 _MOST_CAUSES, _MOST_TRIALS, _MOST_UNRELATED = 3, 12, 4
 _ROUNDING, _RELATED, _CURED = 1e-4, 0.7, 0.3
@@ -49,14 +49,6 @@ class _Look(NamedTuple):
     values: dict[str, Array]
 
 
-def source_values(study: Study, row: Arrays) -> Arrays:
-    try:
-        study.bench.reference.walk(row, {}, record := Treatment(keeps_values=True))
-    except NotImplementedError:
-        return study.bench.reference.layers(row)
-    return record.values
-
-
 class Inquiry:
     def __init__(self, study: Study, row: Arrays) -> None:
         assert study.twin is not None
@@ -65,7 +57,7 @@ class Inquiry:
         # A model with a fixed batch pads the row, and its tensors must match the other's.
         self._row = take(row, [0] * max((info and info.batch_size) or 1 for info in infos))
         self._right = study.bench.reference.predict(self._row)
-        self._partners = Partners(source_values(study, self._row))
+        self._partners = Partners(source_values(study.bench, self._row))
         self._put: dict[str, Array] = {}
         self._noise: dict[str, float] = {}
 

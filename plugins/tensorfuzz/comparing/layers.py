@@ -3,10 +3,9 @@
 import numpy as np
 
 from tensorfuzz import Arrays, LayerError
-from tensorfuzz.comparing.blame import source_values
 from tensorfuzz.comparing.partners import Layout, Partners, relative_error
 from tensorfuzz.comparing.study import Study
-from tensorfuzz.comparing.treatment import Treatment
+from tensorfuzz.comparing.treatment import Treatment, source_values
 
 # Unrelated layers differ by 70% or more, and so does one from its own ReLU.
 _MOST_ERROR_IN_A_MATCH = 0.3
@@ -21,7 +20,9 @@ def layer_errors(study: Study, row: Arrays, seed: Arrays) -> tuple[LayerError, .
             usual, found = ((bench.model.layers(r), bench.reference.layers(r)) for r in (seed, row))
             errors = _errors(study, usual[0], usual, found)
         if len(errors) < 2 and study.twin:  # One has no layers, or they are too far apart to pair.
-            usual, found = ((_walked(study, r, True), source_values(study, r)) for r in (seed, row))
+            usual, found = (
+                (_walked(study, r, True), source_values(study.bench, r)) for r in (seed, row)
+            )
             errors = max(errors, _errors(study, _walked(study, seed, False), usual, found), key=len)
     except Exception as error:  # The finding stands without them.
         context.note(

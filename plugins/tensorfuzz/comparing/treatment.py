@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, Step
+from tensorfuzz import Array, Arrays, Bench, Step
 from tensorfuzz.models.numerics.precision import FORMATS, Format
 
 Bounds = Mapping[str, tuple[float, float]]
@@ -39,6 +39,15 @@ class Treatment:
         if name in self.limited:
             value = limited(step, value)
         return np.asarray(self.put.get(name, value), value.dtype)
+
+
+def source_values(bench: Bench, row: Arrays) -> Arrays:
+    """Return as many of the source's inner results as its back end can give."""
+    try:
+        bench.reference.walk(row, {}, record := Treatment(keeps_values=True))
+    except NotImplementedError:
+        return bench.reference.layers(row)
+    return record.values
 
 
 def rounded(step: Step, value: Array) -> Array:

@@ -1,0 +1,130 @@
+"""Finds the activations that a converter has folded into quantisers.
+
+A converter drops a ReLU or a clip whose work the next quantiser's range does. The twin has no
+ranges, so it needs those activations back.
+"""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, Bench, Step
+from tensorfuzz.comparing.partners import Partners, relative_error
+from tensorfuzz.comparing.ruler import Ruler
+from tensorfuzz.comparing.treatment import Bounds, Treatment, source_values
+
+_OPEN, _RELU6 = (-np.inf, np.inf), 6.0
+_PROVOCATIONS = (8, -8)
+_SEEDS_FOR_TRIALS, _MOST_TRIALS = 4, 40
+
+
+class Folding:
+    def __init__(self, bench: Bench, steps: Mapping[str, Step], weights: Arrays) -> None:
+        self._bench, self._weights = bench, weights
+        inputs = {name for name, step in steps.items() if step.operation == "input"}
+        self._ranges = {
+            name: (float(np.min(step.range[0])), float(np.max(step.range[1])))
+            for name, step in steps.items()
+            if step.range is not None and not inputs.issuperset(step.reads)
+        }
+        self.bounds: dict[str, tuple[float, float]] = {}
+        self._guesses: dict[str, tuple[float, float]] = {}
+
+    def learn(
+        self, seeds: Sequence[tuple[Arrays, Arrays, Arrays]], ruler: Ruler, tolerance: float
+    ) -> None:
+        for row, _, _ in seeds if self._ranges else ():
+            self._bench.model.walk(row, self._weights, self._guess)
+        for row in _provoking(seeds[0][0]) if self._ranges else ():
+            with suppress(Exception):  # No model need take such a row. `readings` covers for it.
+                self._partners = Partners(source_values(self._bench, row))
+                self._bench.model.walk(row, self._weights, self._read_off)
+        self._partners = Partners({})
+        if clips := {
+            n: ends for n, ends in self._guesses.items() if self.bounds.get(n, _OPEN)[1] == np.inf
+        }:
+            self.bounds |= self._helpful(clips, seeds, ruler, tolerance)
+
+    def readings(self) -> list[dict[str, Any]]:
+        """Return treatments that show what an activation which is still unknown could do."""
+        every, known = list(self._ranges), self.bounds
+        floors = {
+            n: (0.0, known.get(n, _OPEN)[1]) for n, (low, _) in self._ranges.items() if low == 0
+        }
+        caps = {n: (0.0, _RELU6) for n in floors if self._ranges[n][1] <= 1.01 * _RELU6}
+        parts = [{"limited": set(names)} for names in (every, every[::2], every[1::2])]
+        return [*parts, {"bounds": floors}, {"bounds": floors | caps}] if every else []
+
+    def _guess(self, step: Step, value: Array) -> Array:
+        if step.name not in self._ranges or not value.size:
+            return value
+        (low, high), slack = self._ranges[step.name], float(np.max(np.asarray(step.spacing)))
+        if low == 0 and value.min() < -1e-3 * np.abs(value).max():
+            self.bounds[step.name] = (0, np.inf)
+        value = np.clip(value, *self.bounds.get(step.name, _OPEN))
+        # A clip's bounds are round numbers, and a calibrated range's hardly ever are.
+        nearest = np.rint(2 * np.array([low, high])) / 2
+        is_round = np.abs(nearest - (low, high)) <= slack
+        if np.any(
+            is_round & (nearest != 0) & [value.min() < low - slack, value.max() > high + slack]
+        ):
+            ends = np.where(is_round, nearest, _OPEN).tolist()
+            self._guesses[step.name] = ends[0], ends[1]
+        return value
+
+    def _read_off(self, step: Step, value: Array) -> Array:
+        """If the source holds this value with its ends cut off, that shows the bounds."""
+        if step.name not in self._ranges or not value.size:
+            return value
+        (low, high), slack = self._ranges[step.name], float(np.max(np.asarray(step.spacing)))
+        lower, upper = self.bounds.get(step.name, _OPEN)
+        likely = (np.clip(value, *ends) for ends in ((low, high), (low, np.inf), (low, _RELU6)))
+        for partner in {p: 0 for each in likely for p in self._partners.nearest(each, 2)}:
+            theirs = partner.of(self._partners.tensors, value.shape)
+            ends = float(theirs.min()), float(theirs.max())
+            for side, is_cut in enumerate((ends[0] <= low + slack, ends[1] >= high - slack)):
+                others = np.clip(value, *((-np.inf, ends[1]), (ends[0], np.inf))[side])
+                if is_cut and relative_error(np.clip(value, *ends), theirs) < min(
+                    0.05, relative_error(others, theirs) / 10 - 1e-4
+                ):
+                    lower, upper = (lower, ends[1]) if side else (ends[0], upper)
+        if (lower, upper) != _OPEN:
+            self.bounds[step.name] = lower, upper
+        return np.asarray(np.clip(value, lower, upper))
+
+    def _helpful(
+        self,
+        clips: Bounds,
+        seeds: Sequence[tuple[Arrays, Arrays, Arrays]],
+        ruler: Ruler,
+        tolerance: float,
+    ) -> Bounds:
+        """Return those of the clips that bring the twin nearer to the source."""
+
+        def errors(names: Collection[str]) -> Array:
+            bounds = self.bounds | {name: clips[name] for name in names}
+            walks = (
+                (self._bench.model.walk(row, self._weights, Treatment(bounds=bounds)), right)
+                for row, _, right in seeds
+            )
+            return np.array([ruler.peak(*pair)[0] for pair in walks])
+
+        if (plain := errors(())).max() <= tolerance:
+            return {}
+        worst = np.argsort(-plain)[:_SEEDS_FOR_TRIALS]
+        seeds = [seeds[at] for at in worst]
+        best, kept = min((plain[worst].mean(), []), (errors(clips).mean() / 0.9, list(clips)))
+        for name in list(clips)[:_MOST_TRIALS]:
+            other = [each for each in clips if (each in kept) != (each == name)]
+            if best > tolerance and (error := errors(other).mean()) < 0.9 * best:
+                best, kept = error, other
+        return {name: clips[name] for name in kept}
+
+
+def _provoking(seed: Arrays) -> Iterator[Arrays]:
+    """Yield a seed, and rows so far out that they reach bounds which no seed does."""
+    yield seed
+    for factor in _PROVOCATIONS if any(c.dtype.kind == "f" for c in seed.values()) else ():
+        yield {name: c * factor if c.dtype.kind == "f" else c for name, c in seed.items()}
