@@ -120,5 +120,6 @@ def test_the_reference_names_every_command_and_flag():
     commands = re.findall(r"^  (\w+)  ", command("--help").stdout.partition("Commands:")[2], re.M)
     assert sorted(name for name, _ in rows) == commands
     for name, flags in rows:
+        flags = flags.replace("those of `run`", dict(rows)["run"])
         offered = re.findall(r"^  (?:-\w, )?(--[\w-]+)", command(name, "--help").stdout, re.M)
         assert {*re.findall(r"--[\w-]+", flags), "--help"} == set(offered)

@@ -29,12 +29,16 @@ class Suspects(NamedTuple):
     """In the model's order."""
     test: str
     """What made the error go."""
+    is_everything: bool = False
+    """They are the whole model, so the test showed nothing."""
 
     @property
     def culprits(self) -> tuple[str, ...]:
         """Nothing, if the error was only narrowed down to a long stretch."""
         real = [s for s in self.steps if not _PLUMBING.search(s.operation)] or self.steps
         nodes = list(dict.fromkeys(name for s in real for name in (s.layer, s.node) if name))
+        if self.is_everything and len({step.node for step in real}) > 2:
+            return ()
         if len({step.node for step in real}) <= _MOST_NAMED:
             return tuple(nodes)
         paths = [f"{step.layer}." if step.layer else step.node for step in real]
@@ -98,7 +102,9 @@ class Inquiry:
                 or (is_namesake and after.gap < 0.9 * look.gap)
             ):
                 test = f"the source's value is put in the place of {look.steps[name].node}"
-                vague = Suspects(_before(look.steps, name, bad), test), {name: value}
+                steps = _before(look.steps, name, bad)
+                is_everything = len(steps) == len(_unmended(look.steps, {}))
+                vague = Suspects(steps, test, is_everything), {name: value}
                 if vague[0].culprits:
                     return vague
                 break

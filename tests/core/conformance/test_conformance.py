@@ -33,7 +33,9 @@ BUILT_INS = [
 ]
 FOR_TEXT = ("characters", "scramble", "words", "dictionary", "length", "blacklist", "repetition")
 TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "a hat"]}
+COMPARING = ("defect", "overflow", "calibration", "runtime", "budget")
 SETTINGS = {
+    **{name: {"model": sound, "reference": sound, "seeds": SEEDS} for name in COMPARING},
     "choose": {"seeds": [[1, 5], [5, 9]], "inputs": {"x": {"choices": [1, 5, 9]}}},
     "missing": {"seeds": SEEDS, "inputs": {"x": {"missing": True}}},
     "resize": {"seeds": [[1.0, 2.0], [1.0, 2.0, 3.0]]},

@@ -167,7 +167,8 @@ def test_a_disagreement_is_traced_to_the_layer_that_loses_precision():
     finding = fuzz(half, reference=model, objectives=objectives).findings[0]
     errors = {each.layer: each.error for each in finding.layers}
     assert errors["offset"] < 1e-3 < 0.05 < errors["cancel"]
-    assert "first jumps at cancel" in finding.cause
+    assert finding.cause.startswith("Rounding explains the difference.")
+    assert "offset" in finding.culprits[0]
 
 
 @pytest.mark.parametrize("kind", ["onnx", "litert", "torch"])

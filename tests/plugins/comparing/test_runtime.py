@@ -1,0 +1,49 @@
+"""A runtime is compared with its own graph."""
+
+import numpy as np
+import onnxruntime
+from onnxruntime.quantization import QuantType
+
+import exports
+from exports import causes, compare
+from support import UNIT
+from tensorfuzz import Plugin, Step, hookimpl
+
+ROWS = np.float32(np.random.default_rng(0).uniform(0.5, 1, (200, 64)))
+
+
+def test_saturating_kernels_fail_on_just_the_cpus_that_have_them():
+    weights = np.float32(np.random.default_rng(1).uniform(0.8, 1, (64, 20)))
+    signature = "(float[n,64] x) => (float[n,20] y)"
+    source = exports.graph("source.onnx", signature, {"y": "MatMul(x, w)"}, w=weights)
+    model = exports.static(source, ROWS, reduce_range=False, activation_type=QuantType.QUInt8)
+    given = onnxruntime.InferenceSession(model).run(None, {"x": ROWS})[0]
+    saturates = np.abs(given / (ROWS @ weights) - 1).mean() > 0.05
+    result = compare(model, ROWS[:10], reference=source, inputs=UNIT)
+    assert causes(result) == [("runtime",)] * bool(saturates)
+    versions = result.measurements["runtime"]["machine"]["versions"]
+    assert versions["onnxruntime"] == onnxruntime.__version__
+
+
+class BadlyOptimised(Plugin):
+    """A back end whose graph says tanh, and whose optimiser takes a short cut above 0.9."""
+
+    @hookimpl
+    def predict(self, inputs):
+        return {"output": np.where(inputs["x"] > 0.9, 1, np.tanh(inputs["x"]))}
+
+    @hookimpl
+    def unoptimised(self, inputs):
+        return {"output": np.tanh(inputs["x"])}
+
+    @hookimpl
+    def walk(self, inputs, visit):
+        value = np.tanh(inputs["x"])
+        step = Step(name="tanh", node="tanh", operation="tanh")
+        return {"output": visit(step, value) if visit else value}
+
+
+def test_an_optimiser_s_fault_is_the_runtime_s_in_any_back_end():
+    result = compare(BadlyOptimised(), ROWS[:4] / 2, reference=lambda x: np.tanh(x), inputs=UNIT)
+    assert causes(result) == [("runtime",)]
+    assert "and 0 away with its optimiser off" in result.findings[0].cause

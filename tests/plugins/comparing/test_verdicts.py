@@ -1,0 +1,138 @@
+"""Sound exports pass, and broken ones fail with the right kind and culprit."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import exports
+import tensorfuzz
+from exports import CALIBRATION, CONVERTERS, FAULTS, SEEDS, causes, compare, network, static
+from support import OFF, UNIT, fuzz
+
+
+@pytest.mark.parametrize("converter", CONVERTERS)
+def test_a_sound_export_passes(converter):
+    result = compare(CONVERTERS[converter](network("copy.onnx")), executions=2000)
+    assert (causes(result), result.clean) == ([], True)
+
+
+@pytest.mark.parametrize("converter", CONVERTERS)
+@pytest.mark.parametrize("node", FAULTS)
+def test_a_defect_is_one_finding_that_names_its_node(node, converter):
+    result = compare(CONVERTERS[converter](network("broken.onnx", **FAULTS[node])))
+    (finding,) = (each for each in result.findings if each.kind != "calibration")
+    assert finding is result.findings[0]
+    assert finding.kind == "defect"
+    assert any(node in name.lower() for name in finding.culprits[:2]), finding.cause
+    assert finding.is_seed == (node != "padded") or finding.seeds_reached > 1
+
+
+def test_two_defects_are_two_findings():
+    result = compare(static(network("broken.onnx", **FAULTS["conv2"], **FAULTS["leaky"])))
+    assert sorted(causes(result)) == [("defect", "CONV2"), ("defect", "LEAKY")]
+
+
+def test_a_wrong_weight_is_counted():
+    (finding,) = compare(static(network("broken.onnx", **FAULTS["dense"]))).findings
+    assert "values are not the source's" in finding.cause
+    assert finding.seeds_reached == len(SEEDS)
+
+
+@pytest.mark.parametrize(("factor", "word"), [(0.3, "clip"), (255, "too coarse")])
+def test_calibrating_on_other_data_fails(factor, word):
+    result = compare(static(network("copy.onnx"), CALIBRATION * factor))
+    assert {each.kind for each in result.findings} == {"calibration"}
+    assert word in result.findings[0].cause
+
+
+def test_one_bad_scale_is_one_finding_that_names_its_layer():
+    (finding,) = compare(exports.rescaled(static(network("copy.onnx")), "leaky", 0.1)).findings
+    assert (finding.kind, finding.culprits) == ("calibration", ("leaky_QuantizeLinear", "LEAKY"))
+    assert finding.seeds_reached > len(SEEDS) / 2
+
+
+def test_clipping_that_only_the_search_reaches_is_a_warning():
+    result = compare(static(network("copy.onnx")), executions=3000)
+    assert result.clean
+    assert "clip the data" in " ".join(result.measurements["budget"]["warnings"])
+
+
+def test_the_error_that_is_shown_is_the_runtime_s():
+    model = static(network("copy.onnx"))
+    shown = compare(model).measurements["budget"]["errors"]["logits"]
+    ours, theirs = (exports.as_black_box(each)(SEEDS)["logits"] for each in (model, network()))
+    errors = np.abs(ours - theirs).max(axis=1)
+    assert shown["seed_median"] == pytest.approx(np.median(errors), rel=1e-3)
+    assert shown["seed_worst"] == pytest.approx(errors.max(), rel=1e-3)
+    assert shown["worst"] > errors.max()
+
+
+def test_a_source_that_hides_its_layers_gets_a_verdict_and_no_guess():
+    source = exports.as_black_box(network())
+    assert compare(static(network("copy.onnx")), reference=source).clean
+    broken = static(network("broken.onnx", **FAULTS["conv2"]))
+    finding = compare(broken, reference=source).findings[0]
+    assert (finding.kind, finding.culprits) == ("defect", ())
+    assert "not known" in finding.cause
+
+
+def test_a_black_box_that_rounds_is_held_to_the_budgets():
+    result = compare(exports.as_black_box(static(network("copy.onnx"))))
+    assert result.clean
+    assert "The verdict rests on the budgets" in " ".join(result.notes)
+    broken = exports.as_black_box(static(network("broken.onnx", **FAULTS["conv2"])))
+    assert causes(compare(broken)) == [("budget",)]
+
+
+def test_a_black_box_that_agrees_on_the_seeds_is_held_to_that():
+    broken = exports.as_black_box(network("broken.onnx", **FAULTS["padded"]))
+    assert causes(compare(broken)) == [("defect",)]
+
+
+def test_a_fault_of_size_is_a_defect():
+    signature = "(float[n,length] x) => (float[n,1] mean)"
+    constants = {"zero": np.int64([0]), "one": np.int64([1]), "most": np.int64([16])}
+    source = exports.graph("source.onnx", signature, {"mean": "ReduceMean<axes = [1]>(x)"})
+    parts = {"cut": "Slice(x, zero, most, one)", "mean": "ReduceMean<axes = [1]>(cut)"}
+    broken = exports.graph("broken.onnx", signature, parts, **constants)
+    result = compare(broken, SEEDS[:, 0, 3], reference=source, axes={"length": (2, 40)})
+    assert causes(result) == [("defect", "CUT")]
+    assert len(result.findings[0].inputs["x"]) == 17
+
+
+def test_a_leak_between_rows_is_a_defect():
+    signature = "(float[n,8] x) => (float[n,8] y)"
+    source = exports.graph("source.onnx", signature, {"y": "Mul(x, x)"})
+    parts = {"most": "ReduceMax<axes = [0]>(x)", "y": "Mul(x, most)"}
+    result = compare(exports.graph("broken.onnx", signature, parts), SEEDS[:, 0, 3], reference=source)
+    assert {each.kind for each in result.findings} == {"defect"}
+    assert any(each.mates for each in result.findings)
+
+
+def test_run_blames_its_disagreements_in_the_same_way():
+    broken = network("broken.onnx", **FAULTS["leaky"])
+    result = fuzz(broken, SEEDS[:2], reference=network(), inputs=UNIT)
+    assert {(f.objective, f.kind, f.culprits) for f in result.findings} == {
+        ("disagreement", "defect", ("LEAKY",))
+    }
+
+
+def test_there_must_be_something_to_compare_with():
+    with pytest.raises(tensorfuzz.ConfigError, match="nothing to compare"):
+        tensorfuzz.compare(network(), SEEDS, reporters={"console": OFF})
+
+
+@settings(max_examples=12)
+@given(st.integers(0, 999), st.sampled_from(["Relu", "Tanh", "Sigmoid", "Softplus", "Elu"]))
+def test_any_perceptron_passes_quantised_and_fails_with_a_bias_lost(number, activation):
+    rng = np.random.default_rng(number)
+    shapes = {"w1": (6, 12), "b1": (12,), "w2": (12, 20)}
+    weights = {name: np.float32(rng.normal(size=shape)) for name, shape in shapes.items()}
+    parts = {"first": "Gemm(x, w1, b1)", "bent": f"{activation}(first)", "y": "Gemm(bent, w2)"}
+    signature, data = "(float[n,6] x) => (float[n,20] y)", np.float32(rng.random((300, 6)))
+    source = exports.graph("source.onnx", signature, parts, **weights)
+    broken = exports.graph("broken.onnx", signature, parts, **weights | {"b1": 0 * weights["b1"]})
+    options = {"reference": source, "inputs": UNIT, "executions": 300, "random_seed": number}
+    assert compare(static(source, data), data[:10], **options).clean
+    assert causes(compare(static(broken, data), data[:10], **options)) == [("defect", "FIRST")]
