@@ -6,7 +6,7 @@ are chosen by their registered names and are not meant to be imported.
 
 from tensorfuzz import testing
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.run.api import compare, fuzz, replay, resume
+from tensorfuzz_core.run.api import compare, fuzz, repair, replay, resume
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import (
     Axis,
@@ -14,6 +14,7 @@ from tensorfuzz_core.spec.descriptions import (
     Context,
     InputSpec,
     ModelInfo,
+    Narrowing,
     Processor,
     Range,
 )
@@ -29,6 +30,7 @@ from tensorfuzz_core.spec.exchange import (
     Verdict,
 )
 from tensorfuzz_core.spec.experiments import Bench, Diagnosis, Step, Weight
+from tensorfuzz_core.spec.repairs import Repair, Trial, Workshop
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
@@ -58,6 +60,11 @@ __all__ = [
     "LayerError",
     "Leaders",
     "ModelInfo",
+    "Narrowing",
+    "Repair",
+    "Trial",
+    "Workshop",
+    "repair",
     "Outcome",
     "Parents",
     "Plan",

@@ -13,6 +13,12 @@ def _diagnose(*arguments: Any) -> Any:
     return diagnose(*arguments)
 
 
+def _repair(workshop: Any) -> Any:
+    from tensorfuzz.repairing.loop import repair
+
+    return repair(workshop)
+
+
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
@@ -27,6 +33,7 @@ DEFAULTS = {
         "defect overflow calibration runtime crash batch_dependence budget"
     ),
     "diagnose": _diagnose,
+    "repair": _repair,
     "reporters": _each("html console"),
     "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
     "thread_variables": ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"),

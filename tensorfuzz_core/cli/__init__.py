@@ -9,6 +9,7 @@ from tensorfuzz_core.cli import plugins, running, stored
     commands=[
         *(running.run, running.compare, running.demo, plugins.plugins),
         *(stored.resume, stored.replay, stored.shrink, stored.report, stored.export),
+        stored.repair,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -96,7 +96,7 @@ def _start(
 ) -> None:
     if not dry_run:
         exiting.exit_with(exiting.carry_out(lambda: _run(target, flags, assignments), as_json))
-    from tensorfuzz_core.cli.resolving import resolved_toml
+    from tensorfuzz_core.run.resolving import resolved_toml
 
     with exiting.exit_on_errors(), exiting.models_kept_quiet(for_good=True) as stdout:
         text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])

@@ -1,11 +1,12 @@
 """The commands that take a run directory."""
 
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from tensorfuzz_core.cli.exiting import carry_out, exit_on_errors, exit_with, json_option
+from tensorfuzz_core.cli.exiting import CLEAN, FOUND, carry_out, exit_on_errors, exit_with, json_option, models_kept_quiet
 from tensorfuzz_core.spec.errors import ConfigError, printable
 
 _run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
@@ -59,6 +60,37 @@ def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
     from tensorfuzz_core.run import resuming
 
     carry_out(lambda: resuming.shrink(folder, _given(flags), ids, rows))
+
+
+@click.command()
+@_run_argument
+@click.option(
+    "-o",
+    "--output",
+    required=True,
+    type=click.Path(path_type=Path),
+    help="A new file: .onnx for an ONNX model, and otherwise .toml.",
+)
+@_moved_model_option
+@click.option("--reference", metavar="MODEL", help="The model's source. Default: the run's.")
+@click.option("--seconds", type=float, help="For each search. Default: the run's budget.")
+@click.option("--executions", type=int, help="For each search. Default: the run's budget.")
+@click.option("--rounds", type=click.IntRange(min=1), help="The most searches. Default: 8.")
+@json_option
+def repair(folder: Path, output: Path, rounds: int | None, as_json: bool, **flags: Any) -> None:
+    """Change a run's float16 or int8 model until a new search of it is clean.
+
+    Exit 0 means that it is, and only then is the output written.
+    """
+    from tensorfuzz_core.run import repairing
+    from tensorfuzz_core.storage.records import plain, to_json
+
+    with exit_on_errors(), models_kept_quiet(as_json) as stdout:
+        rounds = rounds or repairing.DEFAULT_ROUNDS
+        done = repairing.repair(folder, output, rounds, False, _given(flags))
+        if as_json:
+            click.echo(to_json(plain(done)), stdout, nl=False)
+    sys.exit(CLEAN if done.clean else FOUND)
 
 
 @click.command()

@@ -6,6 +6,7 @@ from typing import Any
 from tensorfuzz_core.spec.errors import ConfigError
 
 _PRECISION = "precision"
+_OF_A_COPY = (_PRECISION, "keep_float32")
 
 
 def with_precision(settings: Mapping[str, Any], precision: str | None) -> dict[str, Any]:
@@ -24,4 +25,8 @@ def with_source(settings: Mapping[str, Any]) -> Mapping[str, Any]:
             "There is nothing to compare the model with. Give its source as `reference`, or set "
             "`precision` to compare it with its own copy."
         )
-    return {**settings, "reference": {k: v for k, v in model.items() if k != _PRECISION}}
+    return {**settings, "reference": source_of(model)}
+
+
+def source_of(model: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in model.items() if key not in _OF_A_COPY}

@@ -33,6 +33,8 @@ class Preset(Plugin):
     diagnose: Callable[..., Any]
     """Of a context, a row and its seed: the Diagnosis for an objective that reads the reference
     and gives none itself."""
+    repair: Callable[..., Any]
+    """Of a Workshop: the Repair."""
     reporters: Tables
     quiet: Mapping[str, str]
     """Environment variables with which the command keeps the runtimes' logs off the terminal."""

@@ -7,8 +7,9 @@ from typing import Any
 
 from tensorfuzz_core.config.comparing import with_precision
 from tensorfuzz_core.config.settings import DEFAULT_SEARCH
-from tensorfuzz_core.run import resuming
+from tensorfuzz_core.run import repairing, resuming
 from tensorfuzz_core.run.starting import start
+from tensorfuzz_core.spec.repairs import Repair
 from tensorfuzz_core.spec.results import Result
 
 
@@ -132,6 +133,28 @@ def replay(
     keeps the options of the run's model.
     """
     return _unless_interrupted(resuming.replay(Path(run_dir), _given(model, seeds, settings)))
+
+
+def repair(
+    run_dir: str | PathLike[str],
+    output: str | PathLike[str] | None = None,
+    *,
+    rounds: int = repairing.DEFAULT_ROUNDS,
+    quiet: bool = False,
+    **settings: Any,
+) -> Repair:
+    """Change a stored run's narrow or quantised model until a new search of it is clean.
+
+    Args:
+        run_dir: A run of `compare()` or `fuzz()`. It is not changed.
+        output: A new file: .onnx for an ONNX model, and otherwise .toml. It is written only if the
+            result is `clean`.
+        rounds: The most searches. Each has the run's budget, or `seconds` or `executions`.
+        quiet: Show no progress.
+        settings: Keywords of `fuzz()` that replace the run's own, such as a live `model`.
+    """
+    given, path = _given(None, None, settings), None if output is None else Path(output)
+    return repairing.repair(Path(run_dir), path, rounds, quiet, given)
 
 
 def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any]:

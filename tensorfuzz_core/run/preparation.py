@@ -189,6 +189,7 @@ class Preparation:
         )
         return Prepared(
             config=config,
+            context=self._context,
             search=search,
             components=self.components,
             reporting=self.reporting,

@@ -10,6 +10,7 @@ from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.results import Plan, Result
 
 
@@ -23,6 +24,7 @@ class Check(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     config: Config
+    context: Context
     search: Search
     components: list[Component]
     reporting: Reporting

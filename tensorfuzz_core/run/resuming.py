@@ -41,7 +41,7 @@ def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: i
 
 def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
     with opened(folder) as database:
-        saved, seeds = read_result(folder, database), _stored_seeds(database)
+        saved, seeds = read_result(folder, database), stored_seeds(database)
         checks, before = checkpoint.stored_checks(database, saved.plan), database.part("behaviour")
     unused = ("sampler", "mutators", "coverage", "index")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
@@ -72,7 +72,7 @@ class _Reopened:
         database = store.database
         with read_errors(folder):
             self.saved = saved = read_result(folder, database)
-            seeds, state = _stored_seeds(database), database.record("search")
+            seeds, state = stored_seeds(database), database.record("search")
             regressions = Regressions.from_arrays(database.part("regressions"))
             sources, before = database.record("sources"), database.part("behaviour")
             # A budget that ended among the seeds left some of them out of the search for good.
@@ -119,7 +119,7 @@ class _Reopened:
             prepared.reporting.note(text)
 
 
-def _stored_seeds(database: Database) -> StoredSeeds:
+def stored_seeds(database: Database) -> StoredSeeds:
     return StoredSeeds(columns=database.part("seeds"), suggested=database.record("seed_limits"))
 
 

@@ -48,13 +48,13 @@ class Session:
 
         return self._sit(work)
 
-    def replay(self, with_seeds: bool) -> Result:
+    def replay(self, with_seeds: bool, measure: bool = True) -> Result:
         def work() -> str:
             self._search.replay(with_seeds)
             self._announced = self._search.findings.count  # The result lists them soon enough.
             return "replayed"
 
-        return self._sit(work)
+        return self._sit(work, measure)
 
     def result(self, stop_reason: str) -> Result:
         search = self._search
@@ -85,12 +85,12 @@ class Session:
             measurements=self._measurements,
         )
 
-    def _sit(self, work: Callable[[], str]) -> Result:
+    def _sit(self, work: Callable[[], str], measure: bool = True) -> Result:
         with self._interrupts.caught():
             self._reporting.start(self._plan)
             try:
                 stop_reason = work()
-                if not self._interrupts.requested:
+                if measure and not self._interrupts.requested:
                     self._measurements = dict(self._measure())
             except KeyboardInterrupt:
                 return self._finish("interrupted", between_steps=False)
@@ -104,13 +104,9 @@ class Session:
 
     def _measure(self) -> Iterator[tuple[str, Any]]:
         search = self._search
-        leaders, corpus = search.board.view, search.corpus.view
         for number, objective in enumerate(search.objectives):
             if objective.component.has("measurements"):
-                signals = np.flatnonzero(leaders.objectives == number)
-                seed_ids = leaders.closeness[:, signals].argmax(axis=0)
-                rows = [take(corpus.inputs, at) for at in leaders.rows[seed_ids, signals, None]]
-                seeds = [*map(search.limits.seeds_like, rows, seed_ids[:, None])]
+                rows, seeds = search.closest(number)
                 with np.errstate(all="ignore"):
                     found = objective.component.call("measurements", closest=rows, seeds=seeds)
                 yield objective.name, plain(found or {})

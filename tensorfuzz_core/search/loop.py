@@ -89,6 +89,14 @@ class Search:
                 self.seed_run, self._seed_judgements, self.corpus.view.ids, lambda row: ()
             )
 
+    def closest(self, objective: int) -> tuple[list[Arrays], list[Arrays]]:
+        """Return the closest row so far for each signal of an objective, and the seed of each."""
+        leaders = self.board.view
+        signals = np.flatnonzero(leaders.objectives == objective)
+        seed_ids = leaders.closeness[:, signals].argmax(axis=0)
+        rows = [take(self.corpus.view.inputs, at) for at in leaders.rows[seed_ids, signals, None]]
+        return rows, [*map(self.limits.seeds_like, rows, seed_ids[:, None])]
+
     def step(self) -> None:
         """One turn of the algorithm, on a batch."""
         self.steps += 1

@@ -42,6 +42,19 @@ class InputSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Narrowing:
+    """A low-precision copy whose back end takes the option `keep_float32`."""
+
+    layers: Mapping[str, int]
+    """The names that it takes, each with its count of weights. "." or "/" leads to a part."""
+    narrow: int
+    """How many weights are narrow."""
+    total: int
+    code: str
+    """Python that makes the same copy without TensorFuzz."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     """What a back end says about its model."""
 
@@ -71,6 +84,7 @@ class ModelInfo:
     """About as many characters of text as the model reads."""
     sample_rate: int | None = None
     """Of the sound that the model takes, in samples a second."""
+    narrowing: Narrowing | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

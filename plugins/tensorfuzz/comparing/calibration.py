@@ -13,12 +13,12 @@ from tensorfuzz.comparing.layers import layer_errors
 from tensorfuzz.comparing.study import CONFIDENT, HARMFUL, Study, stray
 from tensorfuzz.comparing.treatment import Treatment
 
-_CLIPPED, _COARSE = "ranges too narrow", "ranges too wide"
+_CLIPPED, COARSE = "ranges too narrow", "ranges too wide"
 _FAR_TOO_WIDE = 6
 _MOST_SUSPECTS, _MOST_CULPRITS = 12, 3
 _ADVICE = {
     _CLIPPED: "Calibrate again, on more inputs that are like the seeds and are scaled as they are.",
-    _COARSE: "Calibrate again, on inputs that are scaled as the seeds are and have no outliers.",
+    COARSE: "Calibrate again, on inputs that are scaled as the seeds are and have no outliers.",
 }
 
 
@@ -63,13 +63,13 @@ class Calibration(Check):
     @hookimpl
     def judge(self, inputs: Arrays, seed_ids: Array) -> Verdict:
         failed, severity = np.zeros((len(seed_ids), 2), bool), np.zeros(len(seed_ids))
-        for at, way in enumerate((_CLIPPED, _COARSE)):
+        for at, way in enumerate((_CLIPPED, COARSE)):
             if self._fails(way):
                 failed[:, at] = hit = self._study.among_seeds(inputs, seed_ids, self._harms[way])
                 severity[hit] = np.maximum(
                     severity[hit], [self._harms[way][n] for n in seed_ids[hit]]
                 )
-        return Verdict(failed, severity=severity, group=[_CLIPPED, _COARSE])
+        return Verdict(failed, severity=severity, group=[_CLIPPED, COARSE])
 
     @hookimpl
     def diagnose(self, inputs: Arrays, seeds: Arrays, group: str) -> list[Diagnosis]:
@@ -98,8 +98,8 @@ class Calibration(Check):
         real = study.harm_on_seeds(
             *zip(*((s.outputs, s.reference) for s in study.seeds), strict=True)
         )
-        for way, treatment in ((_CLIPPED, "limited"), (_COARSE, "rounded")):
-            if not (names := _suspects(self._usage, way)):
+        for way, treatment in ((_CLIPPED, "limited"), (COARSE, "rounded")):
+            if not (names := misfits(self._usage, way)):
                 continue
             results = [twin.run(seed.row, **{treatment: set(names)}) for seed in study.seeds]  # type: ignore[arg-type]
             harms, pairs = (
@@ -154,7 +154,7 @@ def misfit(
         treatment: Any = {"limited" if way == _CLIPPED else "rounded": names}
         return float(study.ruler.harm(twin.run(row, **treatment), usual)[0])
 
-    suspects = _suspects(usage, way)
+    suspects = misfits(usage, way)
     harms = {name: harm_of({name}) for name in suspects[:_MOST_SUSPECTS]}
     enough, order = max(harm_of(set(suspects)) / 5, max(harms.values(), default=0) / 3), list(usage)
     guilty = sorted(
@@ -179,7 +179,7 @@ def misfit(
     )
 
 
-def _suspects(usage: dict[str, Usage], way: str) -> list[str]:
+def misfits(usage: dict[str, Usage], way: str) -> list[str]:
     """Return the quantisers that are wrong in this way, the worst first."""
     if way == _CLIPPED:
         return sorted((n for n in usage if usage[n].clipped), key=lambda n: -usage[n].overshoot)

@@ -32,6 +32,8 @@ class Restoration:
     def __init__(self, stored: Mapping[str, Weight], source: Mapping[str, Weight]) -> None:
         self._partners = Partners({name: each.values for name, each in source.items()})
         self.values: dict[str, Array] = {}
+        self.exact: dict[str, Array] = {}
+        """Those that are surely the source's."""
         self.remarks: dict[str, str] = {}
         """For each weight that is mostly the source's: how the rest is not."""
         self.lost: dict[str, str] = {}
@@ -72,7 +74,7 @@ class Restoration:
         fitting = [each for each in near if _rounds_to(each, weight, spacing).all()]
         # If two weights would round to this one, it tells too little to choose between them.
         if fitting and (weight.format or np.array_equal(fitting[0], fitting[-1])):
-            own = self.values[name] = fitting[0].astype(np.float32)
+            own = self.values[name] = self.exact[name] = fitting[0].astype(np.float32)
             if weight.format and values.size == 1 and abs(own - values) > 0.5 * abs(own):
                 self.lost[name] = f"the constant {own.item():.3g} becomes {values.item():.3g}"
             return

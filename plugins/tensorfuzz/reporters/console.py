@@ -32,12 +32,16 @@ class Console(Plugin):
 
     @hookimpl
     def on_start(self, plan: Plan) -> None:
-        self._console = console = RichConsole(stderr=True, soft_wrap=True)
+        self._console = RichConsole(stderr=True, soft_wrap=True)
         self._printed_at = self._latest = None
         self._print_all(wording.plan_lines(plan))
         if doing := _TASKS.get(plan.task):
             self._print("Now", doing)
-        if console.is_terminal and not console.is_dumb_terminal:
+        self._go_live()
+
+    def _go_live(self) -> None:
+        console = self._console
+        if console.is_terminal and not (console.is_dumb_terminal or self._live):
             self._live = Live(
                 console=console, auto_refresh=False, transient=True, redirect_stdout=False
             )

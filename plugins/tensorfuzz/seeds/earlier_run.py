@@ -15,8 +15,8 @@ class EarlierRun(Plugin):
     """The findings and the corpus of a run directory."""
 
     path: Path
-    rows: Literal["all", "findings", "corpus"] = "all"
-    """"findings", "corpus" or "all". The run's limits do not carry over."""
+    rows: Literal["all", "findings", "corpus", "seeds"] = "all"
+    """"findings", "corpus", "seeds" or "all". The run's limits do not carry over."""
 
     _note: Callable[[str], None] = PrivateAttr()
 
@@ -26,7 +26,11 @@ class EarlierRun(Plugin):
 
     @hookimpl
     def load_seeds(self) -> dict[str, Array | list[Array]]:
-        findings = load_run(self.path).findings
+        run = load_run(self.path)
+        if self.rows == "seeds":
+            first = {n: c[: run.plan.seed_count] for n, c in load_corpus(self.path).items()}
+            return {n: list(c) if c.dtype == object else c for n, c in first.items()}
+        findings = run.findings
         parts = [
             {name: np.asarray(row)[None] for name, row in finding.inputs.items()}
             for finding in (findings if self.rows != "corpus" else ())

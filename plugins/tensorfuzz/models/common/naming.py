@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import is_dataclass
+from difflib import get_close_matches
 from enum import Enum
 from fnmatch import fnmatchcase
 from numbers import Number
@@ -11,7 +12,7 @@ import numpy as np
 
 from tensorfuzz import Array, ConfigError
 
-_DEEPEST = 12
+_DEEPEST, _MOST_LISTED = 12, 30
 
 
 def name_outputs(
@@ -109,8 +110,10 @@ def _without_settings(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 def choose_layers(patterns: Sequence[str], known: Collection[str]) -> list[str]:
     """Return the hidden layers that the names or patterns stand for."""
-    matches = {p: [n for n in known if n == p or fnmatchcase(n, p)] for p in patterns}
+    matches = {p: {p} if p in known else {n for n in known if fnmatchcase(n, p)} for p in patterns}
     for pattern, names in matches.items():
         if not names:
-            raise ConfigError(f"The model has no layer {pattern!r}. It has: {', '.join(known)}.")
+            nearest = get_close_matches(pattern, known, _MOST_LISTED, 0)
+            listed = ", ".join(known if len(known) <= _MOST_LISTED else [*nearest, "and more"])
+            raise ConfigError(f"The model has no layer {pattern!r}. It has: {listed}.")
     return [name for name in known if any(name in names for names in matches.values())]

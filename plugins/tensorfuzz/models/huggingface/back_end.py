@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Weight, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Narrowing, Plugin, Processor, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.numerics.walks import Visit, WideSource
 
@@ -37,6 +37,8 @@ class HuggingFace(Plugin):
     """How much a generator writes. It always takes the likeliest token."""
     precision: Literal["float32", Precision] | None = None
     """Default: the type that the weights are stored in."""
+    keep_float32: tuple[str, ...] = ()
+    """Submodules that the copy leaves in float32, by name or pattern."""
     device: str = "cpu"
     """A PyTorch device, such as "cuda"."""
     layers: tuple[str, ...] = ()
@@ -48,9 +50,11 @@ class HuggingFace(Plugin):
     _processor: Any = None
     _wide: WideSource | None = None
     _chosen: list[str] = PrivateAttr()
+    _narrowing: Narrowing | None = None
     _context: Context = PrivateAttr()
 
     _has_one_source = path_or("name")
+    _keeps_in_a_copy = keeping_needs_precision()
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -65,9 +69,28 @@ class HuggingFace(Plugin):
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
         is_copy = self.precision not in (None, "float32")
+        self._narrowing = self._keep(loaded.model, source) if is_copy else None
         self._wide = (
             WideSource(self, context, lambda: {"precision": "float32"}) if is_copy else None
         )
+
+    def _keep(self, model: Any, source: str) -> Narrowing:
+        from tensorfuzz.models.huggingface.loading import load
+        from tensorfuzz.models.torch.keeping import keep_float32
+        from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
+
+        if kept := choose_layers(self.keep_float32, keepable(model, False)):
+            wide = load(source, self.task, "float32", self.device, self.allow_code, lambda _: None)
+            keep_float32(model, wide.model, kept)
+        usage = [
+            f"def load(source={source!r}):",
+            f"    from transformers import {type(model).__name__} as Model",
+            "",
+            f"    keep = {kept!r}",
+            f"    narrow = Model.from_pretrained(source, dtype=torch.{self.precision})",
+            "    return keep_float32(narrow, Model.from_pretrained(source, dtype=torch.float32), keep)",
+        ]
+        return narrowing_of(model, False, usage)
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:
@@ -83,9 +106,10 @@ class HuggingFace(Plugin):
             layers=tuple(name for name in self._model.layers if name not in self._chosen),
             max_batch_size=_ROWS_AT_ONCE,
             mode=self._model.mode,
-            precision=self._model.precision,
+            precision=self.precision or self._model.precision,
             diagnostics=self._model.diagnostics,
             values=self._model.values,
+            narrowing=self._narrowing,
         )
 
     @hookimpl

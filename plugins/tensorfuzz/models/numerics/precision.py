@@ -2,15 +2,20 @@
 
 The policy is the same for every back end. Each float weight and each float operation takes the new
 format. Whole and complex numbers stay as they are. The run's inputs stay wide, and are rounded as
-they enter the copy, so a reference is given the same rows. A layer that stays wide is an error.
+they enter the copy, so a reference is given the same rows. A layer that stays wide is an error,
+unless `keep_float32` names it.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from pydantic import model_validator
 
 from tensorfuzz import ConfigError
 
 Precision: TypeAlias = Literal["float16", "bfloat16"]
+INPUTS = "inputs"
+"""In `keep_float32`: the inputs are not rounded as they enter."""
 
 
 class Format(NamedTuple):
@@ -39,6 +44,17 @@ def format_of(dtype: str) -> Format:
     return FORMATS.get(
         dtype, FORMATS["float16" if dtype in ("bool", "int8", "uint8") else "float32"]
     )
+
+
+def keeping_needs_precision() -> Any:
+    """Return a validator for a back end that has both options."""
+
+    def check(options: Any) -> Any:
+        if options.keep_float32 and options.precision in (None, "float32"):
+            raise ValueError("keep_float32 is for a narrow copy, so set `precision` too")
+        return options
+
+    return model_validator(mode="after")(check)
 
 
 def refusal(precision: str, reason: object) -> ConfigError:

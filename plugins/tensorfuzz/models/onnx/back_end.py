@@ -15,7 +15,7 @@ from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit
 
 if TYPE_CHECKING:
@@ -36,6 +36,8 @@ class Onnx(Plugin):
     """An execution provider, such as "cuda" or "CoreMLExecutionProvider"."""
     precision: Precision | None = None
     """Round every weight, and the result of every node, to this type."""
+    keep_float32: tuple[str, ...] = ()
+    """Nodes that the copy leaves in float32, by name or pattern."""
     layers: tuple[str, ...] = ()
     """Inner tensors to add to the outputs, by name or pattern."""
     risky_operations: bool = True
@@ -56,6 +58,8 @@ class Onnx(Plugin):
     _wanted: tuple[str, ...] = ()
     _batcher: Batcher = PrivateAttr()
 
+    _keeps_in_a_copy = keeping_needs_precision()
+
     @hookimpl
     def setup(self, context: Context) -> None:
         require("onnx", "onnx", "onnxruntime")
@@ -66,7 +70,7 @@ class Onnx(Plugin):
 
         self._context, self._note, self._inner = context, context.note, {}
         on_cpu = provider_for(self.device) == "CPUExecutionProvider"
-        graph = self._graph = Graph(self.path, self.precision, on_cpu)
+        graph = self._graph = Graph(self.path, self.precision, on_cpu, self.keep_float32)
         self._session = (
             self._exposing(tuple(graph.outputs))
             if graph.is_rounded

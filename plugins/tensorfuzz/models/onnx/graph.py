@@ -1,6 +1,6 @@
 """What an ONNX file says about its inputs, its inner tensors and its batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ import onnx
 import onnx.inliner
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
+from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.numerics.graphs import Node, downstream
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.numerics.precision import check_copy, refusal
@@ -21,13 +22,16 @@ FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOA
 
 
 class Graph:
-    def __init__(self, path: Path, precision: str | None, on_cpu: bool) -> None:
+    def __init__(self, path: Path, precision: str | None, on_cpu: bool, keep: Sequence[str] = ()) -> None:
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
             if self.model.functions:  # Their tensors could not be watched or rounded.
                 self.model = onnx.inliner.inline_local_functions(self.model)
-            _sort(self.model.graph)
+            sort_nodes(self.model.graph)
+            kept = _set_apart(self.model.graph, keep) if keep else set()
             inferred = onnx.shape_inference.infer_shapes(self.model).graph
+        except ConfigError:
+            raise
         except Exception as error:  # protobuf's errors and onnx's share no narrower class.
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
         graph, self.folder = self.model.graph, follow_links(self.model, path)
@@ -67,7 +71,7 @@ class Graph:
             self._check_types_are_known(precision)
             check_copy(precision, computed_halves)
             wide = {name for name, code in self.types.items() if code in FLOATS}
-            self.narrowed = wide - self._sizes(moved)
+            self.narrowed = wide - self._sizes(moved) - kept
         if self.is_rounded:
             exact = self.types.keys() - self.narrowed
             self.model = rounded(self.model, self.types, precision, exact)
@@ -111,7 +115,28 @@ class Graph:
         return bytes(model.SerializeToString())
 
 
-def _sort(graph: Any) -> None:
+def name_of(node: Any) -> str:
+    return str(node.name or next(filter(None, node.output)))
+
+
+def _set_apart(graph: Any, keep: Sequence[str]) -> set[str]:
+    """Return the tensors that stay wide. Other nodes are made to read copies, which are rounded."""
+    names = set(choose_layers(keep, [name_of(node) for node in graph.node]))
+    kept = [node for node in graph.node if name_of(node) in names]
+    given = {each.name for each in (*graph.input, *graph.initializer)}
+    given |= {node.output[0] for node in graph.node if node.op_type == "Constant"}
+    wide = {name for node in with_nested(kept) for name in node.output}
+    wide |= given & {name for node in kept for name in reads_of(node)}
+    copied = dict[str, str]()
+    for node in with_nested(n for n in graph.node if name_of(n) not in names):
+        copied |= {name: f"{name}/narrowed" for name in node.input if name in wide and name}
+        node.input[:] = [copied.get(name, name) for name in node.input]
+    graph.node.extend(onnx.helper.make_node("Identity", [n], [copy]) for n, copy in copied.items())
+    sort_nodes(graph)
+    return wide
+
+
+def sort_nodes(graph: Any) -> None:
     """Converters append their casts to the list, wherever those belong."""
     makers = {name: at for at, node in enumerate(graph.node) for name in node.output}
     needs = {

@@ -130,8 +130,12 @@ def _value(held: Held) -> Value:
     return Value(widened, held.label or {})
 
 
+def short_path(path: str) -> str:
+    return _UNNAMED_MODEL.sub("", path)
+
+
 def site_of(op: Any, path: str) -> Site:
-    path = _UNNAMED_MODEL.sub("", path)
+    path = short_path(path)
     backward, tells = bool(_BACKWARD.search(path)), op.type in path.rpartition("/")[2]
     line = users_line(Line(frame.filename, frame.lineno) for frame in reversed(op.traceback or ()))
     return Site(operation=op.type, node=path, line=line, backward=backward, path_tells=tells)

@@ -5,16 +5,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo, Weight, hookimpl
+from tensorfuzz import Array, Arrays, ConfigError, InputSpec, ModelInfo, Narrowing, Step, Weight, hookimpl
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision, coarsest
+from tensorfuzz.models.numerics.precision import Precision, coarsest, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit, WideSource
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.models.tensorflow.state import State
@@ -36,6 +36,8 @@ class KerasModel(TensorFlowBackEnd):
     """Load Lambda layers, which run code from the file. Only for files that you trust."""
     precision: Precision | None = None
     """Run a copy whose weights and arithmetic have this type."""
+    keep_float32: tuple[str, ...] = ()
+    """Layers, or "inputs", that the copy leaves in float32, by name or pattern."""
     optimize: bool | Literal["both"] = False
     """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
 
@@ -45,8 +47,12 @@ class KerasModel(TensorFlowBackEnd):
     _chosen: list[str] = PrivateAttr()
     _original: State | None = None
     _wide: WideSource | None = None
+    _narrowing: Narrowing | None = None
+    _scopes: dict[str, str] = PrivateAttr(default_factory=dict)
+    """For a narrow copy: the layer that each name scope of its graph stands for."""
 
     _has_one_source = path_or("model")
+    _keeps_in_a_copy = keeping_needs_precision()
 
     @hookimpl
     def describe(self) -> ModelInfo:
@@ -66,15 +72,16 @@ class KerasModel(TensorFlowBackEnd):
             if self.training and any(hasattr(layer, "moving_mean") for layer in every)
             else None,
             precision=coarsest(str(layer.compute_dtype) for layer in every),
+            narrowing=self._narrowing,
         )
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:
-        from tensorfuzz.models.tensorflow.keras_copy import copy_of
+        from tensorfuzz.models.tensorflow.keras_narrowing import checked_copy
 
         if self.precision:
             verify_copy(
-                self, batches, self._context, lambda source: {"model": copy_of(source._model, None)}
+                self, batches, self._context, lambda source: {"model": checked_copy(source._model, None)}
             )
 
     @hookimpl
@@ -87,7 +94,12 @@ class KerasModel(TensorFlowBackEnd):
             raise NotImplementedError("Keras has quantised it")
         if self._wide and weights is not None:
             return self._wide.walk(inputs, visit)
-        return super().walk(inputs, weights, visit)
+        return super().walk(inputs, weights, visit and partial(self._in_its_layer, visit))
+
+    def _in_its_layer(self, visit: Visit, step: Step, value: Array) -> Array:
+        scopes = (str(each) for each in PurePosixPath(step.node).parents)
+        layer = next(filter(None, map(self._scopes.get, scopes)), None)
+        return visit(replace(step, layer=layer), value)
 
     @hookimpl
     def close(self) -> None:
@@ -104,16 +116,17 @@ class KerasModel(TensorFlowBackEnd):
         import keras
         import tensorflow as tf
 
+        from tensorfuzz.models.tensorflow.keras_copy import named_layers
+        from tensorfuzz.models.tensorflow.keras_narrowing import narrowed
+
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
         model = self._read_file() if self.model is None else self.model
         if self.precision:
-            from tensorfuzz.models.tensorflow.keras_copy import copy_of
-
             source = {"precision": None, "path": None, "model": model}
             self._wide = WideSource(self, self._context, lambda: source)
-            model = copy_of(model, self.precision)
-        self._model, self._sublayers = model, dict(_walk(model))
+            model, self._narrowing = narrowed(model, self.precision, self.keep_float32)
+        self._model, self._sublayers = model, dict(named_layers(model))
         self._chosen = choose_layers(self.layers, self._sublayers)
         symbolic = getattr(model, "inputs", None) or []
         self._input_names = [tensor.name for tensor in symbolic]
@@ -161,27 +174,26 @@ class KerasModel(TensorFlowBackEnd):
         structure = getattr(self._model, "input", None) if self._declared else None
         packed = fed[0] if structure is None else keras.tree.pack_sequence_as(structure, fed)
         wanted = {name: self._sublayers[name] for name in (*self._chosen, *layers)}
-        with _recording(wanted) as hidden:
+        watched = self._sublayers if self.precision else wanted
+        with _recording(watched, self._scopes if self.precision else {}) as hidden:
             result = self._model(packed, training=self.training)
         outputs = name_outputs(result)
         if names := self._output_names():
             outputs = dict(zip(names, keras.tree.flatten(result), strict=True))
-        return outputs | {name: each for name, each in hidden.items() if name not in outputs}
-
-
-def _walk(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for layer in getattr(model, "layers", ()):
-        if type(layer).__name__ != "InputLayer":
-            yield prefix + layer.name, layer
-            yield from _walk(layer, f"{prefix}{layer.name}/")
+        return outputs | {name: each for name, each in hidden.items() if name in wanted and name not in outputs}
 
 
 @contextmanager
-def _recording(layers: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
+def _recording(layers: Mapping[str, Any], scopes: dict[str, str]) -> Iterator[dict[str, Any]]:
     """Catch each layer's first output. `layer.output` fails in nested and subclassed models."""
+    import tensorflow as tf
+
+    from tensorfuzz.models.tensorflow.causes import short_path
+
     recorded: dict[str, Any] = {}
 
     def call_and_record(name: str, call: Any, /, *arguments: Any, **options: Any) -> Any:
+        scopes[short_path(f"{tf.get_current_name_scope()}/").rstrip("/")] = name
         result = call(*arguments, **options)
         recorded[name] = next(iter(name_outputs(result).values()))
         return result

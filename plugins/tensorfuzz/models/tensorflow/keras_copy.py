@@ -1,17 +1,18 @@
-"""Makes a true low-precision copy of a Keras model."""
+"""Makes a true low-precision copy of a Keras model. It needs only Keras."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import keras
 import numpy as np
 
-from tensorfuzz.models.numerics.precision import check_copy, refusal
 
+def copy_of(model: Any, precision: str | None, keep: Collection[str] = ()) -> Any:
+    """Setting a policy on a built model, or globally, silently leaves it in float32.
 
-def copy_of(model: Any, precision: str | None) -> Any:
-    """Setting a policy on a built model, or globally, silently leaves it in float32."""
+    `keep` holds the paths of the layers that stay in float32. "inputs" is the model's own code.
+    """
     classes = {type(layer).__name__: type(layer) for layer in _every_layer(model)}
     own = {n: kind for n, kind in classes.items() if not kind.__module__.startswith("keras.")}
     before = keras.config.dtype_policy()
@@ -22,21 +23,34 @@ def copy_of(model: Any, precision: str | None) -> Any:
         config = _with_policy(config, precision) if precision else config
         # Any code in it has been loaded already.
         copy = keras.saving.deserialize_keras_object(config, own, safe_mode=False)
+        if keep:
+            _widen(copy, keep)
         with np.errstate(over="ignore"):
             for source, target in zip(_every_layer(model), _every_layer(copy), strict=True):
                 _copy_state(source, target)
-    except Exception as error:
-        raise refusal(precision or "plain", error) from error
     finally:
         keras.config.set_dtype_policy(before)
-    if precision:
-        computing = (
-            each
-            for each in _every_layer(copy)
-            if each.weights and not hasattr(each, "get_vocabulary")
-        )
-        check_copy(precision, {each.name: each.compute_dtype for each in computing})
     return copy
+
+
+def named_layers(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for layer in getattr(model, "layers", ()):
+        if type(layer).__name__ != "InputLayer":
+            yield prefix + layer.name, layer
+            yield from named_layers(layer, f"{prefix}{layer.name}/")
+
+
+def _widen(copy: Any, keep: Collection[str]) -> None:
+    kept = [each for n, layer in named_layers(copy) if n in keep for each in _every_layer(layer)]
+    for layer in [copy] * ("inputs" in keep) + kept:
+        layer.dtype_policy = "float32"
+        for old in (*layer._trainable_variables, *layer._non_trainable_variables):
+            if "float" in old.dtype:  # In place, since the layer holds it under names of its own.
+                old.__init__("zeros", old.shape, "float32", old.trainable, name=old.name)
+    for layer in _every_layer(copy):
+        if isinstance(layer, keras.Sequential | keras.Function):  # It only hands values on.
+            layer.autocast = False
+            layer._convert_input_args = False
 
 
 def _copy_state(source: Any, target: Any) -> None:

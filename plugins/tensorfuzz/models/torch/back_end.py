@@ -11,7 +11,7 @@ from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision
+from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit, WideSource
 
 if TYPE_CHECKING:
@@ -29,6 +29,8 @@ class Torch(Plugin):
     """Run a copy in training mode. Otherwise the module is in eval mode until the run ends."""
     precision: Precision | None = None
     """Run a copy whose weights and inputs have this type."""
+    keep_float32: tuple[str, ...] = ()
+    """Submodules, or "inputs", that the copy leaves in float32, by name or pattern."""
     device: str | None = None
     """Run a copy on this device. Default: where the weights are."""
     layers: tuple[str, ...] = ()
@@ -48,6 +50,7 @@ class Torch(Plugin):
     _context: Context = PrivateAttr()
 
     _has_one_source = path_or("module")
+    _keeps_in_a_copy = keeping_needs_precision()
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -57,7 +60,7 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.subject import Subject
 
         model = self._model = load(self.path, self.allow_code) if self.path else self.module
-        self._subject = Subject(model, self.training, self.precision, self.device, self.layers)
+        self._subject = Subject(model, self.training, self.precision, self.device, self.layers, self.keep_float32)
         self._info = self._subject.describe()
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context

@@ -12,8 +12,10 @@ from torch.utils._pytree import tree_leaves
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
 from tensorfuzz.models.common.naming import as_array, choose_layers, name_outputs
-from tensorfuzz.models.numerics.precision import check_copy, coarsest
+from tensorfuzz.models.numerics.precision import INPUTS, check_copy, coarsest
 from tensorfuzz.models.torch.calling import ByExport, BySignature
+from tensorfuzz.models.torch.keeping import keep_float32
+from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
 from tensorfuzz.models.torch.state import State, couples_rows
 from tensorfuzz.models.torch.tensors import weight_types, working_device
 
@@ -35,6 +37,7 @@ class Subject:
         precision: str | None,
         device: str | None,
         layers: Sequence[str],
+        keep: Sequence[str],
     ) -> None:
         self._is_exported = isinstance(model, torch.export.ExportedProgram)
         if self._is_exported and training:
@@ -45,22 +48,33 @@ class Subject:
         self._dtype = getattr(torch, precision) if precision else None
         self._device = working_device(device) if device else None
         self._is_module = isinstance(model, torch.nn.Module)
+        can_hook = self._is_module and not (
+            self._is_exported or isinstance(model, torch.jit.ScriptModule)
+        )
+        self._can_keep = bool(precision and can_hook)
+        if keep and not can_hook:
+            raise ConfigError("keep_float32 needs a torch.nn.Module that is not exported or scripted.")
+        self._kept = choose_layers(keep, keepable(model, True)) if keep else []
         if self._is_module and (training or precision or device):
             # Training moves batch statistics, which a fuzzer's inputs would ruin.
             model = deep_copy(model).to(device=self._device)
+            source = deep_copy(model) if keep else None
             if precision:  # Not `to`, which would drop the imaginary part of a complex weight.
                 model = model.half() if precision == "float16" else model.bfloat16()
                 check_copy(precision, weight_types(model))
+            if keep:
+                keep_float32(model, source, self._kept)
         self.model = model
         self.weights = list(model.parameters()) if self._is_module else []
         held = [*self.weights, *(model.buffers() if self._is_module else ())]
         self._device = self._device or next((each.device for each in held), torch.device("cpu"))
         self._dtype = self._dtype or next((w.dtype for w in held if w.is_floating_point()), None)
         self._precision = precision
+        if INPUTS in self._kept:
+            self._dtype = torch.float32
         self._state: State | None = None
         self.couples_rows = self._is_module and couples_rows(model)
-        can_hook = self._is_module and not isinstance(model, torch.jit.ScriptModule)
-        submodules = model.named_modules() if can_hook and not self._is_exported else ()
+        submodules = model.named_modules() if can_hook else ()
         self.submodules = {name: each for name, each in submodules if name}
         self._chosen = choose_layers(layers, self.submodules)
 
@@ -83,7 +97,19 @@ class Subject:
             else None,
             precision=self._precision or coarsest(str(each.dtype) for each in self.weights),
             mode=", ".join(filter(None, ["PyTorch", mode, self._precision, str(self._device)])),
+            narrowing=narrowing_of(self.model, True, self._usage()) if self._can_keep else None,
         )
+
+    def _usage(self) -> list[str]:
+        return [
+            "def convert(model):",
+            f'    """Return a {self._precision} copy of a float32 model. Give it inputs of {self._dtype}."""',
+            "    from copy import deepcopy",
+            "",
+            f"    keep = {[name for name in self._kept if name != INPUTS]!r}",
+            f"    narrow = deepcopy(model).{'half' if self._precision == 'float16' else 'bfloat16'}()",
+            "    return keep_float32(narrow, deepcopy(model), keep)",
+        ]
 
     def enter(self) -> None:
         if self._is_module and not self._is_exported:

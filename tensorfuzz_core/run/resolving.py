@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,15 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
         prepared = Preparation(
             config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler
         ).prepare(Regressions({}, {}))
+    return tomli_w.dumps(resolved(replace(prepared, config=config), assembler, files, run_dir))
+
+
+def resolved(
+    prepared: Prepared, assembler: Assembler, files: UserFiles, run_dir: Path | None
+) -> dict[str, Any]:
+    config = prepared.config
     run_dir = run_dir or (config.run_dir and files.resolve(config.run_dir))
-    resolved = {key: getattr(config, key) for key in _AS_GIVEN} | {
+    tables = {key: getattr(config, key) for key in _AS_GIVEN} | {
         "seconds": config.time_limit,
         "run_dir": run_dir and str(run_dir.absolute()),
         "regressions": [str(files.resolve(path).absolute()) for path in config.regressions] or None,
@@ -55,7 +63,7 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
         or None,
         **_components(prepared, assembler.tables),
     }
-    return tomli_w.dumps(_without_none(resolved))
+    return _without_none(tables)
 
 
 def _components(prepared: Prepared, written: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

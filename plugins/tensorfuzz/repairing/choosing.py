@@ -1,0 +1,65 @@
+"""Chooses how a model can be changed."""
+
+from pathlib import Path
+from typing import Any
+
+from tensorfuzz import ConfigError, Workshop
+from tensorfuzz.comparing.study import Study
+from tensorfuzz.repairing.layers import KeptLayers
+from tensorfuzz.repairing.remedy import Remedy
+
+
+def check_output(workshop: Workshop) -> None:
+    suffix = ".onnx" if _is_onnx(workshop) else ".toml"
+    if not (output := workshop.output):
+        return
+    if output.suffix.lower() != suffix:
+        kind = "an ONNX file" if _is_onnx(workshop) else "a config"
+        raise ConfigError(f"The repair of this model is {kind}, so end the output's name in {suffix}.")
+    if (code := output.with_name(f"{output.stem}_plain.py")).exists() and not _is_onnx(workshop):
+        raise ConfigError(f"{code} already exists, and a repair replaces nothing. Choose a new name.")
+
+
+def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
+    """An ONNX copy that `precision` describes has no file yet, so it is converted."""
+    if not (_is_onnx(workshop) and (precision := workshop.model.get("precision"))):
+        return {}
+    if precision != "float16":
+        raise ConfigError(f"ONNX Runtime cannot run a {precision} file on a CPU, so none is made.")
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    from tensorfuzz.models.common.naming import choose_layers
+    from tensorfuzz.repairing.onnx_file import Edit, link_neighbours, load_whole
+
+    model = load_whole(path := Path(workshop.model["path"]))
+    kept = choose_layers(workshop.model.get("keep_float32", ()), [n.name for n in model.graph.node])
+    narrow = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    link_neighbours(path, scratch)
+    (copy := scratch / "converted.onnx").write_bytes(Edit(narrow).finished().SerializeToString())
+    return {"path": str(copy), "precision": None, "keep_float32": ()}
+
+
+def remedy_for(workshop: Workshop, study: Study, scratch: Path, options: dict[str, Any]) -> Remedy:
+    info = study.context.model
+    if not (info.narrowing or (_is_onnx(workshop) and info.precision)):
+        raise ConfigError(
+            "`repair` can change a float16 or int8 ONNX file, or a copy of a PyTorch module, Keras "
+            "model or Hugging Face model that `precision` makes. This model is none of those."
+        )
+    if (twin := study.twin) is None:
+        raise ConfigError(f"The model cannot be repaired, since {study.obstacle}.")
+    if info.narrowing:
+        return KeptLayers(workshop, info.narrowing)
+    from tensorfuzz.repairing.onnx_file import link_neighbours, load_whole
+    from tensorfuzz.repairing.onnx_float16 import WidenedNodes
+    from tensorfuzz.repairing.onnx_int8 import RefittedRanges
+
+    link_neighbours(Path(workshop.model["path"]), scratch)
+    model = load_whole(Path({**workshop.model, **options}["path"]))
+    if twin.quantisers:
+        return RefittedRanges(workshop, scratch, model, study)
+    return WidenedNodes(workshop, scratch, model, twin.restoration.exact)
+
+
+def _is_onnx(workshop: Workshop) -> bool:
+    return bool(workshop.model["use"] == "onnx")

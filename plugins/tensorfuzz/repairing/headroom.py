@@ -1,0 +1,117 @@
+"""Finds the float16 steps that some rows bring near the end of their range."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, Finding, Step
+from tensorfuzz.comparing.narrowing import names_of
+from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.treatment import Treatment, limited
+from tensorfuzz.models.numerics.precision import FORMATS
+
+HEADROOM = 4
+"""A step must be harmless even in a format whose range is so many times shorter at each end."""
+_HARMFUL = 0.01
+_HALF = FORMATS["float16"]
+
+
+@dataclass(kw_only=True)
+class _Tight(Treatment):
+    tight: Collection[str] = ()
+    peaks: dict[str, float] = field(default_factory=dict)
+    small: list[str] = field(default_factory=list)
+
+    def __call__(self, step: Step, value: Array) -> Array:
+        value = super().__call__(step, value)
+        if step.format != _HALF.name or value.dtype.kind != "f":
+            return value
+        if self.tight and step.name not in self.tight:
+            return value
+        # The format's least number stands for a mask, in any format.
+        is_mask = (np.abs(value / _HALF.max + 1) < 0.02) | ~(np.abs(value) < 1e30)
+        sizes = np.where(is_mask, 0, np.abs(value))
+        if not self.tight:
+            self.peaks[step.name] = float(sizes.max(initial=0))
+            self.small += [step.name] * bool(((sizes > 0) & (sizes < _HALF.tiny * HEADROOM)).any())
+            return value
+        coarse = limited(step, value / HEADROOM) * HEADROOM
+        return np.where(sizes > _HALF.max / HEADROOM, value * np.inf, np.where(sizes < 1, coarse, value))
+
+
+class Survey:
+    """What some rows ask of the model's steps."""
+
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self.steps: dict[str, Step] = {}
+        self.peaks: dict[str, float] = {}
+
+    def look(self, row: Arrays) -> tuple[Arrays, _Tight]:
+        assert self._study.twin is not None
+        outputs = self._study.twin.treated(row, walked := _Tight(), "stored")
+        self.steps |= walked.steps
+        self.peaks |= {n: max(peak, self.peaks.get(n, 0)) for n, peak in walked.peaks.items()}
+        return outputs, walked
+
+    def unsafe(self, rows: Sequence[Arrays]) -> Iterator[tuple[Step, str]]:
+        """Yield each step that harms the output when it alone has less range, and say why."""
+        known: set[str] = set()
+        for row in rows:
+            usual, walked = self.look(row)
+            large = [n for n, peak in walked.peaks.items() if peak > _HALF.max / HEADROOM]
+            for suspects in (large, [name for name in walked.small if name not in large]):
+                for name in self._harmful([n for n in suspects if n not in known], row, usual):
+                    known.add(name)
+                    yield self.steps[name], _why(self.steps[name], walked.peaks[name])
+
+    def blamed(self, findings: Sequence[Finding]) -> Iterator[tuple[Step, str]]:
+        """Yield the narrow steps that the findings name."""
+        for finding in findings:
+            for step in self.steps.values():
+                if step.format and names_of(step) == finding.culprits[: len(names_of(step))]:
+                    yield step, (finding.cause or "").partition(". ")[0].rstrip(".")
+
+    def readers(self, step: Step) -> list[Step]:
+        return [each for each in self.steps.values() if step.name in each.reads]
+
+    def _harmful(self, names: list[str], row: Arrays, usual: Arrays) -> list[str]:
+        """Test the steps together, and then each half of those that do harm."""
+        if not names:
+            return []
+        assert self._study.twin is not None
+        ruler = self._study.ruler
+        outputs = self._study.twin.treated(row, _Tight(tight=set(names)), "stored")
+        is_broken = any(
+            (np.isfinite(usual[name]) & ~np.isfinite(outputs[name])).any()
+            for name in self._study.context.model.diagnostics
+            if name in usual and usual[name].shape == outputs[name].shape
+        )
+        if not is_broken and ruler.harm(outputs, usual)[0] <= _HARMFUL:
+            return []
+        if len(names) == 1:
+            return names
+        halves = names[: len(names) // 2], names[len(names) // 2 :]
+        return [name for half in halves for name in self._harmful(half, row, usual)]
+
+
+def peaks_by_layer(study: Study, rows: Sequence[Arrays]) -> Mapping[str, tuple[float, float]]:
+    """Return each layer's largest value on the seeds, and on those and the rows together."""
+    survey, tables = Survey(study), list[dict[str, float]]()
+    for some in ([seed.row for seed in study.seeds], rows):
+        for row in some:
+            survey.look(row)
+        tables.append(table := {})
+        for name, peak in survey.peaks.items():
+            layer = survey.steps[name].layer or survey.steps[name].node
+            table[layer] = max(peak, table.get(layer, 0))
+    return {layer: (tables[0].get(layer, 0), peak) for layer, peak in tables[1].items()}
+
+
+def _why(step: Step, peak: float) -> str:
+    if peak <= _HALF.max / HEADROOM:
+        return f"{step.node} gives values so small that float16 loses their digits"
+    where = "past" if peak > _HALF.max else "too near"
+    shown = f"{peak:,.0f}" if peak < 1e9 else f"{peak:.2g}"
+    return f"{step.node} reaches {shown}, {where} float16's limit of {_HALF.max:,.0f}"

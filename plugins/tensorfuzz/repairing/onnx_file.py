@@ -1,0 +1,110 @@
+"""What the repairs of an ONNX file share: the graph, its trial copies, and the file that results."""
+
+from abc import abstractmethod
+from collections.abc import Collection, Iterable
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from tensorfuzz import Array, ConfigError, Context, Workshop
+from tensorfuzz.models.onnx.graph import Graph, name_of, reads_of, sort_nodes
+from tensorfuzz.repairing.remedy import Product, Remedy
+
+_LARGEST_FILE = 2**31 - 2**24
+
+
+def load_whole(path: Path) -> Any:
+    """Return the model with its weights inside, its nodes in order, and a name for each."""
+    graph = Graph(path, None, on_cpu=False)
+    onnx.load_external_data_for_model(model := graph.model, str(graph.folder))
+    if sum(len(each.raw_data) for each in model.graph.initializer) > _LARGEST_FILE:
+        raise ConfigError(f"{path} is over 2 GB, which is more than `repair` can write.")
+    seen: set[str] = set()
+    for node in model.graph.node:
+        node.name = unused(name_of(node), seen)
+    return model
+
+
+def link_neighbours(path: Path, scratch: Path) -> None:
+    """A tokeniser or a processor that lies beside the file must lie beside its trial copies."""
+    folder = path.absolute().parent
+    for place in (folder.parent, folder)[folder.name.lower() != "onnx" :]:
+        for file in (each for each in place.iterdir() if each.suffix in (".json", ".txt", ".model")):
+            (scratch / file.name).unlink(missing_ok=True)
+            (scratch / file.name).symlink_to(file)
+
+
+def unused(name: str, taken: set[str]) -> str:
+    """Return the name, or one like it, that is not taken. It is taken from then on."""
+    names = (f"{name}_{number}" if number > 1 else name for number in count(1))
+    taken.add(found := next(each for each in names if each not in taken))
+    return found
+
+
+class Edit:
+    """A copy of a model, to which nodes and weights can be added."""
+
+    def __init__(self, model: Any) -> None:
+        self.model = onnx.ModelProto()
+        self.model.CopyFrom(model)
+        self.graph = graph = self.model.graph
+        self.nodes = list(graph.node)
+        self._taken = {name for node in graph.node for name in (node.name, *node.output)}
+        self._taken |= {each.name for each in (*graph.input, *graph.initializer)}
+
+    def name(self, like: str) -> str:
+        return unused(like, self._taken)
+
+    def store(self, like: str, values: Array) -> str:
+        self.graph.initializer.append(onnx.numpy_helper.from_array(values, name := self.name(like)))
+        return name
+
+    def add(self, kind: str, inputs: Iterable[str], output: str, **attributes: Any) -> str:
+        name = self.name(f"{output}/{kind}")
+        self.nodes.append(onnx.helper.make_node(kind, [*inputs], [output], name, **attributes))
+        return output
+
+    def finished(self) -> Any:
+        """Return the model without whatever no output needs any more."""
+        graph, makers = self.graph, {name: node for node in self.nodes for name in node.output}
+        needed, pending = set[str](), [each.name for each in graph.output]
+        while pending:
+            if (name := pending.pop()) not in needed:
+                needed.add(name)
+                pending += reads_of(makers[name]) if name in makers else ()
+        nodes = [node for node in self.nodes if needed.intersection(filter(None, node.output))]
+        copies = onnx.helper.make_graph(nodes, "copies", [], [])
+        del graph.node[:]
+        graph.node.extend(copies.node)
+        sort_nodes(graph)
+        gone = {each.name for each in graph.initializer} - needed
+        gone |= {each.name for each in graph.value_info} - needed
+        for listing in (graph.initializer, graph.input, graph.value_info):
+            for at in reversed([at for at, each in enumerate(listing) if each.name in gone]):
+                del listing[at]
+        return self.model
+
+
+class OnnxRemedy(Remedy):
+    def __init__(self, workshop: Workshop, scratch: Path, model: Any, parts: dict[str, int]) -> None:
+        super().__init__(parts)
+        self._workshop, self._model, self._copy = workshop, model, scratch / "repaired.onnx"
+        self._bytes_before = model.ByteSize()
+
+    @abstractmethod
+    def _built(self, kept: Collection[str]) -> Any:
+        """Return the model with these nodes in float32."""
+
+    @abstractmethod
+    def _narrow_share(self, context: Context) -> float: ...
+
+    def options(self, kept: Collection[str]) -> dict[str, Any]:
+        self._copy.write_bytes(self._built(kept).SerializeToString())
+        return {"path": str(self._copy), "precision": None, "keep_float32": ()}
+
+    def product(self, context: Context) -> Product:
+        content, output = self._copy.read_bytes(), self._workshop.output
+        files = {output: content} if output else {}
+        return Product(files, self._narrow_share(context), self._bytes_before, len(content))

@@ -1,0 +1,51 @@
+"""What the loop asks of each way to change a model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tensorfuzz import Arrays, Context, Finding
+from tensorfuzz.comparing.study import Study
+
+
+class Product(NamedTuple):
+    files: dict[Path, bytes]
+    narrow_share: float
+    bytes_before: int
+    bytes_after: int
+    code: str | None = None
+
+
+class Remedy(ABC):
+    """A part is a layer or a node. A kept part computes in float32."""
+
+    def __init__(self, parts: Mapping[str, int]) -> None:
+        self.parts = parts
+        """The outermost parts, each with its count of weights."""
+        self.kept: dict[str, str] = {}
+        """Each with the reason."""
+        self.needed: set[str] = set()
+        """The kept parts that there is no point in trying without."""
+        self.other_changes: dict[str, str] = {}
+
+    @abstractmethod
+    def mend(self, study: Study, findings: Sequence[Finding], rows: Sequence[Arrays]) -> bool:
+        """Change what fails or nearly fails on these rows. Return whether anything changed."""
+
+    @abstractmethod
+    def options(self, kept: Collection[str]) -> dict[str, Any]:
+        """Return what to change in the model's table, so that these parts are kept."""
+
+    @abstractmethod
+    def product(self, context: Context) -> Product:
+        """Return the result. `context` is that of the trial that was clean."""
+
+    def has_headroom(self, study: Study, rows: Sequence[Arrays]) -> bool:
+        return True
+
+    def inside(self, part: str) -> list[str]:
+        return []
+
+    def weight(self, part: str) -> int:
+        return self.parts.get(part, 0)
