@@ -6,7 +6,15 @@ from typing import Any
 
 import click
 
-from tensorfuzz_core.cli.exiting import CLEAN, FOUND, carry_out, exit_on_errors, exit_with, json_option, models_kept_quiet
+from tensorfuzz_core.cli.exiting import (
+    CLEAN,
+    FOUND,
+    carry_out,
+    exit_on_errors,
+    exit_with,
+    json_option,
+    models_kept_quiet,
+)
 from tensorfuzz_core.spec.errors import ConfigError, printable
 
 _run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))

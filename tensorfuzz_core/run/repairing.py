@@ -60,7 +60,7 @@ class StoredWorkshop:
         self._chosen = by_name("objective", config.objectives, self.preset.comparing_objectives)
         # What failed must pass, but for the plain comparison that `compare` takes the place of.
         failed = {each.objective for each in self.run.findings} & self.preset.objectives.keys()
-        self._objectives = dict.fromkeys(sorted(failed), {}) | self._chosen
+        self._objectives = {name: name for name in sorted(failed)} | self._chosen
         assembler = Assembler(self._files)
         assembler.model("model", config.model)
         self.model: Mapping[str, Any] = assembler.tables["model"]
@@ -139,4 +139,6 @@ def _finished(result: Result) -> Result:
 
 def _check_is_new(path: Path) -> None:
     if path.exists() or path.is_symlink():
-        raise ConfigError(f"{path} already exists, and a repair replaces nothing. Choose a new name.")
+        raise ConfigError(
+            f"{path} already exists, and a repair replaces nothing. Choose a new name."
+        )

@@ -14,7 +14,7 @@ from tensorfuzz_core.run import checkpoint
 from tensorfuzz_core.run.baseline import with_acceptance
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
-from tensorfuzz_core.spec.arrays import Arrays, take
+from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 from tensorfuzz_core.storage.database import Contents

@@ -15,9 +15,13 @@ def check_output(workshop: Workshop) -> None:
         return
     if output.suffix.lower() != suffix:
         kind = "an ONNX file" if _is_onnx(workshop) else "a config"
-        raise ConfigError(f"The repair of this model is {kind}, so end the output's name in {suffix}.")
+        raise ConfigError(
+            f"The repair of this model is {kind}, so end the output's name in {suffix}."
+        )
     if (code := output.with_name(f"{output.stem}_plain.py")).exists() and not _is_onnx(workshop):
-        raise ConfigError(f"{code} already exists, and a repair replaces nothing. Choose a new name.")
+        raise ConfigError(
+            f"{code} already exists, and a repair replaces nothing. Choose a new name."
+        )
 
 
 def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:

@@ -37,7 +37,9 @@ class _Tight(Treatment):
             self.small += [step.name] * bool(((sizes > 0) & (sizes < _HALF.tiny * HEADROOM)).any())
             return value
         coarse = limited(step, value / HEADROOM) * HEADROOM
-        return np.where(sizes > _HALF.max / HEADROOM, value * np.inf, np.where(sizes < 1, coarse, value))
+        return np.where(
+            sizes > _HALF.max / HEADROOM, value * np.inf, np.where(sizes < 1, coarse, value)
+        )
 
 
 class Survey:

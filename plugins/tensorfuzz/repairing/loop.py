@@ -20,7 +20,7 @@ _MOST_MENDINGS, _MOST_NEAR_ROWS, _MOST_SEEDS = 12, 24, 16
 _NO_ONE_CULPRIT = "the model fails with it narrow"
 
 
-class _Unrepairable(Exception):
+class _StuckError(Exception):
     def __init__(self, reason: str, left: Sequence[Finding] = ()) -> None:
         self.reason, self.left = reason, tuple(left)
 
@@ -52,7 +52,7 @@ class _Loop:
                 self._remedy = remedy
                 has_changed = self._mend(remedy, trial, failures)
             return self._rounds(remedy, has_changed)
-        except _Unrepairable as stop:
+        except _StuckError as stop:
             return self._outcome(clean=False, reason=stop.reason, left=stop.left)
 
     def _rounds(self, remedy: Remedy, has_changed: bool) -> Repair:
@@ -66,12 +66,12 @@ class _Loop:
                 self._near += _distinct(trial.closest())
                 if not (has_changed := self._mend(remedy, trial, failures)):
                     if not result.clean:
-                        raise _Unrepairable(" ".join(result.unchecked) or "The search was cut short.")
+                        raise _StuckError(" ".join(result.unchecked) or "The search was cut short.")
                     product = remedy.product(trial.context)
                     break
         else:
             left = "still had findings" if failures else "still came near a limit"
-            raise _Unrepairable(f"The last search {left}. Allow more `rounds`.", failures)
+            raise _StuckError(f"The last search {left}. Allow more `rounds`.", failures)
         peaks = self._peaks()
         self._workshop.write(product.files)
         facts: dict[str, Any] = product._asdict() | {"files": tuple(product.files)}
@@ -88,7 +88,7 @@ class _Loop:
                 if not self._keep_all(remedy):
                     raise
         else:
-            raise _Unrepairable("Each change uncovers another failure.", failures)
+            raise _StuckError("Each change uncovers another failure.", failures)
         before = set(remedy.kept)
         GivingBack(remedy, lambda kept: self._passes(remedy, kept)).run()
         self._narrator.gave_back(before, remedy.kept)
@@ -100,7 +100,7 @@ class _Loop:
             return True
         if failures and not self._keep_all(remedy):
             reason = "It fails even with every layer in float32, so the number format is not why."
-            raise _Unrepairable(reason, failures)
+            raise _StuckError(reason, failures)
         return bool(failures)
 
     def _keep_all(self, remedy: Remedy) -> bool:
@@ -137,7 +137,7 @@ class _Loop:
         failures = _failures(result)
         if defects := [each for each in failures if each.kind == "defect"]:
             nodes = ", ".join(dict.fromkeys(name for each in defects for name in each.culprits))
-            raise _Unrepairable(
+            raise _StuckError(
                 f"The model has a defect{f' at {nodes}' * bool(nodes)}. It computes another "
                 "function than its source, which no range or wider format can mend.",
                 defects,
@@ -149,7 +149,9 @@ class _Loop:
             return {}
         with self._trial(self._start, self._evidence) as trial:
             study = _study(trial)
-            return peaks_by_layer(study, self._rows(trial)) if study.twin and study.twin.narrow else {}
+            return (
+                peaks_by_layer(study, self._rows(trial)) if study.twin and study.twin.narrow else {}
+            )
 
     def _outcome(self, **facts: Any) -> Repair:
         remedy = self._remedy

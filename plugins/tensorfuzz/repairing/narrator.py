@@ -69,11 +69,15 @@ class Narrator(Console):
                 self._print("Left", wording.headline(finding), "bold red")
                 self._print_all(n for n in wording.finding_lines(finding) if n[0] in _TELLING)
             return
-        news = "A new search of the repaired model" if done.changes else "It needs no change. A search"
+        news = (
+            "A new search of the repaired model" if done.changes else "It needs no change. A search"
+        )
         self._print("PASS", f"{news} is clean.", "bold green")
         for name, why in list(done.changes.items())[:_MOST_LISTED]:
             is_kept = name in done.keep_float32
-            self._print(*(("float32", f"{name}: {why}") if is_kept else ("Changed", f"{name} {why}")))
+            self._print(
+                *(("float32", f"{name}: {why}") if is_kept else ("Changed", f"{name} {why}"))
+            )
         if (more := len(done.changes) - _MOST_LISTED) > 0:
             self._print("", f"and {more:,} more, which --json lists")
         sizes = decimal(done.bytes_before or 0), decimal(done.bytes_after or 0)

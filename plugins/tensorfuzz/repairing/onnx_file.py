@@ -1,4 +1,4 @@
-"""What the repairs of an ONNX file share: the graph, its trial copies, and the file that results."""
+"""What the repairs of an ONNX file share: the graph, its trial copies, and the result."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterable
@@ -31,7 +31,9 @@ def link_neighbours(path: Path, scratch: Path) -> None:
     """A tokeniser or a processor that lies beside the file must lie beside its trial copies."""
     folder = path.absolute().parent
     for place in (folder.parent, folder)[folder.name.lower() != "onnx" :]:
-        for file in (each for each in place.iterdir() if each.suffix in (".json", ".txt", ".model")):
+        for file in (
+            each for each in place.iterdir() if each.suffix in (".json", ".txt", ".model")
+        ):
             (scratch / file.name).unlink(missing_ok=True)
             (scratch / file.name).symlink_to(file)
 
@@ -88,7 +90,9 @@ class Edit:
 
 
 class OnnxRemedy(Remedy):
-    def __init__(self, workshop: Workshop, scratch: Path, model: Any, parts: dict[str, int]) -> None:
+    def __init__(
+        self, workshop: Workshop, scratch: Path, model: Any, parts: dict[str, int]
+    ) -> None:
         super().__init__(parts)
         self._workshop, self._model, self._copy = workshop, model, scratch / "repaired.onnx"
         self._bytes_before = model.ByteSize()

@@ -79,7 +79,9 @@ class RefittedRanges(OnnxRemedy):
             return name
 
         grids = {pair: self._grid(pair, *ends) for pair, ends in self._ranges.items()}
-        names = {p: [store(*each) for each in zip(p, grid, strict=True)] for p, grid in grids.items()}
+        names = {
+            p: [store(*each) for each in zip(p, grid, strict=True)] for p, grid in grids.items()
+        }
         real = dict(self._real)
         for node in (each for each in edit.nodes if _bias_of(each)):
             # Integer kernels take a bias's scale to be that of the input times that of the weight.

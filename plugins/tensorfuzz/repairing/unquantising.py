@@ -25,7 +25,9 @@ def quantised_nodes(graph: Any, constants: Mapping[str, Array]) -> dict[str, int
 
 
 class Unquantising:
-    def __init__(self, edit: Edit, constants: dict[str, Array], real: Arrays, bounds: Bounds) -> None:
+    def __init__(
+        self, edit: Edit, constants: dict[str, Array], real: Arrays, bounds: Bounds
+    ) -> None:
         """`real` holds the quantised weights as they were before their rounding."""
         self._edit, self._constants, self._real, self._bounds = edit, constants, real, bounds
         self._floats: dict[str, str] = {}
@@ -41,7 +43,11 @@ class Unquantising:
             last = self._makers.get(output.name)
             quantiser = self._makers.get(last.input[0]) if last and last.input else None
             maker = self._makers.get(quantiser.input[0]) if quantiser and quantiser.input else None
-            if maker and maker.name in kept and (name := self._unrounded(output.name)) != output.name:
+            if (
+                maker
+                and maker.name in kept
+                and (name := self._unrounded(output.name)) != output.name
+            ):
                 edit.nodes = [node for node in edit.nodes if node is not last]
                 edit.add("Identity", [name], output.name)
 
@@ -76,7 +82,9 @@ class Unquantising:
                 largest = np.finfo(np.float32).max
                 ends = np.clip(self._bounds[levels], -largest, largest).astype(np.float32)
                 given = [edit.store(f"{levels}/bound", np.asarray(end)) for end in ends]
-                found = edit.add("Clip", [quantiser.input[0], *given], edit.name(f"{levels}/clipped"))
+                found = edit.add(
+                    "Clip", [quantiser.input[0], *given], edit.name(f"{levels}/clipped")
+                )
             else:
                 found = quantiser.input[0]
             self._floats[levels] = found

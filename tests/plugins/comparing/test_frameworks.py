@@ -120,7 +120,9 @@ def converted(model, how, brightness=1):
 
 
 def against_keras(file):
-    return compare(file, np.moveaxis(SEEDS, 1, -1), reference=keras_network(), inputs={"*": UNIT["x"]})
+    return compare(
+        file, np.moveaxis(SEEDS, 1, -1), reference=keras_network(), inputs={"*": UNIT["x"]}
+    )
 
 
 @pytest.mark.parametrize("how", ["float32", "weights", "float16", "int8"])

@@ -88,7 +88,8 @@ class HuggingFace(Plugin):
             "",
             f"    keep = {kept!r}",
             f"    narrow = Model.from_pretrained(source, dtype=torch.{self.precision})",
-            "    return keep_float32(narrow, Model.from_pretrained(source, dtype=torch.float32), keep)",
+            "    wide = Model.from_pretrained(source, dtype=torch.float32)",
+            "    return keep_float32(narrow, wide, keep)",
         ]
         return narrowing_of(model, False, usage)
 

@@ -22,7 +22,9 @@ FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOA
 
 
 class Graph:
-    def __init__(self, path: Path, precision: str | None, on_cpu: bool, keep: Sequence[str] = ()) -> None:
+    def __init__(
+        self, path: Path, precision: str | None, on_cpu: bool, keep: Sequence[str] = ()
+    ) -> None:
         try:
             self.model = onnx.load(path, format="protobuf", load_external_data=False)
             if self.model.functions:  # Their tensors could not be watched or rounded.

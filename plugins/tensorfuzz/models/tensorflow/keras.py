@@ -10,7 +10,17 @@ from typing import Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Array, Arrays, ConfigError, InputSpec, ModelInfo, Narrowing, Step, Weight, hookimpl
+from tensorfuzz import (
+    Array,
+    Arrays,
+    ConfigError,
+    InputSpec,
+    ModelInfo,
+    Narrowing,
+    Step,
+    Weight,
+    hookimpl,
+)
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.copies import verify_copy
@@ -81,7 +91,10 @@ class KerasModel(TensorFlowBackEnd):
 
         if self.precision:
             verify_copy(
-                self, batches, self._context, lambda source: {"model": checked_copy(source._model, None)}
+                self,
+                batches,
+                self._context,
+                lambda source: {"model": checked_copy(source._model, None)},
             )
 
     @hookimpl
@@ -180,7 +193,9 @@ class KerasModel(TensorFlowBackEnd):
         outputs = name_outputs(result)
         if names := self._output_names():
             outputs = dict(zip(names, keras.tree.flatten(result), strict=True))
-        return outputs | {name: each for name, each in hidden.items() if name in wanted and name not in outputs}
+        return outputs | {
+            name: each for name, each in hidden.items() if name in wanted and name not in outputs
+        }
 
 
 @contextmanager

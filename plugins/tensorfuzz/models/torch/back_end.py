@@ -60,7 +60,9 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.subject import Subject
 
         model = self._model = load(self.path, self.allow_code) if self.path else self.module
-        self._subject = Subject(model, self.training, self.precision, self.device, self.layers, self.keep_float32)
+        self._subject = Subject(
+            model, self.training, self.precision, self.device, self.layers, self.keep_float32
+        )
         self._info = self._subject.describe()
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context

@@ -53,7 +53,9 @@ class Subject:
         )
         self._can_keep = bool(precision and can_hook)
         if keep and not can_hook:
-            raise ConfigError("keep_float32 needs a torch.nn.Module that is not exported or scripted.")
+            raise ConfigError(
+                "keep_float32 needs a torch.nn.Module that is not exported or scripted."
+            )
         self._kept = choose_layers(keep, keepable(model, True)) if keep else []
         if self._is_module and (training or precision or device):
             # Training moves batch statistics, which a fuzzer's inputs would ruin.
@@ -101,14 +103,14 @@ class Subject:
         )
 
     def _usage(self) -> list[str]:
+        method = "half" if self._precision == "float16" else "bfloat16"
         return [
             "def convert(model):",
-            f'    """Return a {self._precision} copy of a float32 model. Give it inputs of {self._dtype}."""',
+            f'    """Return a copy of a float32 model. Give it inputs of {self._dtype}."""',
             "    from copy import deepcopy",
             "",
             f"    keep = {[name for name in self._kept if name != INPUTS]!r}",
-            f"    narrow = deepcopy(model).{'half' if self._precision == 'float16' else 'bfloat16'}()",
-            "    return keep_float32(narrow, deepcopy(model), keep)",
+            f"    return keep_float32(deepcopy(model).{method}(), deepcopy(model), keep)",
         ]
 
     def enter(self) -> None:
