@@ -19,7 +19,7 @@ from tensorfuzz.comparing.study import Study
 from tensorfuzz.comparing.treatment import Treatment, source_values
 
 _MOST_CAUSES, _MOST_TRIALS, _MOST_UNRELATED = 3, 12, 4
-_ROUNDING, _RELATED, _CURED = 1e-4, 0.7, 0.3
+_ROUNDING, _RELATED, _CURED, _GONE = 1e-4, 0.7, 0.3, 0.03
 _MOST_NAMED, _MOST_IN_A_LAYER = 6, 40
 _PLUMBING = re.compile(r"quantize|cast|identity|input|to_copy", re.IGNORECASE)
 
@@ -88,7 +88,8 @@ class Inquiry:
         if self._is_cured(look, self._try(agreeing)):
             return self._hidden_cause(look, agreeing)
         bad = _unmended(look.steps, agreeing)
-        vague = None
+        best: tuple[Suspects, Arrays] | None = None
+        least = np.inf
         for name, value, is_namesake in self._trials(look, bad, taken):
             if (after := self._try(agreeing | {name: value}, keeps_values=True)) is None:
                 continue
@@ -96,19 +97,23 @@ class Inquiry:
             is_mended = any(
                 after.values[n].any() and self._equals(n, after.values[n]) for n in later
             )
-            if (
+            is_sure = (
                 is_mended
-                or self._is_cured(look, after)
+                or after.gap < _GONE * min(look.gap, 3)
                 or (is_namesake and after.gap < 0.9 * look.gap)
-            ):
+            )
+            # A wrong value may lessen the error by luck, so a later step may yet do better.
+            if is_sure or (self._is_cured(look, after) and after.gap < _CURED * least):
                 test = f"the source's value is put in the place of {look.steps[name].node}"
                 steps = _before(look.steps, name, bad)
-                is_everything = len(steps) == len(_unmended(look.steps, {}))
-                vague = Suspects(steps, test, is_everything), {name: value}
-                if vague[0].culprits:
-                    return vague
-                break
-        return self._needless_steps(look, agreeing, bad) or vague
+                suspects = Suspects(steps, test, len(steps) == len(_unmended(look.steps, {})))
+                if suspects.culprits or not (best and best[0].culprits):
+                    best, least = (suspects, {name: value}), after.gap
+                if is_sure:
+                    break
+        if best and best[0].culprits:
+            return best
+        return self._needless_steps(look, agreeing, bad) or best
 
     def _trials(
         self, look: _Look, bad: list[str], taken: set[str]

@@ -25,6 +25,8 @@ _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _Test = Callable[[Arrays, Arrays], Array]
 # The harm allowed to a seed by default. A black box gets less, as a defect may be in it.
 _FOR_ROUNDING, _FOR_A_BLACK_BOX = 0.35, 0.2
+# Class scores that are this far off say nothing of the source's, however unsure it is.
+_FOR_SCORES = 0.7
 _WORSE, _NEGLIGIBLE = 1.25, 1e-4
 _ADVICE = "Quantise per channel, keep the sensitive layers wide, or set a budget that you accept."
 
@@ -186,6 +188,7 @@ class Budget(Check):
             return np.asarray(
                 ruler.overturned(ours, theirs, CONFIDENT)
                 | (ruler.measure("harm", values, ours, theirs) > limit)
+                | (ruler.measure("harm", ruler.scores, ours, theirs) > _FOR_SCORES)
             )
 
         harmed = set() if study.explained else self._seeds_where(is_harmed)
@@ -194,7 +197,7 @@ class Budget(Check):
             excess = allowance.excess(*seed)
             if max(excess.defect[0], excess.runtime[0]) > 1 or harm_by_range(study, *seed)[0]:
                 harmed.remove(at)
-        ways = ["a confident label changes"] * bool(ruler.scores) + [
+        ways = ["a confident label changes, or the scores are lost,"] * bool(ruler.scores) + [
             f"a result is over {limit:.0%} off"
         ] * bool(values)
         is_stray = len(harmed) <= stray(len(self._harms))

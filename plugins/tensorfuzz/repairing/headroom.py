@@ -30,7 +30,7 @@ class _Tight(Treatment):
         if self.tight and step.name not in self.tight:
             return value
         # The format's least number stands for a mask, in any format.
-        is_mask = (np.abs(value / _HALF.max + 1) < 0.02) | ~(np.abs(value) < 1e30)
+        is_mask = (np.abs(value / _HALF.max + 1) < 0.02) | (value < -1e30) | ~np.isfinite(value)
         sizes = np.where(is_mask, 0, np.abs(value))
         if not self.tight:
             self.peaks[step.name] = float(sizes.max(initial=0))
@@ -104,7 +104,7 @@ def peaks_by_layer(study: Study, rows: Sequence[Arrays]) -> Mapping[str, tuple[f
     for some in ([seed.row for seed in study.seeds], rows):
         for row in some:
             survey.look(row)
-        tables.append(table := {})
+        tables.append(table := dict[str, float]())
         for name, peak in survey.peaks.items():
             layer = survey.steps[name].layer or survey.steps[name].node
             table[layer] = max(peak, table.get(layer, 0))

@@ -16,8 +16,7 @@ from tensorfuzz.models.onnx.weights import read_tensor
 from tensorfuzz.repairing.onnx_file import Edit, OnnxRemedy
 from tensorfuzz.repairing.unquantising import Unquantising, quantised_nodes
 
-# The seeds are a sample, and the next input may well go further.
-_MARGIN = 1.15
+_LEAST_MARGIN = 0.05
 _BIAS_AT = {"Conv": 2, "ConvTranspose": 2, "Gemm": 2, "QLinearConv": 8, "QGemm": 6}
 _Pair = tuple[str, str]
 """The names of a scale and its zero point."""
@@ -47,7 +46,8 @@ class RefittedRanges(OnnxRemedy):
         if not findings:
             return False
         failing = [{name: row[None] for name, row in each.inputs.items()} for each in findings]
-        usage = usage_by(study, [*(seed.row for seed in study.seeds), *failing])
+        given = [*(seed.row for seed in study.seeds), *failing]
+        usage, by_row = usage_by(study, given), [usage_by(study, [row]) for row in given]
         is_coarse = any(each.group == COARSE or each.kind == "budget" for each in findings)
         too_wide = set(misfits(usage, COARSE) if is_coarse else ())
         sharing = defaultdict(list)
@@ -56,17 +56,21 @@ class RefittedRanges(OnnxRemedy):
         before = dict(self._ranges)
         for pair, names in sharing.items():
             if too_wide.issuperset(names) or any(usage[name].clipped for name in names):
-                ends = np.array([self._fit(n, usage[n], n in too_wide) for n in names])
+                ends = np.array([self._fit(n, by_row, n in too_wide) for n in names])
                 low, high = self._ranges[pair] = float(ends[:, 0].min()), float(ends[:, 1].max())
                 own = usage[names[0]]
-                given = f"is given [{own.seen_low:.3g}, {own.seen_high:.3g}]"
-                self.other_changes[own.node] = f"{given}, so it now covers [{low:.3g}, {high:.3g}]"
+                seen = f"is given [{own.seen_low:.3g}, {own.seen_high:.3g}]"
+                self.other_changes[own.node] = f"{seen}, so it now covers [{low:.3g}, {high:.3g}]"
         return any(not np.allclose(ends, before.get(p, np.nan)) for p, ends in self._ranges.items())
 
-    def _fit(self, name: str, usage: Usage, is_too_wide: bool) -> Array:
-        ends = _MARGIN * np.array([usage.seen_low, usage.seen_high])
+    def _fit(self, name: str, by_row: Sequence[dict[str, Usage]], is_too_wide: bool) -> Array:
+        uses = [each[name] for each in by_row if name in each]
+        sizes = np.abs([(each.seen_low, each.seen_high) for each in uses])
+        # The rows are a sample. The next may pass the furthest as that passes the usual one.
+        most = sizes.max(axis=0)
+        ends = (most + np.maximum(most - np.median(sizes, axis=0), _LEAST_MARGIN * most)) * (-1, 1)
         if not is_too_wide:
-            ends = np.array([min(ends[0], usage.low), max(ends[1], usage.high)])
+            ends = np.array([min(ends[0], uses[0].low), max(ends[1], uses[0].high)])
         # The range may be doing the work of a ReLU or a clip.
         return np.asarray(np.clip(ends, *self._bounds.get(name, (-np.inf, np.inf))))
 
@@ -91,7 +95,7 @@ class RefittedRanges(OnnxRemedy):
                 continue
             at = _BIAS_AT[node.op_type] if holder is node else 0
             if (bias := holder.input[at]) in real and constants[bias].dtype == np.int32:
-                ratio = grids[pair][0] / constants[pair[0]]  # type: ignore[index]
+                ratio = grids[pair][0] / constants[pair[0]]
                 levels = np.rint(real[bias] / (self._weights[bias].spacing * ratio))
                 holder.input[at] = store(bias, levels.clip(-(2**31), 2**31 - 129).astype(np.int32))
                 real[holder.input[at]] = real[bias]
@@ -99,9 +103,10 @@ class RefittedRanges(OnnxRemedy):
                     holder.input[1] = store(holder.input[1], constants[holder.input[1]] * ratio)
         for node in edit.nodes:
             for at in range(len(node.input) - 1):
-                is_weight = at > 0 and node.input[at - 1] in real
+                before = node.input[at - 1] if at else ""
+                is_weight = before in real and constants[before].dtype != np.int32
                 if (pair := tuple(node.input[at : at + 2])) in names and not is_weight:
-                    node.input[at : at + 2] = names[pair]  # type: ignore[index]
+                    node.input[at : at + 2] = names[pair]
         Unquantising(edit, constants, real, self._bounds).apply(kept)
         return edit.finished()
 

@@ -22,7 +22,7 @@ _TASKS = {
 class Console(Plugin):
     """Shows the plan, progress and findings on stderr: live on a terminal, else as plain lines."""
 
-    interval: float = Field(5, gt=0)
+    interval: float = Field(default=5, gt=0)
     """Seconds between progress lines when stderr is not a terminal."""
 
     _console: RichConsole = PrivateAttr()

@@ -82,3 +82,10 @@ def test_a_baseline_on_other_seeds_is_refused(model):
     compare(model, run_dir="first")
     with pytest.raises(tensorfuzz.ConfigError, match="other seeds"):
         compare(model, SEEDS[:9], reference=network(), baseline="first")
+
+
+def test_scores_that_rounding_wipes_out_fail_however_unsure_the_source_is():
+    weights = {name: exports.WEIGHTS[name].copy() for name in ("w3", "b3", "w4")}
+    weights["w4"][0, 0], weights["w3"][:, 0], weights["b3"][0] = 400, 0, 0
+    source = network("outlier.onnx", **weights)
+    assert [each.kind for each in compare(static(source), reference=source).findings] == ["budget"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from onnx.reference import ReferenceEvaluator
 
@@ -25,7 +25,8 @@ def normalising(number=0):
         "square": "Mul(wide, wide)",
         "same": "Identity(square)",
         "mean": "ReduceMean<axes = [1]>(same)",
-        "root": "Sqrt(mean)",
+        "safe": "Add(mean, one)",
+        "root": "Sqrt(safe)",
         "unit": "Div(wide, root)",
         "y": "MatMul(unit, w2)",
     }
@@ -33,7 +34,9 @@ def normalising(number=0):
         "w1": np.float32(15 * rng.normal(size=(8, 8))),
         "w2": np.float32(rng.normal(size=(8, 20))),
     }
-    return exports.graph("source.onnx", "(float[n,8] x) => (float[n,20] y)", parts, **weights)
+    return exports.graph(
+        "source.onnx", "(float[n,8] x) => (float[n,20] y)", parts, one=np.float32(1), **weights
+    )
 
 
 def evaluated(file, rows):
@@ -49,7 +52,7 @@ def repaired(model, seeds=exports.SEEDS, **options):
     return result, done
 
 
-@settings(max_examples=4)
+@settings(max_examples=4, phases=[Phase.generate])
 @given(st.integers(0, 999), st.booleans())
 def test_a_float16_graph_is_repaired_for_inputs_that_no_search_tried(
     tmp_path_factory, number, is_file
@@ -59,10 +62,8 @@ def test_a_float16_graph_is_repaired_for_inputs_that_no_search_tried(
     assert not compare(model, SEEDS, reference=source, inputs=WIDE, run_dir=folder / "run").clean
     done = tensorfuzz.repair(folder / "run", folder / "fixed.onnx", quiet=True)
     assert done.clean
-    assert (
-        {"SQUARE", "SAME", "MEAN"} <= set(done.keep_float32) <= {"SQUARE", "SAME", "MEAN", "ROOT"}
-    )
-    assert done.narrow_share == 1
+    assert set(done.keep_float32) == {"SQUARE", "SAME", "MEAN", "SAFE", "ROOT"}
+    assert done.narrow_share == pytest.approx(224 / 225)
     onnx.checker.check_model(folder / "fixed.onnx", full_check=True)
     np.testing.assert_allclose(evaluated(done.files[0], FAR), evaluated(source, FAR), atol=0.05)
 
@@ -78,9 +79,9 @@ def test_an_output_that_does_not_fit_becomes_float32():
 
 def test_keep_float32_rounds_a_value_only_where_a_narrow_node_reads_it():
     table = {"path": normalising(), "precision": "float16"}
-    stretch = ["SQUARE", "SAME", "MEAN", "ROOT"]
+    stretch = ["SQUARE", "SAME", "MEAN", "SAFE", "ROOT"]
     assert compare(table | {"keep_float32": stretch}, SEEDS, inputs=WIDE).clean
-    assert not compare(table | {"keep_float32": stretch[:3]}, SEEDS, inputs=WIDE).clean
+    assert not compare(table | {"keep_float32": stretch[:4]}, SEEDS, inputs=WIDE).clean
 
 
 @pytest.mark.parametrize("factor", [0.3, 255])

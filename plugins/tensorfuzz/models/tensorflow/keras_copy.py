@@ -50,7 +50,6 @@ def _widen(copy: Any, keep: Collection[str]) -> None:
     for layer in _every_layer(copy):
         if isinstance(layer, keras.Sequential | keras.Function):  # It only hands values on.
             layer.autocast = False
-            layer._convert_input_args = False
 
 
 def _copy_state(source: Any, target: Any) -> None:
