@@ -66,18 +66,16 @@ def harm_by_range(study: Study, rows: Arrays, outputs: Arrays, reference: Arrays
     harm = _harm(study, outputs, reference)
     harm[~_is_finite(outputs, diagnostics, len(harm))] = np.inf
     found = np.zeros(len(harm))
-    if study.is_exact or not len(at := np.flatnonzero(harm > _HARMFUL)):
+    is_short = twin is not None and any(FORMATS[f].overflows_early for f in twin.narrow.values())
+    is_suspect = harm > _HARMFUL if is_short else harm == np.inf
+    if study.is_exact or not len(at := np.flatnonzero(is_suspect)):
         return found
     rows, outputs = take(rows, at), take(outputs, at)
     sound = study.remembered("sound", rows, twin.run) if twin else take(reference, at)
     names = [*study.ruler.floats, *(name for name in diagnostics if name in sound)]
     is_broken = ~_is_finite(outputs, names, len(at), but=sound)
     found[at[is_broken]] = np.inf
-    if (
-        twin
-        and any(FORMATS[f].overflows_early for f in twin.narrow.values())
-        and not is_broken.all()
-    ):
+    if is_short and not is_broken.all():
         rows, at = take(rows, ~is_broken), at[~is_broken]
         pair = (
             study.remembered("range", rows, partial(_with_range, study, None)),

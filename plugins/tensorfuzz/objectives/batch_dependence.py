@@ -93,11 +93,12 @@ class BatchDependence(Plugin):
 
     def _change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
         if twin := self._twin:
-            rows = rerun.inputs
+            # Each text in a batch costs as much as its longest, so one mate must do.
+            rows, most = rerun.inputs, 2 if self._texts else _MOST_COUPLED_ROWS
             rerun = replace(
                 rerun,
                 call=twin,
-                outputs=lambda at: twin(rows(np.arange(at + 1)[-_MOST_COUPLED_ROWS:])),
+                outputs=lambda at: twin(rows(np.arange(at + 1)[-most:])),
             )
 
         def run(*positions: int) -> Result:
