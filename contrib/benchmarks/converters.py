@@ -13,6 +13,7 @@ import onnxruntime
 import torch
 from onnxruntime import quantization
 from onnxruntime.transformers.float16 import convert_float_to_float16
+from onnxruntime.transformers.onnx_model import OnnxModel
 
 # With 7-bit weights, no CPU's integer kernels saturate.
 _PORTABLE = {"reduce_range": True}
@@ -53,7 +54,9 @@ def dynamic(source: Path, path: Path, **options: Any) -> Path:
 
 
 def half(source: Path, path: Path) -> Path:
-    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), path)
+    narrow = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
+    narrow.topological_sort(is_deterministic=True)  # The converter puts its casts last.
+    onnx.save(narrow.model, path)
     return path
 
 

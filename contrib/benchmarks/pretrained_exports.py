@@ -1,6 +1,6 @@
-"""Write sound and broken exports of DistilBERT and ResNet-18 into FOLDER, for exports.py.
+"""Write sound and broken exports of DistilBERT, ResNet-18 and Flan-T5 into FOLDER.
 
-PHOTOS is a folder of images. It downloads the models, and needs the extra `all`.
+They are for exports.py. PHOTOS is a folder of images. It downloads the models, and needs the extra `all`.
 """
 
 import runpy
@@ -18,6 +18,15 @@ from safetensors.torch import load_file
 import converters
 
 _BERT = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
+_FLAN = "google/flan-t5-small"
+_PROMPTS = """\
+Translate to German: The train leaves at noon.
+What is the boiling point of water?
+Summarise: The council met on Monday and agreed to mend the bridge.
+Is this review positive? I would not go back.
+Name three fruits.
+Write a short poem about rain.
+"""
 _SENTENCES = """\
 A warm and funny film.
 I walked out after twenty minutes.
@@ -49,6 +58,17 @@ class Classifier(torch.nn.Module):  # type: ignore[misc]
         return self.net(input_ids, attention_mask).logits
 
 
+class Encoder(torch.nn.Module):  # type: ignore[misc]
+    gives = "hidden"
+
+    def __init__(self, net: Any) -> None:
+        super().__init__()
+        self.net = net
+
+    def forward(self, input_ids: Any, attention_mask: Any) -> Any:
+        return self.net(input_ids, attention_mask).last_hidden_state
+
+
 class Normalised(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, net: Any) -> None:
         super().__init__()
@@ -75,6 +95,19 @@ def distilbert(folder: Path) -> None:
     converters.write_settings(
         folder, truth, reference=f"hf://{_BERT}", seeds="sentences.txt", executions=600
     )
+
+
+def flan_t5(folder: Path) -> None:
+    """Nothing is planted: this encoder's own values are too large for float16."""
+    net = transformers.T5EncoderModel.from_pretrained(_FLAN, dtype=torch.float32)
+    (tokenizer := transformers.AutoTokenizer.from_pretrained(_FLAN)).save_pretrained(folder)
+    tokens = tokenizer(_PROMPTS.splitlines()[:2], padding=True)
+    example = {name: tokens[name] for name in ("input_ids", "attention_mask")}
+    source = converters.export(Encoder(net), example, folder / "source.onnx", {1: "tokens"})
+    converters.half(source, folder / "bad_float16.onnx")
+    (folder / "prompts.txt").write_text(_PROMPTS)
+    truth = {"bad_float16": ("overflow", "")}
+    converters.write_settings(folder, truth, seeds="prompts.txt", executions=200)
 
 
 def resnet(folder: Path, photos: Path) -> None:
@@ -111,8 +144,9 @@ def resnet(folder: Path, photos: Path) -> None:
 @click.argument("folder", type=click.Path(path_type=Path))
 @click.argument("photos", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def main(folder: Path, photos: Path) -> None:
-    for name in ("distilbert", "resnet18"):
+    for name in ("distilbert", "resnet18", "flan-t5"):
         (folder / name).mkdir(parents=True)
+    flan_t5(folder / "flan-t5")
     resnet(folder / "resnet18", photos)
     distilbert(folder / "distilbert")
 

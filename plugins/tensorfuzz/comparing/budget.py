@@ -15,7 +15,7 @@ from tensorfuzz.comparing.allowance import Allowance
 from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.difference import explanation
 from tensorfuzz.comparing.layers import layer_errors
-from tensorfuzz.comparing.overflow import harm_by_range
+from tensorfuzz.comparing.range_harm import harm_by_range
 from tensorfuzz.comparing.study import CONFIDENT, HARMFUL, stray
 from tensorfuzz.objectives.classes import detect_scores
 from tensorfuzz.objectives.comparisons import Values

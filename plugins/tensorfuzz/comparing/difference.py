@@ -11,7 +11,8 @@ from tensorfuzz.comparing.calibration import misfit
 from tensorfuzz.comparing.defect import defects
 from tensorfuzz.comparing.layers import layer_errors
 from tensorfuzz.comparing.narrowing import chiefly_to_blame, names_of, title_of
-from tensorfuzz.comparing.overflow import harm_by_range, overflow
+from tensorfuzz.comparing.overflow import overflow
+from tensorfuzz.comparing.range_harm import harm_by_range
 from tensorfuzz.comparing.runtime import departure
 from tensorfuzz.comparing.study import Study, study_of
 

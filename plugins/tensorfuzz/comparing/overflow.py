@@ -1,25 +1,27 @@
 """The objective for a narrow float that runs out of range."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Array, Arrays, Diagnosis, Risk, Verdict, hookimpl
-from tensorfuzz._outputs import flat, take
+from tensorfuzz import Array, Arrays, Diagnosis, Risk, Step, Verdict, hookimpl
 from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.layers import layer_errors
 from tensorfuzz.comparing.narrowing import chiefly_to_blame, names_of, title_of
+from tensorfuzz.comparing.range_harm import (
+    HARMFUL,
+    harm_between,
+    harm_by_range,
+    is_finite,
+    with_range,
+)
 from tensorfuzz.comparing.study import Study
 from tensorfuzz.comparing.treatment import Treatment, limited
 from tensorfuzz.models.numerics.precision import FORMATS
 from tensorfuzz.objectives.nonfinite import NonFinite
 
-# Twenty times what float16's rounding does.
-_HARMFUL = 0.02
 _ADVICE = "Keep that step in float32, with those that read its result, or scale its argument."
 
 
@@ -44,7 +46,7 @@ class Overflow(Check):
         harm = harm_by_range(self._study, inputs, outputs, reference)
         # The ways to an edge lead to defects too, such as an export's own way to take a softplus.
         closeness = self._edges.judge(outputs, risks, seed_ids).closeness
-        return Verdict(harm > _HARMFUL, closeness, harm, by_cause=True)
+        return Verdict(harm > HARMFUL, closeness, harm, by_cause=True)
 
     @hookimpl
     def signal_names(self, risks: Mapping[str, Risk]) -> list[str]:
@@ -60,33 +62,6 @@ class Overflow(Check):
         self._edges.setup(self._study.context)
 
 
-def harm_by_range(study: Study, rows: Arrays, outputs: Arrays, reference: Arrays) -> Array:
-    """Return the harm in each row where the format's range does it, and otherwise 0."""
-    twin, diagnostics = study.twin, study.context.model.diagnostics
-    harm = _harm(study, outputs, reference)
-    harm[~_is_finite(outputs, diagnostics, len(harm))] = np.inf
-    found = np.zeros(len(harm))
-    is_short = twin is not None and any(FORMATS[f].overflows_early for f in twin.narrow.values())
-    is_suspect = harm > _HARMFUL if is_short else harm == np.inf
-    if study.is_exact or not len(at := np.flatnonzero(is_suspect)):
-        return found
-    rows, outputs = take(rows, at), take(outputs, at)
-    sound = study.remembered("sound", rows, twin.run) if twin else take(reference, at)
-    names = [*study.ruler.floats, *(name for name in diagnostics if name in sound)]
-    is_broken = ~_is_finite(outputs, names, len(at), but=sound)
-    found[at[is_broken]] = np.inf
-    if is_short and not is_broken.all():
-        rows, at = take(rows, ~is_broken), at[~is_broken]
-        pair = (
-            study.remembered("range", rows, partial(_with_range, study, None)),
-            study.remembered("no range", rows, partial(_with_range, study, ())),
-        )
-        found[at] = np.where(
-            _harm(study, *pair) > np.clip(harm[at] / 4, _HARMFUL, 0.25), harm[at], 0
-        )
-    return found
-
-
 def overflow(study: Study, row: Arrays) -> Diagnosis:
     twin, declared = study.twin, study.context.model.precision
     if not (twin and twin.narrow):
@@ -94,84 +69,76 @@ def overflow(study: Study, row: Arrays) -> Diagnosis:
         return Diagnosis(
             kind=kind, cause="The model gives NaN or infinity where its source does not."
         )
-    twin.treated(row, walked := Treatment(keeps_values=True), "stored")
-    usual, lost = _with_range(study, (), row), twin.restoration.lost
-
-    def harm_of(names: Collection[str]) -> float:
-        harmed = _with_range(study, names, row)
-        is_broken = not _is_finite(harmed, study.context.model.diagnostics, 1, but=usual)[0]
-        return np.inf if is_broken else float(_harm(study, harmed, usual)[0])
-
-    steps = walked.steps
-    beyond = [
-        name
-        for name, step in steps.items()
-        if step.format
-        and (
-            name not in walked.values
-            or (limited(step, walked.values[name]) != walked.values[name]).any()
-        )
-    ]
-    if (name := chiefly_to_blame([*beyond, *lost], harm_of)) is None or harm_of({name}) <= _HARMFUL:
-        cause = "The narrow format fails inside a kernel, or in several steps together."
+    walked = _Extremes(study, row)
+    if (name := walked.culprit(_culprits_on_seeds(study))) is None:
         return Diagnosis(
             kind="overflow",
-            cause=cause,
+            cause="The narrow format fails inside a kernel, or in several steps together.",
             advice="Keep the layers that carry large values in float32.",
         )
+    steps, lost = walked.steps, twin.restoration.lost
     step = steps.get(name) or next(each for each in steps.values() if name in each.reads)
-    floats = FORMATS[step.format or "float16"]
-    sizes = np.abs(walked.values.get(name, np.zeros(0)))
+    floats, title = FORMATS[step.format or "float16"], title_of(step)
     if name in lost:
-        what = f"In {floats.name} {lost[name]} at {title_of(step)}."
-    elif (largest := sizes[np.isfinite(sizes)].max(initial=0)) > floats.max or not sizes.size:
-        what = (
-            f"{title_of(step)} "
-            + (f"reaches {largest:,.0f}" if sizes.size else "overflows")
-            + f", and {floats.name} ends at {floats.max:,.0f}."
-        )
+        what = f"In {floats.name} {lost[name]} at {title}."
+    elif name in walked.huge:
+        what = f"{title} reaches {walked.huge[name]:,.0f}, and {floats.name} ends at {floats.max:,.0f}."
     else:
-        least = np.median(sizes[(sizes > 0) & (sizes < floats.tiny)])
         what = (
-            f"{title_of(step)} falls to {least:.2g}, and {floats.name} loses its digits below "
+            f"{title} falls to {walked.tiny[name]:.2g}, and {floats.name} loses its digits below "
             f"{floats.tiny:.2g}."
         )
     cause = f"{what} That alone does the harm, with all else in float32."
+    if (others := len(walked.huge.keys() - {name})) > 1:
+        cause += f" On this input {others:,} other steps pass the limit too."
     return Diagnosis(
-        group=title_of(step), kind="overflow", culprits=names_of(step), cause=cause, advice=_ADVICE
+        group=title, kind="overflow", culprits=names_of(step), cause=cause, advice=_ADVICE
     )
 
 
-class _Every:
-    def __contains__(self, name: object) -> bool:
-        return True
+def _culprits_on_seeds(study: Study) -> list[str]:
+    """One large value overflows many steps. All its inputs are to name the same one."""
+    if study.overflowing is None:
+        study.overflowing = known = []
+        for _, row, outputs, reference in study.seeds:
+            if harm_by_range(study, row, outputs, reference)[0] > HARMFUL:
+                name = _Extremes(study, row).culprit(known)
+                known += [name] if name and name not in known else []
+    return study.overflowing
 
 
-def _with_range(study: Study, names: Collection[str] | None, rows: Arrays) -> Arrays:
-    """Hold these steps and constants, or all, to the range of their format."""
-    assert study.twin is not None
-    restoration = study.twin.restoration
-    kept = (
-        {}
-        if names is None
-        else {n: restoration.values[n] for n in restoration.lost if n not in names}
-    )
-    treatment: Any = {"limited": _Every()} if names is None else {"limited": names} if names else {}
-    return study.twin.run(rows, kept or "stored", **treatment)
+class _Extremes(Treatment):
+    """The steps that one row takes out of their format's range, with the size that they reach."""
 
+    def __init__(self, study: Study, row: Arrays) -> None:
+        super().__init__()
+        assert study.twin is not None
+        self.huge, self.tiny = dict[str, float](), dict[str, float]()
+        self._study, self._row, self._lost = study, row, study.twin.restoration.lost
+        self._usual = study.twin.treated(row, self, "stored")
+        if self._lost:
+            self._usual = with_range(study, (), row)
 
-def _harm(study: Study, ours: Arrays, theirs: Arrays) -> Array:
-    return np.maximum(study.ruler.harm(ours, theirs), study.ruler.mismatch(ours, theirs))
+    def __call__(self, step: Step, value: Array) -> Array:
+        value = super().__call__(step, value)
+        if step.format and value.dtype.kind == "f":
+            sizes = np.abs(value[(limited(step, value) != value) & np.isfinite(value)])
+            if sizes.max(initial=0) > 1:
+                self.huge[step.name] = float(sizes.max())
+            elif sizes.size:
+                self.tiny[step.name] = float(np.median(sizes))
+        return value
 
+    def culprit(self, likely: Sequence[str]) -> str | None:
+        beyond = [*(n for n in self.steps if n in self.huge or n in self.tiny), *self._lost]
+        for name in likely:
+            if name in beyond and self._harm_of({name}) > HARMFUL:
+                return name
+        found = chiefly_to_blame(beyond, self._harm_of)
+        return found if found and self._harm_of({found}) > HARMFUL else None
 
-def _is_finite(
-    outputs: Arrays, names: Collection[str], count: int, but: Arrays | None = None
-) -> Array:
-    """An element does not count if it is not finite in `but` either."""
-    finite = np.ones(count, bool)
-    for name in (each for each in names if each in outputs and outputs[each].dtype.kind in "fc"):
-        good = np.isfinite(flat(outputs[name]))
-        if but and name in but and but[name].size == good.size and but[name].dtype.kind in "fc":
-            good |= ~np.isfinite(flat(but[name]))
-        finite &= good.all(axis=1)
-    return finite
+    def _harm_of(self, names: Collection[str]) -> float:
+        study, usual = self._study, self._usual
+        harmed = with_range(study, names, self._row)
+        is_broken = not is_finite(harmed, study.context.model.diagnostics, 1, but=usual)[0]
+        return np.inf if is_broken else float(harm_between(study, harmed, usual)[0])

@@ -57,6 +57,8 @@ class Study:
         self.tolerance = self._tolerance()
         self.explained = False
         """Some objective has found why the seeds are harmed."""
+        self.overflowing: list[str] | None = None
+        """The steps whose range harms the seeds, once some objective has asked."""
         self._latest: dict[str, tuple[Arrays, Any]] = {}
         self.twin: Twin | None = None
         self.obstacle = self._lift()
