@@ -1,6 +1,7 @@
 """Write sound and broken exports of DistilBERT, ResNet-18 and Flan-T5 into FOLDER.
 
-They are for exports.py. PHOTOS is a folder of images. It downloads the models, and needs the extra `all`.
+They are for exports.py. PHOTOS is a folder of images. It downloads the models, and needs the
+extra `all`.
 """
 
 import runpy

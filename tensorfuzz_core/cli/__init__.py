@@ -2,12 +2,12 @@
 
 import click
 
-from tensorfuzz_core.cli import plugins, running, stored
+from tensorfuzz_core.cli import demo, plugins, running, stored
 
 
 @click.group(
     commands=[
-        *(running.run, running.compare, running.demo, plugins.plugins),
+        *(running.run, running.compare, demo.demo, plugins.plugins),
         *(stored.resume, stored.replay, stored.shrink, stored.report, stored.export),
         stored.repair,
     ],

@@ -1,12 +1,8 @@
 """The commands that start a run."""
 
 import os
-import shlex
-import shutil
-import sys
 from datetime import datetime
 from functools import reduce
-from importlib import resources
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tensorfuzz_core.cli import exiting
-from tensorfuzz_core.spec.errors import TensorFuzzError
 
 if TYPE_CHECKING:
     from tensorfuzz_core.spec.results import Result
@@ -95,7 +90,9 @@ def _start(
     target: str, assignments: tuple[str, ...], dry_run: bool, as_json: bool, **flags: Any
 ) -> None:
     if not dry_run:
-        exiting.exit_with(exiting.carry_out(lambda: _run(target, flags, assignments), as_json))
+        exiting.exit_with(
+            exiting.carry_out(lambda: run_target(target, flags, assignments), as_json)
+        )
     from tensorfuzz_core.run.resolving import resolved_toml
 
     with exiting.exit_on_errors(), exiting.models_kept_quiet(for_good=True) as stdout:
@@ -103,25 +100,7 @@ def _start(
     click.echo(text, stdout, nl=False)
 
 
-@click.command()
-@click.option("--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/.")
-def demo(run_dir: Path | None) -> None:
-    """Find a real NaN in a small digit classifier that comes with TensorFuzz."""
-    example = Path(str(resources.files("tensorfuzz") / "demo"))
-    result = exiting.carry_out(lambda: _run(str(example / "demo.toml"), {"run_dir": run_dir}))
-    with exiting.exit_on_errors():
-        if not result.findings:
-            raise TensorFuzzError("The demo did not find its bug within its budget.")
-        assert result.run_dir is not None
-        copy = result.run_dir / "example"
-        shutil.copytree(example, copy, ignore=shutil.ignore_patterns("__pycache__"))
-    command = "tensorfuzz" if shutil.which("tensorfuzz") else shlex.quote(sys.argv[0])
-    advice = (example / "next.txt").read_text(encoding="utf-8")
-    run, copied = (shlex.quote(str(each)) for each in (result.run_dir, copy))
-    click.echo(advice.format(command=command, run=run, example=copied), nl=False)
-
-
-def _run(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
+def run_target(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
     from tensorfuzz_core.run.starting import start
 
     (settings, folder), run_dir = _settings(target, flags, assignments), flags["run_dir"]

@@ -108,7 +108,9 @@ class Assembler:
             use, options = claim.name, {**options, claim.option: use}
         component, table = self._build("model", key, name, use, options), self.tables[key]
         if is_code_reference(written):
-            table[claim.option if claim else "use"] = self._files.of(key).absolute(written)
+            # The claim is made again from this. Not every back end's option takes a file.py:name.
+            table.pop(claim.option if claim else "use")
+            table["use"] = self._files.of(key).absolute(written)
         table |= self._anchored(key, ours, adaptation)
         return component, adaptation
 

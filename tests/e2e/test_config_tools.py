@@ -75,6 +75,22 @@ def test_a_dry_run_prints_a_config_that_gives_the_same_run(name, validator):
     assert outcome("resolved") == outcome("given")
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "import keras; model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])",
+        "from sklearn.svm import SVR; model = SVR().fit([[0, 1], [1, 0]], [0, 1])",
+    ],
+)
+def test_a_dry_run_holds_a_model_of_any_library_that_code_makes(code):
+    Path("made.py").write_text(code)
+    np.save("pairs.npy", np.float32([[0, 1], [1, 0]]))
+    done = command("run", "made.py:model", "--seeds", "pairs.npy", "--executions", 50, "--dry-run")
+    Path("resolved.toml").write_text(done.stdout)
+    done = command("run", "resolved.toml")
+    assert done.returncode == 0, done.stderr
+
+
 def test_set_overrides_any_key_and_the_dry_run_shows_every_default():
     assignments = [
         "mutators.noise.sigma=0.3",

@@ -29,6 +29,9 @@ def test_the_demo_and_its_advice_work(installed):
     run(*shlex.split(re.search(r"tensorfuzz replay .*", done.stdout)[0]))
     advice = re.search(r"tensorfuzz run .*:stable.*", done.stdout)[0]
     assert "no findings" in run(*shlex.split(advice), "--executions", "2000").stderr
+    assert "half.py:13" in done.stderr
+    assert "float32   temperature" in done.stderr
+    assert "PASS" in run(*shlex.split(re.search(r"tensorfuzz compare .*", done.stdout)[0])).stderr
 
 
 @pytest.fixture(scope="module")

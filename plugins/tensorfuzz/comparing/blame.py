@@ -74,7 +74,9 @@ class Inquiry:
                 return
             yield found[0]
             self._put |= found[1]
-            if (look := self._look({})).gap <= enough or not found[0].culprits:
+            before, look = look, self._look({})
+            # An error that grew may be the experiment's own, and would be blamed on the next layer.
+            if not (enough < look.gap <= 2 * before.gap and found[0].culprits):
                 return
 
     def _next_cause(self, look: _Look) -> tuple[Suspects, Arrays] | None:
@@ -95,7 +97,8 @@ class Inquiry:
                 continue
             later = (n for n in _after(look.steps, name, bad) if n in after.values)
             is_mended = any(
-                after.values[n].any() and self._equals(n, after.values[n]) for n in later
+                _is_computed(after.values[n], value) and self._equals(n, after.values[n])
+                for n in later
             )
             is_sure = (
                 is_mended
@@ -227,6 +230,11 @@ class Inquiry:
     @staticmethod
     def _is_cured(before: _Look, after: _Look | None) -> bool:
         return after is not None and after.gap < _CURED * min(before.gap, 3)
+
+
+def _is_computed(result: Array, given: Array) -> bool:
+    """Zeros, or the source's own values in another order, would agree whatever was put in."""
+    return bool(result.any()) and not np.array_equal(np.sort(result, None), np.sort(given, None))
 
 
 def _unmended(steps: dict[str, Step], agreeing: Arrays) -> list[str]:

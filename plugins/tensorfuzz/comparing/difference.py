@@ -12,7 +12,7 @@ from tensorfuzz.comparing.defect import defects
 from tensorfuzz.comparing.layers import layer_errors
 from tensorfuzz.comparing.narrowing import chiefly_to_blame, names_of, title_of
 from tensorfuzz.comparing.overflow import overflow
-from tensorfuzz.comparing.range_harm import harm_by_range
+from tensorfuzz.comparing.range_harm import HARMFUL, harm_by_range
 from tensorfuzz.comparing.runtime import departure
 from tensorfuzz.comparing.study import Study, study_of
 
@@ -65,6 +65,10 @@ def explanation(study: Study, row: Arrays) -> Diagnosis:
         return misfit(study, row)
     if twin.quantisers and ruler.harm(twin.as_written(row), reference)[0] < harm / 10:
         return departure(study, row)
+    if twin.narrow and not twin.quantisers:  # Rounding may tip a value over the end of its range.
+        unbounded = twin.run(row, "stored", rounded=twin.narrow)
+        if ruler.harm(twin.as_written(row), unbounded)[0] > max(harm / 2, HARMFUL):
+            return overflow(study, row)
     return _rounding(study, row, harm)
 
 

@@ -82,7 +82,8 @@ def overflow(study: Study, row: Arrays) -> Diagnosis:
     if name in lost:
         what = f"In {floats.name} {lost[name]} at {title}."
     elif name in walked.huge:
-        what = f"{title} reaches {walked.huge[name]:,.0f}, and {floats.name} ends at {floats.max:,.0f}."
+        peak = walked.huge[name]
+        what = f"{title} reaches {peak:,.0f}, and {floats.name} ends at {floats.max:,.0f}."
     else:
         what = (
             f"{title} falls to {walked.tiny[name]:.2g}, and {floats.name} loses its digits below "

@@ -172,7 +172,7 @@ def test_a_hugging_face_copy_is_repaired_by_a_config():
     model.save_pretrained("bert")
     _, done = repaired("bert", sentences, executions=100, output="fixed.toml")
     assert done.clean
-    assert "bert.encoder.layer.0.output.dense" in done.keep_float32
+    assert done.keep_float32 == ("bert.encoder.layer.0.output",)
     assert done.narrow_share > 0.5
     tokens = tokenizer(sentences[:1], return_tensors="pt")
     fixed = plain(Path("fixed_plain.py").read_text(), "load")()
