@@ -135,7 +135,10 @@ class Findings:
         fresh = np.zeros(len(run), bool)
         for objective, key, rows, batch in sorted(hits, key=lambda hit: hit[2].min()):
             if batch.judgement.severity is not None:
-                rows = rows[np.argsort(-batch.judgement.severity[rows], kind="stable")]
+                # Only the first row is sure to have a new cause. The rest only look like it.
+                sure = int(key.is_cause and (objective, key.name) not in self.groups)
+                order = np.argsort(-batch.judgement.severity[rows[sure:]], kind="stable")
+                rows = np.concatenate([rows[:sure], rows[sure:][order]])
             if not (group := self._group_for(objective, key, batch, rows)):
                 continue
             group.hits += len(rows)

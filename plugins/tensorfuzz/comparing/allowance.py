@@ -102,6 +102,7 @@ class Allowance:
                 shake(f"inputs {sign}", _MARGIN, partial(self._with_shaken_inputs, run, sign))
         if not twin:
             return excess
+        self._excuse_float32(excess, rows, ours, theirs)
         clips: Array | bool = True
         for number, reading in enumerate(twin.readings):
             has_moved = shake(f"reading {number}", _MARGIN, partial(twin.run, **reading), clips)
@@ -115,6 +116,24 @@ class Allowance:
                 f"weights {number}", _MARGIN_FOR_WEIGHTS, partial(twin.run, weights=number), is_near
             )
         return excess
+
+    def _excuse_float32(self, excess: Array, rows: Arrays, ours: Arrays, theirs: Arrays) -> None:
+        """A model with huge inner values magnifies even float32's rounding past the tolerance."""
+        study, ruler, twin = self._study, self._ruler, self._twin
+        assert twin is not None
+        is_near = excess < _GROSS
+
+        def moves(number: int, some: Arrays) -> Arrays:
+            jittered = twin.run(some, jitter=np.random.default_rng(number))
+            return {"moved": ruler.peak(jittered, twin.run(some))}
+
+        for number in range(_FEWEST_SHAKES):
+            if len(at := np.flatnonzero((excess > 1) & is_near)):
+                found = study.remembered(f"bits {number}", take(rows, at), partial(moves, number))
+                gap = ruler.peak(take(ours, at), take(theirs, at))
+                ratio = np.where(found["moved"] > 0, gap / found["moved"], np.inf)
+                excess[at] = np.minimum(excess[at], ratio / _MARGIN_FOR_WEIGHTS)
+                is_near[at] = ratio < _GROSS * _MARGIN_FOR_WEIGHTS
 
     def _ratio(self, shaken: Arrays, usual: Arrays, theirs: Arrays) -> tuple[Array, Array]:
         """Return each row's error over how far a shake moved it, and a mask of those that moved."""

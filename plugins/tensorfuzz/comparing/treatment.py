@@ -1,5 +1,6 @@
 """What an experiment does to each result as the model is walked."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
@@ -10,6 +11,8 @@ from tensorfuzz.models.numerics.precision import FORMATS, Format
 
 Bounds = Mapping[str, tuple[float, float]]
 _LARGEST_RECORD = 2**21
+_LONG_SUMS = re.compile(r"matmul|mm\b|conv(?!ert)|\blinear|fully|einsum|attention", re.IGNORECASE)
+_LAST_BITS = np.float32(2e-7)
 
 
 @dataclass(kw_only=True)
@@ -22,6 +25,8 @@ class Treatment:
     """These are rounded as the model would round them, but with no end to their range."""
     limited: Collection[str] = ()
     """These are held to the model's range, and not rounded."""
+    jitter: np.random.Generator | None = None
+    """Moves the last bits of each product of matrices, as summing in another order would."""
     put: Arrays = field(default_factory=dict)
     keeps_values: bool = False
     steps: dict[str, Step] = field(default_factory=dict)
@@ -30,6 +35,9 @@ class Treatment:
 
     def __call__(self, step: Step, value: Array) -> Array:
         self.steps[name := step.name] = step
+        if self.jitter and value.dtype == np.float32 and _LONG_SUMS.search(step.operation):
+            # All rows alike, so that a row's verdict does not depend on its place in the batch.
+            value = value * (1 + _LAST_BITS * self.jitter.standard_normal(value.shape[1:], "f4"))
         if name in self.bounds:
             value = np.clip(value, *self.bounds[name])
         if self.keeps_values and value.size <= _LARGEST_RECORD:

@@ -99,6 +99,29 @@ def test_layers_are_lined_up_through_folded_batch_norms():
     assert causes(result) == [("defect", "/2/LeakyRelu")]
 
 
+class Difference(torch.nn.Module):
+    """Two large products that nearly cancel, each summed in the given order."""
+
+    def __init__(self, order, gain=1.0):
+        super().__init__()
+        rng = np.random.default_rng(0)
+        large, small = 2000 * rng.normal(size=(64, 20)), gain * rng.normal(size=(64, 20))
+        self.order = order
+        self.one, self.other = (torch.tensor(w[order]).float() for w in (large + small, large))
+
+    def forward(self, x):
+        x = x.flatten(1)[:, self.order]
+        return x @ self.one - x @ self.other
+
+
+@pytest.mark.parametrize(("gain", "kinds"), [(1, []), (1.05, ["defect"])])
+def test_a_model_that_magnifies_float32s_rounding_has_no_defect_for_that(gain, kinds):
+    source, export = Difference([*range(64)]), Difference([*range(63, -1, -1)], gain)
+    x = torch.tensor(SEEDS)
+    assert (export(x) - source(x)).abs().max() > 1e-3 * source(x).std()
+    assert [each.kind for each in compare(export, reference=source).findings] == kinds
+
+
 def keras_network(activation="relu6"):
     keras.utils.set_random_seed(0)
     layers = keras.layers
