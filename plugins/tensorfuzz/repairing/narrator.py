@@ -74,10 +74,10 @@ class Narrator(Console):
         )
         self._print("PASS", f"{news} is clean.", "bold green")
         for name, why in list(done.changes.items())[:_MOST_LISTED]:
-            is_kept = name in done.keep_float32
-            self._print(
-                *(("float32", f"{name}: {why}") if is_kept else ("Changed", f"{name} {why}"))
-            )
+            if name not in done.keep_float32:
+                self._print("Changed", f"{name} {why}")
+            else:
+                self._print("float32", why if why.startswith(f"{name} ") else f"{name}: {why}")
         if (more := len(done.changes) - _MOST_LISTED) > 0:
             self._print("", f"and {more:,} more, which --json lists")
         sizes = decimal(done.bytes_before or 0), decimal(done.bytes_after or 0)

@@ -56,6 +56,19 @@ def test_a_model_with_an_encoder_and_a_decoder_writes_too():
     assert outputs_of("t5")["text"].tolist() == [written(*pair, text) for text in TEXTS]
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("T5ForConditionalGeneration", {"task": "encoder"}), ("T5EncoderModel", {})],
+)
+def test_the_encoder_of_such_a_model_runs_alone(kind, options):
+    model, tokenizer = save_transformer("t5", kind, **TINY_T5)
+    alone = [tokenizer(text, return_tensors="pt")["input_ids"] for text in TEXTS]
+    means = [model.encoder(ids).last_hidden_state[0].mean(0) for ids in alone]
+    embedding = outputs_of({"path": "t5", **options})["embedding"]
+    np.testing.assert_allclose(embedding, np.stack(means), atol=1e-5)
+
+
 def test_an_empty_text_and_one_past_the_context_both_run():
     causal()
     assert fuzz("gpt", ["", "good " * 100], executions=40).clean

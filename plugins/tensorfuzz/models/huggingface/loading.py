@@ -49,6 +49,8 @@ def load(
                 head = None if task else next((h for h in _HEADS if architecture.endswith(h)), None)
                 task = task or _task(config, architecture, head, note)
                 kind = getattr(transformers, f"AutoModel{head}" if head else _CLASSES[task])
+                if task == "encoder" and not head and _has_a_decoder(config, architecture):
+                    kind = transformers.AutoModelForTextEncoding
             elif task == "encoder":
                 kind = transformers.AutoModel
             else:
@@ -97,13 +99,18 @@ def _task(config: Any, architecture: str, head: str | None, note: Callable[[str]
         return "encoder"
     if architecture.endswith("ForSequenceClassification"):
         return "classifier"
-    if config.is_encoder_decoder:
+    if config.is_encoder_decoder and not architecture.endswith("EncoderModel"):
         return "seq2seq"
     if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() or "CausalLM" in architecture:
         return "causal"
     if "For" in architecture:
         note(f"{architecture} runs as an encoder, so its head is not tested.")
     return "encoder"
+
+
+def _has_a_decoder(config: Any, architecture: str) -> bool:
+    """AutoModel would build the decoder too, which needs inputs of its own."""
+    return bool(config.is_encoder_decoder or architecture.endswith("EncoderModel"))
 
 
 def _media_task(kind: Any, architecture: str) -> str:
