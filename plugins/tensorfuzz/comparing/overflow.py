@@ -100,7 +100,7 @@ def overflow(study: Study, row: Arrays) -> Diagnosis:
 def _culprits_on_seeds(study: Study) -> list[str]:
     """One large value overflows many steps. All its inputs are to name the same one."""
     if study.overflowing is None:
-        study.overflowing = known = []
+        study.overflowing = known = list[str]()
         for _, row, outputs, reference in study.seeds:
             if harm_by_range(study, row, outputs, reference)[0] > HARMFUL:
                 name = _Extremes(study, row).culprit(known)
