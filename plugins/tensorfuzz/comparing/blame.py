@@ -20,6 +20,7 @@ from tensorfuzz.comparing.treatment import Treatment, source_values
 
 _MOST_CAUSES, _MOST_TRIALS, _MOST_UNRELATED = 3, 12, 4
 _ROUNDING, _RELATED, _CURED, _GONE = 1e-4, 0.7, 0.3, 0.03
+_LOOSEST_MATCH = 0.3
 _MOST_NAMED, _MOST_IN_A_LAYER = 6, 40
 _PLUMBING = re.compile(r"quantize|cast|identity|input|to_copy", re.IGNORECASE)
 
@@ -188,7 +189,9 @@ class Inquiry:
         return Suspects(steps, test), {last: agreeing[last]}
 
     def _equals(self, name: str, value: Array) -> list[tuple[str, Array]]:
-        tensors, limit = self._partners.tensors, _ROUNDING + 3 * self._noise.get(name, 0)
+        # A value that is mostly noise, such as zeros with a doubtful bias, would equal anything.
+        limit = min(_ROUNDING + 3 * self._noise.get(name, 0), _LOOSEST_MATCH)
+        tensors = self._partners.tensors
         near = (
             (each.name, each.of(tensors, value.shape)) for each in self._partners.nearest(value, 3)
         )

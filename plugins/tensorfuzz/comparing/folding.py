@@ -18,6 +18,10 @@ from tensorfuzz.comparing.treatment import Bounds, Treatment, source_values
 _OPEN, _RELU6 = (-np.inf, np.inf), 6.0
 _PROVOCATIONS = (8, -8)
 _SEEDS_FOR_TRIALS, _MOST_TRIALS = 4, 40
+_MOSTLY_GONE = 0.3
+
+_Seeds = Sequence[tuple[Arrays, Arrays, Arrays]]
+"""Each with the model's outputs and the source's."""
 
 
 class Folding:
@@ -31,17 +35,15 @@ class Folding:
         }
         self.bounds: dict[str, tuple[float, float]] = {}
         self._guesses: dict[str, tuple[float, float]] = {}
+        self._seen_floors, self._false_floors = set[str](), set[str]()
 
-    def learn(
-        self, seeds: Sequence[tuple[Arrays, Arrays, Arrays]], ruler: Ruler, tolerance: float
-    ) -> None:
-        for row, _, _ in seeds if self._ranges else ():
-            self._bench.model.walk(row, self._weights, self._guess)
-        for row in _provoking(seeds[0][0]) if self._ranges else ():
-            with suppress(Exception):  # No model need take such a row. `readings` covers for it.
-                self._partners = Partners(source_values(self._bench, row))
-                self._bench.model.walk(row, self._weights, self._read_off)
-        self._partners = Partners({})
+    def learn(self, seeds: _Seeds, ruler: Ruler, tolerance: float) -> None:
+        if not self._ranges:
+            return
+        self._gather(seeds)
+        while name := self._false_floor(seeds, ruler, tolerance):
+            self._false_floors.add(name)
+            self._gather(seeds)
         if clips := {
             n: ends for n, ends in self._guesses.items() if self.bounds.get(n, _OPEN)[1] == np.inf
         }:
@@ -57,11 +59,43 @@ class Folding:
         parts = [{"limited": set(names)} for names in (every, every[::2], every[1::2])]
         return [*parts, {"bounds": floors}, {"bounds": floors | caps}] if every else []
 
+    def _gather(self, seeds: _Seeds) -> None:
+        self.bounds, self._guesses = {}, {}
+        for row, _, _ in seeds:
+            self._bench.model.walk(row, self._weights, self._guess)
+        for row in _provoking(seeds[0][0]):
+            with suppress(Exception):  # No model need take such a row. `readings` covers for it.
+                self._partners = Partners(source_values(self._bench, row))
+                self._bench.model.walk(row, self._weights, self._read_off)
+        self._partners = Partners({})
+
+    def _false_floor(self, seeds: _Seeds, ruler: Ruler, tolerance: float) -> str | None:
+        """A range also starts at zero if it is coarse, or was calibrated on no negative value."""
+        unseen = [
+            name for name in self.bounds if name not in self._seen_floors | self._false_floors
+        ]
+        if not unseen or (usual := self._errors(self.bounds, seeds, ruler)).max() <= tolerance:
+            return None
+        worst = [seeds[int(usual.argmax())]]
+        for name in unseen[:_MOST_TRIALS]:
+            bounds = self.bounds | {name: (-np.inf, self.bounds[name][1])}
+            if self._errors(bounds, worst, ruler)[0] < _MOSTLY_GONE * usual.max():
+                return name
+        return None
+
+    def _errors(self, bounds: Bounds, seeds: _Seeds, ruler: Ruler) -> Array:
+        walks = (
+            (self._bench.model.walk(row, self._weights, Treatment(bounds=bounds)), right)
+            for row, _, right in seeds
+        )
+        return np.array([ruler.peak(*pair)[0] for pair in walks])
+
     def _guess(self, step: Step, value: Array) -> Array:
         if step.name not in self._ranges or not value.size:
             return value
         (low, high), slack = self._ranges[step.name], float(np.max(np.asarray(step.spacing)))
-        if low == 0 and value.min() < -1e-3 * np.abs(value).max():
+        is_negative = value.min() < -1e-3 * np.abs(value).max()
+        if low == 0 and is_negative and step.name not in self._false_floors:
             self.bounds[step.name] = (0, np.inf)
         value = np.clip(value, *self.bounds.get(step.name, _OPEN))
         # A clip's bounds are round numbers, and a calibrated range's hardly ever are.
@@ -90,26 +124,17 @@ class Folding:
                     0.05, relative_error(others, theirs) / 10 - 1e-4
                 ):
                     lower, upper = (lower, ends[1]) if side else (ends[0], upper)
+                    if not side:
+                        self._seen_floors.add(step.name)
         if (lower, upper) != _OPEN:
             self.bounds[step.name] = lower, upper
         return np.asarray(np.clip(value, lower, upper))
 
-    def _helpful(
-        self,
-        clips: Bounds,
-        seeds: Sequence[tuple[Arrays, Arrays, Arrays]],
-        ruler: Ruler,
-        tolerance: float,
-    ) -> Bounds:
+    def _helpful(self, clips: Bounds, seeds: _Seeds, ruler: Ruler, tolerance: float) -> Bounds:
         """Return those of the clips that bring the twin nearer to the source."""
 
         def errors(names: Collection[str]) -> Array:
-            bounds = self.bounds | {name: clips[name] for name in names}
-            walks = (
-                (self._bench.model.walk(row, self._weights, Treatment(bounds=bounds)), right)
-                for row, _, right in seeds
-            )
-            return np.array([ruler.peak(*pair)[0] for pair in walks])
+            return self._errors(self.bounds | {name: clips[name] for name in names}, seeds, ruler)
 
         if (plain := errors(())).max() <= tolerance:
             return {}

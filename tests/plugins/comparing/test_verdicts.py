@@ -1,5 +1,7 @@
 """Sound exports pass, and broken ones fail with the right kind and culprit."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -139,3 +141,13 @@ def test_any_perceptron_passes_quantised_and_fails_with_a_bias_lost(number, acti
     options = {"reference": source, "inputs": UNIT, "executions": 300, "random_seed": number}
     assert compare(static(source, data), data[:10], **options).clean
     assert causes(compare(static(broken, data), data[:10], **options)) == [("defect", "FIRST")]
+
+
+@pytest.mark.parametrize("as_source", [Path, exports.as_black_box])
+def test_a_range_that_starts_at_zero_by_bad_calibration_is_not_taken_for_a_relu(as_source):
+    rng = np.random.default_rng(0)
+    data, weights = np.float32(rng.random((300, 6))), np.float32(rng.normal(size=(6, 5)))
+    parts = {"doubled": "Add(x, x)", "logits": "Gemm(doubled, w)"}
+    source = exports.graph("source.onnx", "(float[n,6] x) => (float[n,5] logits)", parts, w=weights)
+    result = compare(static(source, data), 2 * data[:10] - 1, reference=as_source(source))
+    assert [each.kind for each in result.findings] == ["calibration"]
