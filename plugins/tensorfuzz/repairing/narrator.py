@@ -58,7 +58,8 @@ class Narrator(Console):
 
     def gave_back(self, before: Collection[str], kept: Collection[str]) -> None:
         if gone := sorted(set(before) - set(kept)):
-            self._print("Gave back", _listed(gone))
+            inner = [name for name in kept if name not in before]
+            self._print("Gave back", _listed(gone) + f", except {_listed(inner)}" * bool(inner))
 
     def end(self, done: Repair) -> None:
         self.close()

@@ -60,7 +60,7 @@ class RefittedRanges(OnnxRemedy):
                 low, high = self._ranges[pair] = float(ends[:, 0].min()), float(ends[:, 1].max())
                 own = usage[names[0]]
                 seen = f"is given [{own.seen_low:.3g}, {own.seen_high:.3g}]"
-                self.other_changes[own.node] = f"{seen}, so it now covers [{low:.3g}, {high:.3g}]"
+                self.other_changes[own.node] = f"{seen}, so it now covers [{low:z.3g}, {high:.3g}]"
         return any(not np.allclose(ends, before.get(p, np.nan)) for p, ends in self._ranges.items())
 
     def _fit(self, name: str, by_row: Sequence[dict[str, Usage]], is_too_wide: bool) -> Array:
