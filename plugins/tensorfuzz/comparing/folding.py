@@ -60,7 +60,7 @@ class Folding:
         return [*parts, {"bounds": floors}, {"bounds": floors | caps}] if every else []
 
     def _gather(self, seeds: _Seeds) -> None:
-        self.bounds, self._guesses = {}, {}
+        self.bounds, self._guesses, self._tops = {}, {}, dict[str, float]()
         for row, _, _ in seeds:
             self._bench.model.walk(row, self._weights, self._guess)
         for row in _provoking(seeds[0][0]):
@@ -68,6 +68,12 @@ class Folding:
                 self._partners = Partners(source_values(self._bench, row))
                 self._bench.model.walk(row, self._weights, self._read_off)
         self._partners = Partners({})
+        # Past a defect no value matches the source's. But if all of its activations of one size
+        # stop at a round number, as ReLU6 does, so must ours.
+        for name, top in self._tops.items():
+            is_cap = top % 0.5 == 0 and 0 < self._ranges[name][1] <= 1.01 * top
+            if is_cap and name not in self._seen_floors and self.bounds.get(name) == (0, np.inf):
+                self.bounds[name] = 0, top
 
     def _false_floor(self, seeds: _Seeds, ruler: Ruler, tolerance: float) -> str | None:
         """A range also starts at zero if it is coarse, or was calibrated on no negative value."""
@@ -126,6 +132,9 @@ class Folding:
                     lower, upper = (lower, ends[1]) if side else (ends[0], upper)
                     if not side:
                         self._seen_floors.add(step.name)
+        alike = (t for t in self._partners.tensors.values() if t.size == value.size)
+        tops = (float(each.max()) for each in alike if each.min() == 0)
+        self._tops[step.name] = max([self._tops.get(step.name, 0), *tops])
         if (lower, upper) != _OPEN:
             self.bounds[step.name] = lower, upper
         return np.asarray(np.clip(value, lower, upper))

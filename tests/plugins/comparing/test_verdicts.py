@@ -151,3 +151,18 @@ def test_a_range_that_starts_at_zero_by_bad_calibration_is_not_taken_for_a_relu(
     source = exports.graph("source.onnx", "(float[n,6] x) => (float[n,5] logits)", parts, w=weights)
     result = compare(static(source, data), 2 * data[:10] - 1, reference=as_source(source))
     assert [each.kind for each in result.findings] == ["calibration"]
+
+
+def test_folded_clips_that_lie_past_a_defect_are_not_blamed_with_it():
+    rng = np.random.default_rng(0)
+    weights = {f"w{n}": np.float32(rng.normal(size=(12, 12))) for n in range(4)}
+    ends = {"low": np.float32(0), "high": np.float32(6)}
+    parts = {"a0": "Gemm(x, w0)"}
+    for n in (1, 2, 3):
+        parts |= {f"c{n}": f"Clip(a{n - 1}, low, high)", f"a{n}": f"Gemm(c{n}, w{n})"}
+    signature, data = "(float[n,12] x) => (float[n,12] a3)", np.float32(rng.random((300, 12)))
+    source = exports.graph("source.onnx", signature, parts, **weights, **ends)
+    weights["w0"] = weights["w0"].T
+    broken = exports.graph("broken.onnx", signature, parts, **weights, **ends)
+    result = compare(static(broken, data), data[:10], reference=source, inputs=UNIT)
+    assert causes(result) == [("defect", "A0")]
