@@ -1,7 +1,7 @@
 """Lends the two models to objectives, for experiments of their own."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -95,3 +95,9 @@ class PairBench:
         self.model, self.reference = (
             RunnerSpecimen(runner, executor, localise, first) for runner in executor.runners
         )
+        self._made: dict[Hashable, Any] = {}
+
+    def once(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if key not in self._made:
+            self._made[key] = make()
+        return self._made[key]

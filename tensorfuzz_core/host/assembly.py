@@ -127,7 +127,7 @@ class Assembler:
         for name in {**defaults, **named}:
             use, options = _split(named.get(name))
             if use is None or (isinstance(use, str) and use == name):
-                use, options = name, {**defaults.get(name, {}), **options}
+                use, options = _split({"use": name, **defaults.get(name, {}), **options})
             try:
                 if self._is_enabled(options, key := f"{kind}s.{name}"):
                     components.append(self._build(kind, key, name, use, options, name in named))

@@ -72,6 +72,10 @@ class Seeding:
             n: config for n, config in chosen.items() if not _is_constant(seeds[n], config)
         } or chosen
 
+    def has_stated_range(self, name: str) -> bool:
+        own = self._inputs.get(name, self._inputs.get(EVERY_INPUT))
+        return own is not None and own.range is not None
+
     def _named(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         return {self._name if n == EVERY_INPUT else n: value for n, value in columns.items()}
 

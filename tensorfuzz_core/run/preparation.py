@@ -126,6 +126,7 @@ class Preparation:
         self._context = replace(
             self._context,
             columns=dict(limits.columns),
+            stated_ranges=tuple(filter(seeding.has_stated_range, limits.mutated)),
             seeds=limits.widest_seeds,
             thresholds=frozen(thresholds),
             seed_outputs=ran.model.outputs,
@@ -137,6 +138,7 @@ class Preparation:
             steering=steering,
             differentiable=differentiable,
             comparing=config.compare,
+            objectives=tuple(each.plugin for each in pipeline.objectives),
             bench=PairBench(executor, seed_run, self._localise) if executor.reference else None,
             baseline=baseline.measurements if baseline else None,
         )

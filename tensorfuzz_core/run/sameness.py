@@ -41,7 +41,7 @@ def check_settings(stored: Mapping[str, Any], given: Mapping[str, Any]) -> None:
 def check_plan(before: Plan, now: Plan) -> None:
     if bool(before.reference) != bool(now.reference):
         raise changed("reference", f"it was {before.reference or 'not there'}")
-    if list(before.objectives) != list(now.objectives):
+    if set(before.objectives) != set(now.objectives):
         raise changed("set of objectives", f"it was {list(before.objectives)}")
 
 

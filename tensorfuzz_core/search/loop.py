@@ -314,6 +314,9 @@ class Search:
                 else "The budget ended among the seeds: raise it"
             )
             yield f"No mutant was checked, so nothing was searched. {cause}."
+        own = [text for each in self.objectives for text in each.component.call("unchecked") or ()]
+        yield from dict.fromkeys([*map(str, own), *self.executor.model.info.unchecked])
+        yield from self.executor.reference.info.unchecked if self.executor.reference else ()
         if not self.executor.model.gave_values:
             yield "The model returned no values for any row, so there was nothing to check."
         if self._skipped:

@@ -92,6 +92,8 @@ class ModelInfo:
     """About how many weights it has."""
     vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """For each of `layers` that holds a log-probability for every token: the tokens' texts."""
+    unchecked: tuple[str, ...] = ()
+    """What the user asked to test and this back end cannot. A run with any is not clean."""
 
     @property
     def is_large(self) -> bool:
@@ -150,6 +152,8 @@ class Context:
     """Tells the user something that they should know about this run, now or later."""
     rng: np.random.Generator
     columns: Mapping[str, Column] = field(default_factory=dict)
+    stated_ranges: tuple[str, ...] = ()
+    """The columns whose `range` the user set, as opposed to the seeds or their source."""
     seeds: Arrays = field(default_factory=dict)
     """Every seed, one row each. Smaller ones are repeated to the size of the largest."""
     seed_outputs: Arrays = field(default_factory=dict)
@@ -174,6 +178,8 @@ class Context:
     """Whether `mutate` can be given `gradient`. Found out only if a mutator takes it."""
     comparing: bool = False
     """The run is to say whether the model can ship in its reference's place."""
+    objectives: tuple[object, ...] = ()
+    """The run's objectives, for those that work together and read each other's options."""
     bench: "Bench | None" = None
     """For experiments on the two models, if there is a reference."""
     baseline: Mapping[str, Mapping[str, Any]] | None = None

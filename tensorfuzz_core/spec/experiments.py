@@ -1,11 +1,13 @@
 """What an objective needs in order to experiment on the models, and to say what it has learnt."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, TypeVar
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.results import LayerError
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +78,9 @@ class Bench(Protocol):
     @property
     def seeds(self) -> Mapping[int, tuple[Arrays, Arrays, Arrays]]:
         """By position: the inputs, the outputs and the reference's, each as a batch of one row."""
+
+    def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
+        """Return what `make` gives. It is called once in a run, however many objectives ask."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -209,6 +209,13 @@ class ObjectiveSpec(WatcherSpec):
         """
 
     @hookspec
+    def unchecked(self) -> Sequence[str]:
+        """Optional. Say what this objective was to check and could not, and what would accept that.
+
+        A run with any such sentence is not clean. Called whenever the run is saved.
+        """
+
+    @hookspec
     def signal_names(self, risks: Mapping[str, Risk]) -> Sequence[str]:
         """Optional. Name each column of `closeness`, for the report."""
 

@@ -53,3 +53,27 @@ def test_a_model_that_returns_no_values_is_not_clean():
     result = fuzz(lambda x: x[:, :0])
     assert not result.clean
     assert "returned no values" in result.unchecked[0]
+
+
+def test_what_a_plugin_could_not_check_keeps_a_run_from_being_clean():
+    class Headless(tensorfuzz.Plugin):
+        @tensorfuzz.hookimpl
+        def describe(self):
+            return tensorfuzz.ModelInfo(unchecked=("The head did not run.",))
+
+        @tensorfuzz.hookimpl
+        def predict(self, inputs):
+            return sound(inputs["x"])
+
+    class Blind(tensorfuzz.Plugin):
+        @tensorfuzz.hookimpl
+        def judge(self, seed_ids):
+            return seed_ids < 0
+
+        @tensorfuzz.hookimpl
+        def unchecked(self):
+            return ["There were no labels."]
+
+    result = fuzz(Headless(), objectives=[Blind()])
+    assert (result.findings, result.clean) == ((), False)
+    assert result.unchecked == ("There were no labels.", "The head did not run.")
