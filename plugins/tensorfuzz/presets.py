@@ -8,7 +8,7 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
 
 
 def _diagnose(*arguments: Any) -> Any:
-    from tensorfuzz.comparing.difference import diagnose
+    from tensorfuzz.comparing.blame.explaining import diagnose
 
     return diagnose(*arguments)
 
@@ -29,9 +29,12 @@ DEFAULTS = {
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
     "reference_objectives": _each("disagreement"),
-    "comparing_objectives": _each(
-        "defect overflow calibration runtime crash batch_dependence budget"
-    ),
+    "comparing_objectives": {
+        **_each("defect overflow calibration runtime crash"),
+        "batch_dependence": {"use": "twin_batch_dependence"},
+        "budget": {},
+        "nonfinite": {"use": "shared_nonfinite"},
+    },
     "diagnose": _diagnose,
     "repair": _repair,
     "wide_precisions": ("float64",),

@@ -4,21 +4,30 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, Plugin, hookimpl
-from tensorfuzz.comparing.study import Study, study_of
+from tensorfuzz.comparing.comparison import Comparison, comparison_of
+from tensorfuzz.comparing.options import BudgetOptions
+from tensorfuzz.comparing.summary import no_verdict
 
 
 class Check(Plugin):
-    _study: Study = PrivateAttr()
+    _comparison: Comparison = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._study = study_of(context)
+        self._comparison = comparison_of(context)
         with np.errstate(all="ignore"):
-            self._survey()
+            self._prepare()
 
     @hookimpl
     def detail(self, outputs: Arrays, reference: Arrays) -> str:
-        return self._study.ruler.account(outputs, reference)
+        return self._comparison.metric.account(outputs, reference)
 
-    def _survey(self) -> None:
-        """Learn what the seeds show."""
+    @hookimpl
+    def unchecked(self) -> list[str]:
+        """Any one of the objectives withholds a pass. `budget` has more to say, if it is on."""
+        comparison = self._comparison
+        has_budget = any(isinstance(e, BudgetOptions) for e in comparison.context.objectives)
+        return [] if has_budget else no_verdict(comparison, {})
+
+    def _prepare(self) -> None:
+        """Reset the state, and learn what the seeds show."""

@@ -6,18 +6,20 @@ effect of the size itself must be far larger, and must show on the row's seed to
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from tensorfuzz import Array, Arrays, Context, Diagnosis, Plugin, Rerun, TensorFuzzError, hookimpl
+from tensorfuzz import Array, Arrays, Context, Plugin, Rerun, TensorFuzzError, hookimpl
 from tensorfuzz._outputs import flat
-from tensorfuzz.objectives.shifts import Result, Shifts
+from tensorfuzz.metrics.means import MeanShift
+from tensorfuzz.metrics.shifts import Result, Shifts
 
 _MASK = "attention_mask"
-_MOST_COUPLED_ROWS = 16
+MOST_COUPLED_ROWS = 16
+_MATES_IF_RANDOM = 3
 
 
 class BatchDependence(Plugin):
@@ -30,21 +32,12 @@ class BatchDependence(Plugin):
     _shifts: Shifts = PrivateAttr()
     _texts: list[str] = PrivateAttr()
     _is_random: bool = False
-    _twin: Callable[[Arrays], Arrays] | None = None
+    _is_unsteady: bool = False
+    """Its outputs are random labels or texts that never repeat, so nothing can be compared."""
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._twin = None
-        if context.comparing and context.bench:
-            from tensorfuzz.comparing.study import study_of
-
-            # The twin rounds nothing and shares no scales, so a far smaller change shows in it.
-            if (twin := study_of(context).twin) and twin.quantisers:
-                self._twin = twin.together
-                context = replace(
-                    context, model=replace(context.model, coupling=None, precision=None)
-                )
-        self._context, self._is_random = context, False
+        self._context, self._is_random, self._is_unsteady = context, False, False
         self._texts = [name for name, column in context.columns.items() if column.max_length]
         self._shifts = Shifts(context, self.rtol, is_padded=bool(self._texts))
         if coupling := context.model.coupling:
@@ -55,11 +48,12 @@ class BatchDependence(Plugin):
 
     @hookimpl
     def save_state(self) -> Arrays:
-        return {"is_random": np.array(self._is_random)}
+        return {"is_random": np.array(self._is_random), "is_unsteady": np.array(self._is_unsteady)}
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._is_random = bool(state["is_random"])
+        self._is_unsteady = bool(state.get("is_unsteady", False))
 
     @hookimpl
     def criterion(self) -> str:
@@ -73,7 +67,7 @@ class BatchDependence(Plugin):
             return failed
         at = self._probe(rerun)
         seed = {name: c[seed_ids[at : at + 1]] for name, c in self._context.seeds.items()}
-        failed[at] = not self._is_random and bool(self._change(rerun, at, seed))
+        failed[at] = bool(self._change(rerun, at, seed))
         return failed
 
     @hookimpl
@@ -81,10 +75,12 @@ class BatchDependence(Plugin):
         return self._change(rerun, rerun.count - 1, seeds)
 
     @hookimpl
-    def diagnose(self) -> list[Diagnosis]:
-        cause = "A row's result depends on the rest of its batch. The layer at fault is not known."
-        advice = "Check that the export reads its mask, and that no operation mixes the batch axis."
-        return [Diagnosis(kind="defect", cause=cause, advice=advice)] * self._context.comparing
+    def unchecked(self) -> list[str]:
+        text = (
+            "`batch_dependence` could not be checked, since the model gives one row another label "
+            "or text on each call. To accept that, set objectives.batch_dependence.enabled = false."
+        )
+        return [text] if self._is_unsteady else []
 
     def _probe(self, rerun: Rerun) -> int:
         """Return the last row, or the last of the shortest texts, which get the most padding."""
@@ -95,22 +91,28 @@ class BatchDependence(Plugin):
         return np.asarray(np.sum([np.strings.str_len(rows[name]) for name in self._texts], axis=0))
 
     def _change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
-        if twin := self._twin:
-            # Each text in a batch costs as much as its longest, so one mate must do.
-            rows, most = rerun.inputs, 2 if self._texts else _MOST_COUPLED_ROWS
-            rerun = replace(
-                rerun,
-                call=twin,
-                outputs=lambda at: twin(rows(np.arange(at + 1)[-most:])),
-            )
+        found = None if self._is_random else self._steady_change(rerun, at, seed)
+        return self._change_of_mean(rerun, at) if self._is_random else found
 
+    def _change_of_mean(self, rerun: Rerun, at: int) -> str | None:
+        """A random model takes many calls, so a few mates must do."""
+        mates = [each for each in range(rerun.count) if each != at][-_MATES_IF_RANDOM:]
+        if not mates or self._context.model.coupling:
+            return None
+        batches = (rerun.inputs(np.array(each)) for each in ([*mates, at], [at] * (len(mates) + 1)))
+        means = MeanShift(self._shifts, *(partial(_attempt, rerun.call, each) for each in batches))
+        change = means.change()
+        self._is_unsteady |= means.never_repeats
+        return change and f"beside {len(mates):,} other row{'s' * (len(mates) > 1)}, {change}"
+
+    def _steady_change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
         def run(*positions: int) -> Result:
             return _attempt(rerun.call, rerun.inputs(np.array(positions)))
 
         row, mates = rerun.inputs(np.array([at])), [*range(at), *range(at + 1, rerun.count)]
         shifts, beside = self._shifts, f"beside {len(mates):,} other row{'s' * (len(mates) > 1)}"
         if self._context.model.coupling:
-            mates = mates[-_MOST_COUPLED_ROWS:]
+            mates = mates[-MOST_COUPLED_ROWS:]
             if not mates or not all(
                 self._is_seed(rerun.inputs(np.array([n]))) for n in (at, *mates)
             ):
@@ -147,7 +149,7 @@ class BatchDependence(Plugin):
         if any(self._shifts.small(control(), usual) for _ in range(4)):
             self._is_random = True
             self._context.note(
-                "The model's result for one row varies, so `batch_dependence` cannot be checked."
+                "The model's result for one row varies, so `batch_dependence` compares its means."
             )
             return None
         return f"{where}, {change}"

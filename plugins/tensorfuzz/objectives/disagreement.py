@@ -8,9 +8,10 @@ from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Plugin, Verdict, hookimpl
 from tensorfuzz._outputs import sides
-from tensorfuzz.objectives import choosing, stored
-from tensorfuzz.objectives.classes import Scores
-from tensorfuzz.objectives.comparisons import Choice, Comparison, Difference, Text, Values
+from tensorfuzz.metrics import choosing
+from tensorfuzz.metrics.agreement import Agreement, Choice, Difference, Text, Values
+from tensorfuzz.metrics.classes import Scores
+from tensorfuzz.objectives import stored
 
 _KEY = "objectives.disagreement"
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -30,7 +31,7 @@ class Disagreement(Plugin):
     scores: Scores | None = None
     """What class scores hold. Default: decided for each model from the seeds, and stated."""
 
-    _comparisons: dict[str, Comparison] = PrivateAttr()
+    _comparisons: dict[str, Agreement] = PrivateAttr()
     _widths: dict[str, int] = PrivateAttr()
 
     @hookimpl
@@ -100,7 +101,7 @@ class Disagreement(Plugin):
             if _compare(each, outputs[name], reference[name]).failed[0]
         )
 
-    def _choose(self, name: str, context: Context) -> Comparison:
+    def _choose(self, name: str, context: Context) -> Agreement:
         model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
         shapes = [sides(model), sides(reference)]
         is_text = model.dtype.kind == "T"
@@ -123,7 +124,7 @@ class Disagreement(Plugin):
         are_labels = not shapes[0] and all(each.dtype.kind in "biu" for each in (model, reference))
         if self.mode == "labels" and not are_labels:
             return choosing.by_label(name, context, self.scores)
-        found: Comparison | None = None
+        found: Agreement | None = None
         if self.mode == "auto" and not has_tolerance:
             if context.criterion and model.dtype.kind == "f":
                 labels = choosing.by_label(name, context, self.scores)
@@ -132,7 +133,7 @@ class Disagreement(Plugin):
         return found or choosing.by_value(name, context, self.atol, self.rtol)
 
 
-def _compare(way: Comparison, model: Array, reference: Array) -> Difference:
+def _compare(way: Agreement, model: Array, reference: Array) -> Difference:
     if reference.size and sides(model) == sides(reference):
         return way.compare(model, reference)
     # No element has a partner. Equal stand-ins give closeness in its usual form.
@@ -141,13 +142,13 @@ def _compare(way: Comparison, model: Array, reference: Array) -> Difference:
     return Difference(failed, way.compare(blank, blank).closeness, failed * 1.0)
 
 
-def _detail(way: Comparison, model: Array, reference: Array) -> str:
+def _detail(way: Agreement, model: Array, reference: Array) -> str:
     if sides(model) == sides(reference):
         return way.detail(model, reference)
     return f"the model gives the shape {model.shape[1:]} and the reference {reference.shape[1:]}"
 
 
-def _may_be_classes(way: Comparison, context: Context, name: str) -> bool:
+def _may_be_classes(way: Agreement, context: Context, name: str) -> bool:
     model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
     if (
         not isinstance(way, Values)

@@ -7,7 +7,7 @@ from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Plugin, Verdict, hookimpl
 from tensorfuzz._outputs import choose_outputs, flat
-from tensorfuzz.objectives.classes import Scores, as_logits, detect_scores
+from tensorfuzz.metrics.classes import Scores, as_logits, detect_scores
 
 _KEY = "objectives.misclassification"
 _SEEDS_IN_CHECKSUM = 256

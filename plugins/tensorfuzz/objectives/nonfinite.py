@@ -50,21 +50,25 @@ class NonFinite(Plugin):
 
     @hookimpl
     def judge(self, outputs: Arrays, risks: Mapping[str, Risk], seed_ids: Array) -> Verdict:
-        watched = [self._values(name, outputs[name]) for name in self._names]
         closeness = None
-        if self._steering and watched:
+        if self._steering and self._names:
+            watched = (self._values(name, outputs[name]) for name in self._names)
             signals = [-np.log(risk.headroom) for risk in risks.values()]
             closeness = np.stack(signals + [s for each in watched for s in _extremes(each)], axis=1)
-        if all(np.isfinite(values).all() for values in watched):
-            bad = np.zeros((len(seed_ids), len(watched)), bool)
-        else:
-            bad = np.stack([~np.isfinite(values).all(axis=1) for values in watched], axis=1)
+        bad = self._not_finite(outputs, len(seed_ids))
         return Verdict(bad, closeness, group=self._names, by_cause=True)
 
     @hookimpl
     def signal_names(self, risks: Mapping[str, Risk]) -> list[str]:
         sides = ("largest value", "most negative value", "value nearest to 0")
         return [*risks, *(f"{name}: {side}" for name in self._names for side in sides)]
+
+    def _not_finite(self, outputs: Arrays, count: int) -> Array:
+        """Return `(n, outputs)` booleans."""
+        watched = [self._values(name, outputs[name]) for name in self._names]
+        if all(np.isfinite(values).all() for values in watched):
+            return np.zeros((count, len(watched)), bool)
+        return np.stack([~np.isfinite(values).all(axis=1) for values in watched], axis=1)
 
     def _values(self, name: str, output: Array) -> Array:
         values = flat(output)

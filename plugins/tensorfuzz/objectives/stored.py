@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from tensorfuzz.objectives.comparisons import Choice, Comparison, Labels, Text, Values
+from tensorfuzz.metrics.agreement import Agreement, Choice, Labels, Text, Values
 
 _WAYS = {"labels": Labels, "values": Values, "text": Text, "choice": Choice}
 _FORMAT_1 = r"(?: in|,) {} by (?:label \(read as (\w+)\)|value \(atol (\S+), rtol (\S+)\))(?:,|$)"
@@ -30,7 +30,7 @@ def loaded(state: Arrays, prefix: str) -> Any:
     return kind(**{field.name: loaded(state, f"{prefix}/{field.name}") for field in fields(kind)})
 
 
-def from_criterion(name: str, criterion: str, labels: Labels) -> Comparison | None:
+def from_criterion(name: str, criterion: str, labels: Labels) -> Agreement | None:
     """A run of format 1 kept its comparisons only in words."""
     if not (found := re.search(_FORMAT_1.format(re.escape(name)), criterion)):
         return None

@@ -4,7 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from tensorfuzz import ConfigError, Workshop
-from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.repairing.layers import KeptLayers
 from tensorfuzz.repairing.remedy import Remedy
 
@@ -43,15 +44,18 @@ def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
     return {"path": str(copy), "precision": None, "keep_float32": ()}
 
 
-def remedy_for(workshop: Workshop, study: Study, scratch: Path, options: dict[str, Any]) -> Remedy:
-    info = study.context.model
+def remedy_for(
+    workshop: Workshop, comparison: Comparison, scratch: Path, options: dict[str, Any]
+) -> Remedy:
+    info = comparison.context.model
     if not (info.narrowing or (_is_onnx(workshop) and info.precision)):
         raise ConfigError(
             "`repair` can change a float16 or int8 ONNX file, or a copy of a PyTorch module, Keras "
             "model or Hugging Face model that `precision` makes. This model is none of those."
         )
-    if (twin := study.twin) is None:
-        raise ConfigError(f"The model cannot be repaired, since {study.obstacle}.")
+    if (twin := comparison.twin) is None:
+        assert not isinstance(comparison.mode, Rounded)
+        raise ConfigError(f"The model cannot be repaired, since {comparison.mode.obstacle}.")
     if info.narrowing:
         return KeptLayers(workshop, info.narrowing)
     from tensorfuzz.repairing.onnx_file import link_neighbours, load_whole
@@ -61,8 +65,8 @@ def remedy_for(workshop: Workshop, study: Study, scratch: Path, options: dict[st
     link_neighbours(Path(workshop.model["path"]), scratch)
     model = load_whole(Path({**workshop.model, **options}["path"]))
     if twin.quantisers:
-        return RefittedRanges(workshop, scratch, model, study)
-    return WidenedNodes(workshop, scratch, model, twin.restoration.exact)
+        return RefittedRanges(workshop, scratch, model, comparison)
+    return WidenedNodes(workshop, scratch, model, twin.weights.exact)
 
 
 def _is_onnx(workshop: Workshop) -> bool:

@@ -6,19 +6,17 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Finding, Step
-from tensorfuzz.comparing.narrowing import names_of
-from tensorfuzz.comparing.study import Study
-from tensorfuzz.comparing.treatment import Treatment, limited
-from tensorfuzz.models.numerics.precision import FORMATS
+from tensorfuzz.comparing.blame.steps import names_of
+from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.comparing.twin.intervention import Intervention, limited
+from tensorfuzz.metrics.formats import FORMATS
+from tensorfuzz.metrics.thresholds import HARMFUL_WITHOUT_HEADROOM, HEADROOM, MASK, NEAR_THE_LEAST
 
-HEADROOM = 4
-"""A step must be harmless even in a format whose range is so many times shorter at each end."""
-_HARMFUL = 0.01
 _HALF = FORMATS["float16"]
 
 
 @dataclass(kw_only=True)
-class _Tight(Treatment):
+class _Tight(Intervention):
     tight: Collection[str] = ()
     peaks: dict[str, float] = field(default_factory=dict)
     small: list[str] = field(default_factory=list)
@@ -30,7 +28,9 @@ class _Tight(Treatment):
         if self.tight and step.name not in self.tight:
             return value
         # The format's least number stands for a mask, in any format.
-        is_mask = (np.abs(value / _HALF.max + 1) < 0.02) | (value < -1e30) | ~np.isfinite(value)
+        is_mask = (
+            (np.abs(value / _HALF.max + 1) < NEAR_THE_LEAST) | (value < -MASK) | ~np.isfinite(value)
+        )
         sizes = np.where(is_mask, 0, np.abs(value))
         if not self.tight:
             self.peaks[step.name] = float(sizes.max(initial=0))
@@ -45,14 +45,14 @@ class _Tight(Treatment):
 class Survey:
     """What some rows ask of the model's steps."""
 
-    def __init__(self, study: Study) -> None:
-        self._study = study
+    def __init__(self, comparison: Comparison) -> None:
+        self._comparison = comparison
         self.steps: dict[str, Step] = {}
         self.peaks: dict[str, float] = {}
 
     def look(self, row: Arrays) -> tuple[Arrays, _Tight]:
-        assert self._study.twin is not None
-        outputs = self._study.twin.treated(row, walked := _Tight(), "stored")
+        assert self._comparison.twin is not None
+        outputs = self._comparison.twin.walk(row, walked := _Tight(), "stored")
         self.steps |= walked.steps
         self.peaks |= {n: max(peak, self.peaks.get(n, 0)) for n, peak in walked.peaks.items()}
         return outputs, walked
@@ -82,15 +82,15 @@ class Survey:
         """Test the steps together, and then each half of those that do harm."""
         if not names:
             return []
-        assert self._study.twin is not None
-        ruler = self._study.ruler
-        outputs = self._study.twin.treated(row, _Tight(tight=set(names)), "stored")
+        assert self._comparison.twin is not None
+        metric = self._comparison.metric
+        outputs = self._comparison.twin.walk(row, _Tight(tight=set(names)), "stored")
         is_broken = any(
             (np.isfinite(usual[name]) & ~np.isfinite(outputs[name])).any()
-            for name in self._study.context.model.diagnostics
+            for name in self._comparison.context.model.diagnostics
             if name in usual and usual[name].shape == outputs[name].shape
         )
-        if not is_broken and ruler.harm(outputs, usual)[0] <= _HARMFUL:
+        if not is_broken and metric.error(outputs, usual)[0] <= HARMFUL_WITHOUT_HEADROOM:
             return []
         if len(names) == 1:
             return names
@@ -98,10 +98,12 @@ class Survey:
         return [name for half in halves for name in self._harmful(half, row, usual)]
 
 
-def peaks_by_layer(study: Study, rows: Sequence[Arrays]) -> Mapping[str, tuple[float, float]]:
+def peaks_by_layer(
+    comparison: Comparison, rows: Sequence[Arrays]
+) -> Mapping[str, tuple[float, float]]:
     """Return each layer's largest value on the seeds, and on those and the rows together."""
-    survey, tables = Survey(study), list[dict[str, float]]()
-    for some in ([seed.row for seed in study.seeds], rows):
+    survey, tables = Survey(comparison), list[dict[str, float]]()
+    for some in ([seed.row for seed in comparison.seeds], rows):
         for row in some:
             survey.look(row)
         tables.append(table := dict[str, float]())

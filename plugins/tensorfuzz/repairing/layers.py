@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from tensorfuzz import Arrays, Context, Finding, Narrowing, Step, Workshop
-from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.numerics.precision import INPUTS
 from tensorfuzz.repairing.headroom import Survey
@@ -21,8 +21,10 @@ class KeptLayers(Remedy):
         own = choose_layers(workshop.model.get("keep_float32", ()), self._layers)
         self.kept, self.needed = dict.fromkeys(own, "the run kept it"), set(own)
 
-    def mend(self, study: Study, findings: Sequence[Finding], rows: Sequence[Arrays]) -> bool:
-        survey, before = Survey(study), set(self.kept)
+    def mend(
+        self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
+    ) -> bool:
+        survey, before = Survey(comparison), set(self.kept)
         for step, why in [*survey.unsafe(rows), *survey.blamed(findings)]:
             for layer in self._holders(step, survey, before):
                 if self.kept.keys().isdisjoint(self._parents(layer)):
@@ -34,8 +36,8 @@ class KeptLayers(Remedy):
         }
         return set(self.kept) != before
 
-    def has_headroom(self, study: Study, rows: Sequence[Arrays]) -> bool:
-        return next(Survey(study).unsafe(rows), None) is None
+    def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
+        return next(Survey(comparison).unsafe(rows), None) is None
 
     def options(self, kept: Collection[str]) -> dict[str, Any]:
         return {"keep_float32": [name for name in self._layers if name in kept]}

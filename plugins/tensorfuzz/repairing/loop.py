@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Arrays, ConfigError, Finding, Repair, Result, Trial, Workshop
-from tensorfuzz.comparing.study import Study, study_of
+from tensorfuzz.comparing.comparison import Comparison, comparison_of
 from tensorfuzz.repairing.choosing import check_output, remedy_for, starting_options
 from tensorfuzz.repairing.giving_back import GivingBack
 from tensorfuzz.repairing.headroom import peaks_by_layer
@@ -48,7 +48,7 @@ class _Loop:
         try:
             with self._trial(self._start, self._evidence) as trial:
                 failures = self._checked(trial.replay())
-                remedy = remedy_for(self._workshop, _study(trial), self._scratch, self._start)
+                remedy = remedy_for(self._workshop, _comparison(trial), self._scratch, self._start)
                 self._remedy = remedy
                 has_changed = self._mend(remedy, trial, failures)
             return self._rounds(remedy, has_changed)
@@ -95,7 +95,7 @@ class _Loop:
 
     def _mend(self, remedy: Remedy, trial: Trial, failures: Sequence[Finding]) -> bool:
         before = remedy.kept | remedy.other_changes
-        if remedy.mend(_study(trial), failures, self._rows(trial)):
+        if remedy.mend(_comparison(trial), failures, self._rows(trial)):
             self._narrator.mended(before, remedy.kept, remedy.other_changes)
             return True
         if failures and not self._keep_all(remedy):
@@ -115,8 +115,10 @@ class _Loop:
         self._narrator.trying(len(kept))
         try:
             with self._trial(remedy.options(kept), self._evidence) as trial:
-                study = _study(trial)
-                is_safe = study.twin is not None and remedy.has_headroom(study, self._rows(trial))
+                comparison = _comparison(trial)
+                is_safe = comparison.twin is not None and remedy.has_headroom(
+                    comparison, self._rows(trial)
+                )
                 return is_safe and trial.replay().clean
         except ConfigError:  # It cannot run like that, so the parts stay as they are.
             return False
@@ -129,7 +131,7 @@ class _Loop:
             yield trial
 
     def _rows(self, trial: Trial) -> list[Arrays]:
-        seeds = _study(trial).seeds
+        seeds = _comparison(trial).seeds
         failed = [{name: row[None] for name, row in f.inputs.items()} for f in self._evidence]
         return [*failed, *self._near, *(s.row for s in seeds[:: 1 + len(seeds) // _MOST_SEEDS])]
 
@@ -148,9 +150,11 @@ class _Loop:
         if not self._near:
             return {}
         with self._trial(self._start, self._evidence) as trial:
-            study = _study(trial)
+            comparison = _comparison(trial)
             return (
-                peaks_by_layer(study, self._rows(trial)) if study.twin and study.twin.narrow else {}
+                peaks_by_layer(comparison, self._rows(trial))
+                if comparison.twin and comparison.twin.narrow
+                else {}
             )
 
     def _outcome(self, **facts: Any) -> Repair:
@@ -165,8 +169,8 @@ class _Loop:
         )
 
 
-def _study(trial: Trial) -> Study:
-    return study_of(trial.context)
+def _comparison(trial: Trial) -> Comparison:
+    return comparison_of(trial.context)
 
 
 def _failures(result: Result) -> list[Finding]:

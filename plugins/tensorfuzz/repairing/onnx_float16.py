@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from tensorfuzz import Arrays, Context, Finding, Workshop
-from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.models.onnx.weights import MOVES
 from tensorfuzz.repairing.headroom import Survey
 from tensorfuzz.repairing.onnx_file import Edit, OnnxRemedy
@@ -48,8 +48,10 @@ class WidenedNodes(OnnxRemedy):
         self._origins: dict[str, str] = {}
         """For a tensor of the latest copy: the model's own that it stands for."""
 
-    def mend(self, study: Study, findings: Sequence[Finding], rows: Sequence[Arrays]) -> bool:
-        survey, before = Survey(study), (len(self.kept), len(self._wide_ends))
+    def mend(
+        self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
+    ) -> bool:
+        survey, before = Survey(comparison), (len(self.kept), len(self._wide_ends))
         ends = {each.name for each in (*self._model.graph.input, *self._model.graph.output)}
         for step, why in survey.unsafe(rows):
             name = self._origins.get(step.name, step.name)
@@ -71,8 +73,8 @@ class WidenedNodes(OnnxRemedy):
             self.needed.add(node)
         return before != (len(self.kept), len(self._wide_ends))
 
-    def has_headroom(self, study: Study, rows: Sequence[Arrays]) -> bool:
-        return next(Survey(study).unsafe(rows), None) is None
+    def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
+        return next(Survey(comparison).unsafe(rows), None) is None
 
     def _bridges(self, kept: Collection[str]) -> list[str]:
         """Return the nodes that would only take a value through float16, between two wide ones."""

@@ -9,8 +9,9 @@ import ml_dtypes
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Context, Finding, Workshop
-from tensorfuzz.comparing.calibration import COARSE, Usage, misfits, usage_by
-from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.blame.calibration import TOO_WIDE
+from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.comparing.ranges import Usage, too_wide, usage_by
 from tensorfuzz.models.onnx.expansion import Expansion
 from tensorfuzz.models.onnx.weights import read_tensor
 from tensorfuzz.repairing.onnx_file import Edit, OnnxRemedy
@@ -23,10 +24,12 @@ _Pair = tuple[str, str]
 
 
 class RefittedRanges(OnnxRemedy):
-    def __init__(self, workshop: Workshop, scratch: Path, model: Any, study: Study) -> None:
-        assert study.twin is not None
-        graph, self._bounds = model.graph, study.twin.bounds
-        self._real, self._weights = study.twin.restoration.values, study.bench.model.weights()
+    def __init__(
+        self, workshop: Workshop, scratch: Path, model: Any, comparison: Comparison
+    ) -> None:
+        assert comparison.twin is not None
+        graph, self._bounds = model.graph, comparison.twin.bounds
+        self._real, self._weights = comparison.twin.weights.values, comparison.bench.model.weights()
         stored = {each.name: each for each in graph.initializer} | {
             node.output[0]: node.attribute[0].t for node in graph.node if node.op_type == "Constant"
         }
@@ -42,21 +45,25 @@ class RefittedRanges(OnnxRemedy):
         self._ranges: dict[_Pair, tuple[float, float]] = {}
         super().__init__(workshop, scratch, model, quantised_nodes(graph, self._constants))
 
-    def mend(self, study: Study, findings: Sequence[Finding], rows: Sequence[Arrays]) -> bool:
+    def mend(
+        self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
+    ) -> bool:
         if not findings:
             return False
         failing = [{name: row[None] for name, row in each.inputs.items()} for each in findings]
-        given = [*(seed.row for seed in study.seeds), *failing]
-        usage, by_row = usage_by(study, given), [usage_by(study, [row]) for row in given]
-        is_coarse = any(each.group == COARSE or each.kind == "budget" for each in findings)
-        too_wide = set(misfits(usage, COARSE) if is_coarse else ())
+        given = [*(seed.row for seed in comparison.seeds), *failing]
+        twin = comparison.twin
+        assert twin is not None
+        usage, by_row = usage_by(twin, given), [usage_by(twin, [row]) for row in given]
+        is_coarse = any(each.group == TOO_WIDE or each.kind == "budget" for each in findings)
+        wide = set(too_wide(usage) if is_coarse else ())
         sharing = defaultdict(list)
         for name in (each for each in usage if each in self._pairs):
             sharing[self._pairs[name]].append(name)
         before = dict(self._ranges)
         for pair, names in sharing.items():
-            if too_wide.issuperset(names) or any(usage[name].clipped for name in names):
-                ends = np.array([self._fit(n, by_row, n in too_wide) for n in names])
+            if wide.issuperset(names) or any(usage[name].clipped for name in names):
+                ends = np.array([self._fit(n, by_row, n in wide) for n in names])
                 low, high = self._ranges[pair] = float(ends[:, 0].min()), float(ends[:, 1].max())
                 own = usage[names[0]]
                 seen = f"is given [{own.seen_low:.3g}, {own.seen_high:.3g}]"

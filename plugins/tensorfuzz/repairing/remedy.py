@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tensorfuzz import Arrays, Context, Finding
-from tensorfuzz.comparing.study import Study
+from tensorfuzz.comparing.comparison import Comparison
 
 
 class Product(NamedTuple):
@@ -30,7 +30,9 @@ class Remedy(ABC):
         self.other_changes: dict[str, str] = {}
 
     @abstractmethod
-    def mend(self, study: Study, findings: Sequence[Finding], rows: Sequence[Arrays]) -> bool:
+    def mend(
+        self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
+    ) -> bool:
         """Change what fails or nearly fails on these rows. Return whether anything changed."""
 
     @abstractmethod
@@ -41,7 +43,7 @@ class Remedy(ABC):
     def product(self, context: Context) -> Product:
         """Return the result. `context` is that of the trial that was clean."""
 
-    def has_headroom(self, study: Study, rows: Sequence[Arrays]) -> bool:
+    def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
         return True
 
     def inside(self, part: str) -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from tensorfuzz.comparing.treatment import Bounds
+from tensorfuzz.comparing.twin.intervention import Bounds
 from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
 from tensorfuzz.repairing.onnx_file import Edit
 

@@ -140,7 +140,7 @@ def walk(
         return tuple({name: 0 for label in labels for name in label or ()})
 
     def shown(op: Op, result: Any, reads: tuple[str, ...]) -> Held:
-        if not (visit and is_float(result)) or op.operation.role in ("move", "cast"):
+        if not (visit and is_float(result)) or op.operation.decision in ("move", "cast"):
             return Held(result, reads)
         line = op.site.caller or op.site.line
         visits[node := op.kind + f" at {line}" * bool(line)] += 1

@@ -7,12 +7,12 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from tensorfuzz.metrics.formats import format_of
 from tensorfuzz.models.jax.flat import Flat, Op
 from tensorfuzz.models.numerics import graphs
 from tensorfuzz.models.numerics.decisions import Use
 from tensorfuzz.models.numerics.edges import Call, Edge
 from tensorfuzz.models.numerics.operations import find
-from tensorfuzz.models.numerics.precision import format_of
 
 _HANDING_IN = find("jax", "handing in")
 
@@ -50,7 +50,7 @@ class Plan:
         }
         deciding = graphs.deciding_nodes(nodes, flat.inputs, watch)
         self._deciding = {
-            node.own: (str(node.operation.role), self._title(node.own)) for node in deciding
+            node.own: (str(node.operation.decision), self._title(node.own)) for node in deciding
         }
 
     def __bool__(self) -> bool:
@@ -88,7 +88,7 @@ class Plan:
                 yield from self._nodes(body)
             # Of a decomposition's parts, the values go before the vectors.
             writes = op.writes[::-1] if op.kind == "eigh" else op.writes
-            yield graphs.Node(op.operation._replace(role=self._role(op)), op.reads, writes, op)
+            yield graphs.Node(op.operation._replace(decision=self._role(op)), op.reads, writes, op)
 
     def _role(self, op: Op) -> str | None:
         fixed = [self._fixed[name] for name in op.reads if name in self._fixed]
@@ -100,7 +100,7 @@ class Plan:
         is_guard = op.kind in ("max", "eq", "ne") and (
             op.reads[0] == op.reads[1] or set(op.reads) & set(self._masks)
         )
-        return None if is_guard or op.kind in ("select_n", "cond") else op.operation.role
+        return None if is_guard or op.kind in ("select_n", "cond") else op.operation.decision
 
     def _title(self, op: Op, edge: Edge | None = None) -> str:
         site = op.site

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from tensorfuzz import Array
-from tensorfuzz.models.numerics.precision import Format
+from tensorfuzz.metrics.formats import Format
 
 RESULT = -1
 

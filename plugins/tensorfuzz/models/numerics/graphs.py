@@ -58,7 +58,7 @@ def deciding_nodes(
     """Return those that decide on what an input affects, and those that hand a margin on."""
     moved, with_margins, chosen = downstream(nodes, inputs), set[str](), []
     for node in nodes:
-        role = node.operation.role
+        role = node.operation.decision
         carries = role in CARRIERS and not with_margins.isdisjoint(node.reads)
         if carries or (matters(role, watch) and not moved.isdisjoint(node.reads)):
             chosen.append(node)

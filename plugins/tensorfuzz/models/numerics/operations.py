@@ -1,11 +1,33 @@
 """The one table of operations: their edges, a hint for their faults, and each framework's names."""
 
 from collections.abc import Mapping
+from enum import Enum, auto
 from functools import cache, partial
 from typing import NamedTuple
 
 from tensorfuzz.models.numerics import edges
 from tensorfuzz.models.numerics.edges import RESULT, Rule, above, nonzero
+
+
+class Role(Enum):
+    """What a step of a walk does to the values that it reads."""
+
+    INPUT = auto()
+    QUANTISER = auto()
+    CAST = auto()
+    """It changes their type, or nothing at all."""
+    MOVE = auto()
+    """It picks or arranges them."""
+    ADDITION = auto()
+    ARITHMETIC = auto()
+    """It subtracts, multiplies or divides, element by element."""
+    PRODUCT = auto()
+    """It adds up many products, in an order that each runtime chooses for itself."""
+    OTHER = auto()
+
+    @property
+    def keeps_values(self) -> bool:
+        return self in (Role.INPUT, Role.QUANTISER, Role.CAST)
 
 
 class Operation(NamedTuple):
@@ -16,7 +38,7 @@ class Operation(NamedTuple):
     limited: bool
     """Its value or its gradient stops being finite somewhere, in any format."""
     elementwise: bool
-    role: str | None = None
+    decision: str | None = None
     """Its part in a decision, if it can have one. decisions.py has a method for each."""
 
     @property
@@ -135,7 +157,7 @@ _TABLE = (
     ),
 )
 # No two frameworks give one of these names different meanings, so they share the lists.
-_ROLES = {
+_DECISIONS = {
     "compare": "greater greater_equal GreaterOrEqual gt ge less less_equal LessOrEqual lt le "
     "equal eq not_equal ne isclose",
     "both": "and logical_and bitwise_and iand rand",
@@ -163,21 +185,49 @@ _ROLES = {
     "add": "add add_v2 radd iadd sub subtract rsub isub",
     "distance": "var std cdist pdist dist pairwise_distance det dot cumsum",
 }
+_ROLES = {
+    Role.INPUT: "input placeholder",
+    Role.QUANTISER: "quantize QuantizeLinear DynamicQuantizeLinear",
+    Role.CAST: "cast CastLike to_copy convert_element_type dequantize identity clone copy",
+    Role.MOVE: "reshape view unsafe_view flatten squeeze unsqueeze expand_dims expand transpose "
+    "permute slice strided_slice select split split_v split_with_sizes unbind unpack gather "
+    "gather_v2 index index_select concat concat_v2 concatenation concatenate cat stack pack",
+    Role.ADDITION: "add add_v2 bias_add",
+    Role.ARITHMETIC: "sub mul div real_div",
+    Role.PRODUCT: "matmul batch_matmul BatchMatMulV2 BatchMatMulV3 FusedMatMul mm bmm addmm "
+    "baddbmm mv addmv dot dot_general gemm FusedGemm linear fully_connected einsum conv conv2d "
+    "conv3d convolution conv_general_dilated ConvTranspose transpose_conv FusedConv "
+    "depthwise_conv2d DepthwiseConv2dNative Conv2DBackpropInput lstm gru rnn mkldnn_rnn_layer",
+}
 
 
 @cache
 def find(framework: str, name: str) -> Operation:
+    parts = (part for part, names in _DECISIONS.items() if _bare(name) in _bare(names).split())
+    return _row_of(framework, name)._replace(decision=next(parts, None))
+
+
+@cache
+def role_of(name: str) -> Role:
+    """Any framework's name will do, so an outside back end's steps have roles too."""
+    if _is_attention(name):
+        return Role.PRODUCT
     roles = (role for role, names in _ROLES.items() if _bare(name) in _bare(names).split())
-    return _row_of(framework, name)._replace(role=next(roles, None))
+    return next(roles, Role.OTHER)
 
 
 def _row_of(framework: str, name: str) -> Operation:
-    if "attention" in (bare := _bare(name)):  # Its softmax is inside it, out of reach.
+    if _is_attention(name):  # Its softmax is inside it, out of reach.
         return _SOFTMAX._replace(edges=None)
     for row in _TABLE:
-        if bare in _bare(f"{row.names['all']} {row.names.get(framework, '')}").split():
+        if _bare(name) in _bare(f"{row.names['all']} {row.names.get(framework, '')}").split():
             return row
     return _plain_mixing(name)
+
+
+def _is_attention(name: str) -> bool:
+    """Each runtime has several fused forms of it."""
+    return "attention" in _bare(name)
 
 
 def _bare(name: str) -> str:

@@ -1,4 +1,4 @@
-"""Number formats, and what a copy in a narrower one must be.
+"""What a copy of a model in a narrower format must be.
 
 The policy is the same for every back end. Each float weight and each float operation takes the new
 format. Whole and complex numbers stay as they are. The run's inputs stay wide, and are rounded as
@@ -7,43 +7,16 @@ unless `keep_float32` names it.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pydantic import model_validator
 
 from tensorfuzz import ConfigError
+from tensorfuzz.metrics.formats import FORMATS
 
 Precision: TypeAlias = Literal["float16", "bfloat16", "float64"]
 INPUTS = "inputs"
 """In `keep_float32`: the inputs are not rounded as they enter."""
-
-
-class Format(NamedTuple):
-    name: str
-    max: float
-    eps: float
-    tiny: float
-    """The least number above 0 that is not a denormal."""
-
-    @property
-    def overflows_early(self) -> bool:
-        return self.max < 1e5
-
-
-def _format(name: str, top: int, bits: int) -> Format:
-    return Format(name, (2 - 2.0**-bits) * 2.0**top, 2.0**-bits, 2.0 ** (1 - top))
-
-
-_LAYOUTS = {"float16": (15, 10), "bfloat16": (127, 7), "float32": (127, 23), "float64": (1023, 52)}
-FORMATS = {name: _format(name, *layout) for name, layout in _LAYOUTS.items()}
-
-
-def format_of(dtype: str) -> Format:
-    """Another type is watched as float16 if that holds all its values, and else as float32."""
-    dtype = dtype.removeprefix("torch.")
-    return FORMATS.get(
-        dtype, FORMATS["float16" if dtype in ("bool", "int8", "uint8") else "float32"]
-    )
 
 
 def keeping_needs_precision() -> Any:

@@ -76,7 +76,7 @@ class Probe(threading.local):
         return truth
 
     def operate(self, site: str, name: str, *operands: Any) -> Any:
-        if role := find("numpy", name).role:
+        if role := find("numpy", name).decision:
             margins = list(map(self._margin, operands))  # Before one is changed in place.
             before = (
                 operands[0].copy()
@@ -117,7 +117,7 @@ class Probe(threading.local):
     def _call(self, site: str, name: str, function: Any, /, *given: Any, **options: Any) -> Any:
         result, owner = function(*given, **options), getattr(function, "__self__", None)
         arguments = [owner, *given] if isinstance(owner, np.ndarray) else list(given)
-        role, axis = find("numpy", name).role or "bin", options.get("axis")
+        role, axis = find("numpy", name).decision or "bin", options.get("axis")
         if name in ("max", "min"):  # Unlike other frameworks' functions, these take no pair.
             role = "most" if name == "max" else "least"
         if role in ("every", "some", "least", "most", "total", "largest", "smallest"):

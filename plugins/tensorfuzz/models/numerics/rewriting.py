@@ -125,7 +125,7 @@ class _Probing(ast.NodeTransformer):
 
     def visit_Call(self, node: Any) -> Any:
         name = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
-        if find("numpy", name).role in _UNPROBED and name != "searchsorted":
+        if find("numpy", name).decision in _UNPROBED and name != "searchsorted":
             return self.generic_visit(node)
         site = self._site(node, node)
         self.generic_visit(node)

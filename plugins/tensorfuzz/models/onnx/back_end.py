@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Weight, hookimpl
+from tensorfuzz.metrics.gaps import gaps
 from tensorfuzz.models.common.batching import Batcher
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
@@ -126,9 +127,8 @@ class Onnx(Plugin):
             ours, theirs = (
                 np.atleast_1d(each[name])[0].astype(float).ravel() for each in (true, own)
             )
-            same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
-            if not same.all():
-                at = np.where(same, -1, np.nan_to_num(np.abs(ours - theirs), nan=np.inf)).argmax()
+            if (apart := gaps(ours, theirs)).any():
+                at = apart.argmax()
                 return (
                     f"In true float16, element {at} of {name!r} is {ours[at]:.5g}. ONNX Runtime on "
                     f"this CPU computes in float32 instead, and gives {theirs[at]:.5g}"

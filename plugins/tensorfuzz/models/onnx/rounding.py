@@ -11,8 +11,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK
-from tensorfuzz.models.numerics.precision import FORMATS
 
 _WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _CODES = {"float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}

@@ -9,12 +9,12 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Arrays, Risk, Trace
+from tensorfuzz.metrics.formats import Format, format_of
 from tensorfuzz.models.numerics.decisions import Decider, Use
 from tensorfuzz.models.numerics.edges import Call, Edge, reduce_over_visits
 from tensorfuzz.models.numerics.forests import Forest
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK, Node, deciding_nodes, watched_edges
 from tensorfuzz.models.numerics.ledger import numpy_tensors
-from tensorfuzz.models.numerics.precision import Format, format_of
 from tensorfuzz.models.onnx.causes import site_of
 from tensorfuzz.models.onnx.graph import FLOATS, Graph, name_of
 from tensorfuzz.models.onnx.nesting import MAIN, Scope, every_node
@@ -116,7 +116,7 @@ class Taps:
                 }
 
     def _use(self, node: Node, title: str, values: Arrays, margins: dict[str, Any]) -> Use:
-        role, (reads, writes) = str(node.operation.role), _operands(node)
+        role, (reads, writes) = str(node.operation.decision), _operands(node)
         given, attributes = (
             [values[name] if name else None for name in reads],
             attributes_of(node.own),
@@ -172,6 +172,6 @@ class Taps:
 
 def _operands(node: Node) -> tuple[list[str], list[str]]:
     """Return the arguments and the results that the node's role reads."""
-    role, given = node.operation.role, list(node.own.input)
+    role, given = node.operation.decision, list(node.own.input)
     reads = given[:1] if role in _ONE_ARGUMENT else given[:3]
     return reads, [] if role in ("activation", "branch", "clip") else list(node.writes[-1:])

@@ -72,7 +72,7 @@ def use_of(
     fixed: Callable[[Any], Any],
 ) -> Use | None:
     """`fixed` gives a tensor's value, or None if that is not known."""
-    role, axis = _REDUCING.get(op.type) or str(find("tensorflow", op.type).role), None
+    role, axis = _REDUCING.get(op.type) or str(find("tensorflow", op.type).decision), None
     if op.type in _REDUCING:
         if (axes := fixed(given[1])) is None:
             return None

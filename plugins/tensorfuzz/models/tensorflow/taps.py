@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from tensorfuzz.metrics.formats import format_of
 from tensorfuzz.models.numerics import graphs, operations
 from tensorfuzz.models.numerics.edges import Call, Edge, Tap
-from tensorfuzz.models.numerics.precision import format_of
 from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.program import Tensors
 from tensorfuzz.models.tensorflow.replay import Replay

@@ -10,11 +10,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from tensorfuzz.metrics.formats import format_of
 from tensorfuzz.models.numerics.decisions import matters
 from tensorfuzz.models.numerics.edges import RESULT, Call, Tap, masking, reduce_by_row
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK
 from tensorfuzz.models.numerics.operations import Operation, find
-from tensorfuzz.models.numerics.precision import format_of
 from tensorfuzz.models.numerics.sites import running_site
 from tensorfuzz.models.torch.attention import attention_mask
 from tensorfuzz.models.torch.decisions import Decisions
@@ -64,7 +64,7 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
             or kwargs.get("inplace")
             or (name.endswith("_") and not name.endswith("__"))
         ):
-            is_read = operation.edges or matters(operation.role, self._watch)
+            is_read = operation.edges or matters(operation.decision, self._watch)
             if is_read and self._is_moved(operands[0]):  # It is about to be overwritten.
                 operands[0] = self.decisions.copy(operands[0])
                 self._moved[operands[0]] = behind
@@ -76,9 +76,9 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
         elif "risks" in self._watch and operation.edges and (main := _main(result)) is not None:
             axis = kwargs.get("dim", args[1] if len(args) > 1 else None)
             behind = self._measure(operation, operands, main, axis, behind)
-        if operation.role and "decisions" in self._watch:
+        if operation.decision and "decisions" in self._watch:
             site = partial(self._site, bare.strip("_"), with_column=True)
-            self.decisions.see(operation.role, func, site, operands, kwargs, result)
+            self.decisions.see(operation.decision, func, site, operands, kwargs, result)
         for tensor in filter(
             torch.is_tensor, leaves([args[0] if name == "__setitem__" else result])
         ):

@@ -8,7 +8,8 @@ from rapidfuzz.distance import Prefix
 
 from tensorfuzz import Array
 from tensorfuzz._outputs import flat
-from tensorfuzz.objectives.classes import Scores, as_classes, as_logits
+from tensorfuzz.metrics.classes import Scores, as_classes, as_logits
+from tensorfuzz.metrics.gaps import gaps
 
 
 class Difference(NamedTuple):
@@ -19,7 +20,7 @@ class Difference(NamedTuple):
     severity: Array
 
 
-class Comparison(Protocol):
+class Agreement(Protocol):
     @property
     def criterion(self) -> str: ...
 
@@ -131,8 +132,7 @@ class Values:
 
     def _gaps(self, model: Array, reference: Array) -> tuple[Array, Array]:
         ours, theirs = (flat(x).astype(np.result_type(x, np.float64)) for x in (model, reference))
-        same = (flat(model) == flat(reference)) | (np.isnan(ours) & np.isnan(theirs))
-        gap = np.nan_to_num(np.abs(ours - theirs), copy=False, nan=np.inf, posinf=np.inf)
+        gap = gaps(ours, theirs)
         allowed, atol = (
             self.rtol * np.nan_to_num(np.abs(theirs), copy=False, posinf=0),
             self._atol_for(reference.shape[1:]),
@@ -145,8 +145,8 @@ class Values:
         allowed += atol
         if self.whole:  # Past 2**53, different integers may be the same float.
             are_whole = (ours == np.rint(ours)) & (theirs == np.rint(theirs))
-            gap, allowed = np.where(are_whole, np.maximum(gap, 1), gap), allowed * ~are_whole
-        gap[same] = 0
+            differ = are_whole & (flat(model) != flat(reference))
+            gap, allowed = np.where(differ, np.maximum(gap, 1), gap), allowed * ~are_whole
         return gap, allowed
 
 
@@ -166,13 +166,13 @@ class Choice:
         return f"{self.labels.criterion} and {self.values.criterion}"
 
     def compare(self, model: Array, reference: Array) -> Difference:
-        flips, gaps = (
+        flips, values = (
             self.labels.compare(model, reference),
             self.values.compare(*self.alike(model, reference)),
         )
-        closeness = np.column_stack([each.closeness for each in (flips, gaps)[: 1 + self.exact]])  # type: ignore[misc]
+        closeness = np.column_stack([each.closeness for each in (flips, values)[: 1 + self.exact]])  # type: ignore[misc]
         return Difference(
-            flips.failed | gaps.failed, closeness, np.maximum(flips.severity, gaps.severity)
+            flips.failed | values.failed, closeness, np.maximum(flips.severity, values.severity)
         )
 
     def detail(self, model: Array, reference: Array) -> str:

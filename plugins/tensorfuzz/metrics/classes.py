@@ -6,6 +6,7 @@ import numpy as np
 
 from tensorfuzz import Array
 from tensorfuzz._outputs import flat
+from tensorfuzz.metrics import thresholds
 
 Scores: TypeAlias = Literal["logits", "probabilities"]
 
@@ -15,8 +16,8 @@ _TINY = 1e-45
 def detect_scores(seed_output: Array) -> Scores:
     values = flat(seed_output).astype(float)
     values = values[np.isfinite(values).all(axis=1)]
-    # The tolerance is for float16 and for quantised outputs.
-    sums_to_one = values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=0.05)
+    slack = thresholds.SUM_OF_PROBABILITIES
+    sums_to_one = values.shape[1] == 1 or np.allclose(values.sum(axis=1), 1, atol=slack)
     return "probabilities" if sums_to_one and ((values >= 0) & (values <= 1)).all() else "logits"
 
 

@@ -6,28 +6,29 @@ ranges, so it needs those activations back.
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Bench, Step
-from tensorfuzz.comparing.partners import Partners, relative_error
-from tensorfuzz.comparing.ruler import Ruler
-from tensorfuzz.comparing.treatment import Bounds, Treatment, source_values
+from tensorfuzz.comparing.seeds import Seed
+from tensorfuzz.comparing.twin.intervention import Bounds, Intervention
+from tensorfuzz.comparing.twin.matching import TensorMatcher
+from tensorfuzz.comparing.twin.source import source_values
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.errors import Metric
+from tensorfuzz.metrics.gaps import relative_error
+from tensorfuzz.models.numerics.operations import Role, role_of
 
-_OPEN, _RELU6 = (-np.inf, np.inf), 6.0
-_PROVOCATIONS = (8, -8)
-_SEEDS_FOR_TRIALS, _MOST_TRIALS = 4, 40
-_MOSTLY_GONE = 0.3
-
-_Seeds = Sequence[tuple[Arrays, Arrays, Arrays]]
-"""Each with the model's outputs and the source's."""
+_OPEN = (-np.inf, np.inf)
+_Seeds = Sequence[Seed]
 
 
 class Folding:
     def __init__(self, bench: Bench, steps: Mapping[str, Step], weights: Arrays) -> None:
         self._bench, self._weights = bench, weights
-        inputs = {name for name, step in steps.items() if step.operation == "input"}
+        inputs = {name for name, step in steps.items() if role_of(step.operation) is Role.INPUT}
         self._ranges = {
             name: (float(np.min(step.range[0])), float(np.max(step.range[1])))
             for name, step in steps.items()
@@ -37,75 +38,79 @@ class Folding:
         self._guesses: dict[str, tuple[float, float]] = {}
         self._seen_floors, self._false_floors = set[str](), set[str]()
 
-    def learn(self, seeds: _Seeds, ruler: Ruler, tolerance: float) -> None:
+    def learn(self, seeds: _Seeds, metric: Metric, tolerance: float) -> None:
         if not self._ranges:
             return
         self._gather(seeds)
-        while name := self._false_floor(seeds, ruler, tolerance):
+        while name := self._false_floor(seeds, metric, tolerance):
             self._false_floors.add(name)
             self._gather(seeds)
         if clips := {
             n: ends for n, ends in self._guesses.items() if self.bounds.get(n, _OPEN)[1] == np.inf
         }:
-            self.bounds |= self._helpful(clips, seeds, ruler, tolerance)
+            self.bounds |= self._helpful(clips, seeds, metric, tolerance)
 
     def readings(self) -> list[dict[str, Any]]:
-        """Return treatments that show what an activation which is still unknown could do."""
+        """Return interventions that show what an activation which is still unknown could do."""
         every, known = list(self._ranges), self.bounds
         floors = {
             n: (0.0, known.get(n, _OPEN)[1]) for n, (low, _) in self._ranges.items() if low == 0
         }
-        caps = {n: (0.0, _RELU6) for n in floors if self._ranges[n][1] <= 1.01 * _RELU6}
+        caps = {
+            n: (0.0, thresholds.RELU6)
+            for n in floors
+            if self._ranges[n][1] <= thresholds.CAP_SLACK * thresholds.RELU6
+        }
         parts = [{"limited": set(names)} for names in (every, every[::2], every[1::2])]
         return [*parts, {"bounds": floors}, {"bounds": floors | caps}] if every else []
 
     def _gather(self, seeds: _Seeds) -> None:
         self.bounds, self._guesses, self._tops = {}, {}, dict[str, float]()
-        for row, _, _ in seeds:
-            self._bench.model.walk(row, self._weights, self._guess)
-        for row in _provoking(seeds[0][0]):
+        for seed in seeds:
+            self._bench.model.walk(seed.row, self._weights, self._guess)
+        for row in _provoking(seeds[0].row):
             with suppress(Exception):  # No model need take such a row. `readings` covers for it.
-                self._partners = Partners(source_values(self._bench, row))
+                self._matcher = TensorMatcher(source_values(self._bench, row))
                 self._bench.model.walk(row, self._weights, self._read_off)
-        self._partners = Partners({})
+        self._matcher = TensorMatcher({})
         # Past a defect no value matches the source's. But if all of its activations of one size
         # stop at a round number, as ReLU6 does, so must ours.
         for name, top in self._tops.items():
-            is_cap = top % 0.5 == 0 and 0 < self._ranges[name][1] <= 1.01 * top
+            is_round = top % thresholds.ROUND_BOUND == 0
+            is_cap = is_round and 0 < self._ranges[name][1] <= thresholds.CAP_SLACK * top
             if is_cap and name not in self._seen_floors and self.bounds.get(name) == (0, np.inf):
                 self.bounds[name] = 0, top
 
-    def _false_floor(self, seeds: _Seeds, ruler: Ruler, tolerance: float) -> str | None:
+    def _false_floor(self, seeds: _Seeds, metric: Metric, tolerance: float) -> str | None:
         """A range also starts at zero if it is coarse, or was calibrated on no negative value."""
         unseen = [
             name for name in self.bounds if name not in self._seen_floors | self._false_floors
         ]
-        if not unseen or (usual := self._errors(self.bounds, seeds, ruler)).max() <= tolerance:
+        if not unseen or (usual := self._errors(self.bounds, seeds, metric)).max() <= tolerance:
             return None
         worst = [seeds[int(usual.argmax())]]
-        for name in unseen[:_MOST_TRIALS]:
+        for name in unseen[: thresholds.MOST_TRIALS]:
             bounds = self.bounds | {name: (-np.inf, self.bounds[name][1])}
-            if self._errors(bounds, worst, ruler)[0] < _MOSTLY_GONE * usual.max():
+            if self._errors(bounds, worst, metric)[0] < thresholds.MOSTLY_GONE * usual.max():
                 return name
         return None
 
-    def _errors(self, bounds: Bounds, seeds: _Seeds, ruler: Ruler) -> Array:
+    def _errors(self, bounds: Bounds, seeds: _Seeds, metric: Metric) -> Array:
         walks = (
-            (self._bench.model.walk(row, self._weights, Treatment(bounds=bounds)), right)
-            for row, _, right in seeds
+            (self._bench.model.walk(row, self._weights, Intervention(bounds=bounds)), right)
+            for _, row, _, right in seeds
         )
-        return np.array([ruler.peak(*pair)[0] for pair in walks])
+        return np.array([metric.peak(*pair)[0] for pair in walks])
 
     def _guess(self, step: Step, value: Array) -> Array:
         if step.name not in self._ranges or not value.size:
             return value
         (low, high), slack = self._ranges[step.name], float(np.max(np.asarray(step.spacing)))
-        is_negative = value.min() < -1e-3 * np.abs(value).max()
+        is_negative = value.min() < -thresholds.NEGATIVE * np.abs(value).max()
         if low == 0 and is_negative and step.name not in self._false_floors:
             self.bounds[step.name] = (0, np.inf)
         value = np.clip(value, *self.bounds.get(step.name, _OPEN))
-        # A clip's bounds are round numbers, and a calibrated range's hardly ever are.
-        nearest = np.rint(2 * np.array([low, high])) / 2
+        nearest = np.rint(np.array([low, high]) / thresholds.ROUND_BOUND) * thresholds.ROUND_BOUND
         is_round = np.abs(nearest - (low, high)) <= slack
         if np.any(
             is_round & (nearest != 0) & [value.min() < low - slack, value.max() > high + slack]
@@ -120,40 +125,45 @@ class Folding:
             return value
         (low, high), slack = self._ranges[step.name], float(np.max(np.asarray(step.spacing)))
         lower, upper = self.bounds.get(step.name, _OPEN)
-        likely = (np.clip(value, *ends) for ends in ((low, high), (low, np.inf), (low, _RELU6)))
-        for partner in {p: 0 for each in likely for p in self._partners.nearest(each, 2)}:
-            theirs = partner.of(self._partners.tensors, value.shape)
+        likely = (
+            np.clip(value, *ends) for ends in ((low, high), (low, np.inf), (low, thresholds.RELU6))
+        )
+        near = (self._matcher.nearest(each, thresholds.MOST_OPTIONS) for each in likely)
+        for partner in dict.fromkeys(chain.from_iterable(near)):
+            theirs = partner.of(self._matcher.tensors, value.shape)
             ends = float(theirs.min()), float(theirs.max())
             for side, is_cut in enumerate((ends[0] <= low + slack, ends[1] >= high - slack)):
                 others = np.clip(value, *((-np.inf, ends[1]), (ends[0], np.inf))[side])
-                if is_cut and relative_error(np.clip(value, *ends), theirs) < min(
-                    0.05, relative_error(others, theirs) / 10 - 1e-4
-                ):
+                without = thresholds.MINOR_SHARE * relative_error(others, theirs)
+                limit = min(thresholds.SAME_CLIPPED, without - thresholds.SAME_TENSOR)
+                if is_cut and relative_error(np.clip(value, *ends), theirs) < limit:
                     lower, upper = (lower, ends[1]) if side else (ends[0], upper)
                     if not side:
                         self._seen_floors.add(step.name)
         if step.name not in self._seen_floors:
-            alike = (t for t in self._partners.tensors.values() if t.size == value.size)
+            alike = (t for t in self._matcher.tensors.values() if t.size == value.size)
             tops = (float(each.max()) for each in alike if each.min() == 0)
             self._tops[step.name] = max([self._tops.get(step.name, 0), *tops])
         if (lower, upper) != _OPEN:
             self.bounds[step.name] = lower, upper
         return np.asarray(np.clip(value, lower, upper))
 
-    def _helpful(self, clips: Bounds, seeds: _Seeds, ruler: Ruler, tolerance: float) -> Bounds:
+    def _helpful(self, clips: Bounds, seeds: _Seeds, metric: Metric, tolerance: float) -> Bounds:
         """Return those of the clips that bring the twin nearer to the source."""
 
         def errors(names: Collection[str]) -> Array:
-            return self._errors(self.bounds | {name: clips[name] for name in names}, seeds, ruler)
+            return self._errors(self.bounds | {name: clips[name] for name in names}, seeds, metric)
 
         if (plain := errors(())).max() <= tolerance:
             return {}
-        worst = np.argsort(-plain)[:_SEEDS_FOR_TRIALS]
+        worst = np.argsort(-plain)[: thresholds.SEEDS_FOR_TRIALS]
         seeds = [seeds[at] for at in worst]
-        best, kept = min((plain[worst].mean(), []), (errors(clips).mean() / 0.9, list(clips)))
-        for name in list(clips)[:_MOST_TRIALS]:
+        best, kept = min(
+            (plain[worst].mean(), []), (errors(clips).mean() / thresholds.HELPS, list(clips))
+        )
+        for name in list(clips)[: thresholds.MOST_TRIALS]:
             other = [each for each in clips if (each in kept) != (each == name)]
-            if best > tolerance and (error := errors(other).mean()) < 0.9 * best:
+            if best > tolerance and (error := errors(other).mean()) < thresholds.HELPS * best:
                 best, kept = error, other
         return {name: clips[name] for name in kept}
 
@@ -161,5 +171,7 @@ class Folding:
 def _provoking(seed: Arrays) -> Iterator[Arrays]:
     """Yield a seed, and rows so far out that they reach bounds which no seed does."""
     yield seed
-    for factor in _PROVOCATIONS if any(c.dtype.kind == "f" for c in seed.values()) else ():
+    for factor in (
+        thresholds.PROVOCATIONS if any(c.dtype.kind == "f" for c in seed.values()) else ()
+    ):
         yield {name: c * factor if c.dtype.kind == "f" else c for name, c in seed.items()}

@@ -4,12 +4,8 @@ import numpy as np
 
 from tensorfuzz import Array, Context
 from tensorfuzz._outputs import flat
-from tensorfuzz.models.numerics.precision import FORMATS, Format
-
-_RTOLS = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 8e-2}
-# An element may be this much smaller on one seed than it usually is, by chance.
-_CHANCE = 1000
-_ROUNDINGS = 64
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.formats import FORMATS, Format
 
 
 def coarsest_format(
@@ -30,10 +26,6 @@ def coarsest_format(
     )
 
 
-def usual_rtol(floats: Format) -> float:
-    return _RTOLS[floats.name]
-
-
 def usual_atol(model: Array, reference: Array, rtol: float, floats: Format) -> Array:
     """Return rtol times each element's own size on the seeds, so that no large one hides it."""
     sizes = _finite(np.abs(flat(reference)))
@@ -47,13 +39,15 @@ def usual_atol(model: Array, reference: Array, rtol: float, floats: Format) -> A
         np.abs(flat(model).astype(np.result_type(model, np.float32)) - flat(reference))
     ).max(axis=0)
     # Rounding follows the terms of a sum and not its result, and so mostly the common size.
-    scale = np.clip(common, own, own * _CHANCE ** (1 / np.maximum(counts, 1)))
+    scale = np.clip(common, own, own * thresholds.SMALL_BY_CHANCE ** (1 / np.maximum(counts, 1)))
     scale[counts == 0] = common if gaps.any() else min(common, 1)
     # An element that holds nothing but rounding is allowed a few times what the seeds show.
     unit = min(common, 1)
-    noise = np.where(gaps <= 4 * floats.eps * unit, np.minimum(8 * gaps, rtol * unit), 0)
+    is_rounding = gaps <= thresholds.LAST_PLACES * floats.eps * unit
+    noise = np.where(is_rounding, np.minimum(2 * thresholds.LAST_PLACES * gaps, rtol * unit), 0)
     underflow = max(
-        4 * floats.tiny * floats.eps, FORMATS["float32"].tiny * (floats.name != "float64")
+        thresholds.LAST_PLACES * floats.tiny * floats.eps,
+        FORMATS["float32"].tiny * (floats.name != "float64"),
     )
     return np.asarray(np.maximum(np.maximum(rtol * scale, noise), underflow if rtol else 0))
 
@@ -74,8 +68,9 @@ def gradient_atol(name: str, context: Context, rtol: float, floats: Format) -> f
     ]
     rise = min(1, max((_finite(np.abs(each)).max(initial=0) for each in forward), default=1))
     run = 1 if column is None else max(1, float(np.abs(column).mean()))
-    is_noise = _finite(np.abs(reference[name])).max() <= _ROUNDINGS * floats.eps * rise / run
-    return float(is_noise * max(rtol, _ROUNDINGS**2 * min(floats.eps, 1e-6)) * rise / run)
+    roundings = thresholds.ROUNDINGS_IN_A_GRADIENT
+    is_noise = _finite(np.abs(reference[name])).max() <= roundings * floats.eps * rise / run
+    return float(is_noise * max(rtol, roundings**2 * min(floats.eps, 1e-6)) * rise / run)
 
 
 def _finite(sizes: Array) -> Array:

@@ -10,21 +10,29 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuzz import Array, Arrays
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.gaps import norm
 
-_SAMPLE = 512
-_MOST_AXES = 4
-_HUGE = 1e18
+_HUGE = 1e18  # Its square is still a float32.
 
 
 class Layout(NamedTuple):
     name: str
     axes: tuple[int, ...]
 
+    @classmethod
+    def as_it_is(cls, name: str, tensor: Array) -> "Layout":
+        return cls(name, tuple(range(np.squeeze(tensor).ndim)))
+
+    def fits(self, tensors: Arrays, value: Array) -> bool:
+        theirs = np.squeeze(tensors.get(self.name, np.zeros(0)))
+        return bool(value.size) and (theirs.size, theirs.ndim) == (value.size, len(self.axes))
+
     def of(self, tensors: Arrays, shape: tuple[int, ...]) -> Array:
         return np.squeeze(tensors[self.name]).transpose(self.axes).reshape(shape)
 
 
-class Partners:
+class TensorMatcher:
     def __init__(self, tensors: Arrays) -> None:
         self.tensors = tensors
         self._by_size = defaultdict(list)
@@ -41,7 +49,7 @@ class Partners:
             own = np.squeeze(self.tensors[name]).shape
             orders = (
                 permutations(range(len(own)))
-                if len(own) <= _MOST_AXES
+                if len(own) <= thresholds.MOST_AXES
                 else [tuple(range(len(own)))]
             )
             for number, axes in enumerate(orders):
@@ -53,7 +61,10 @@ class Partners:
         """Return the likeliest partners, going by a sample of their elements and their norms."""
         if not value.size:
             return []
-        spots = np.random.default_rng(0).integers(value.size, size=min(_SAMPLE, 4 * value.size))
+        if value.size > thresholds.SAMPLED_ELEMENTS:
+            spots = np.random.default_rng(0).integers(value.size, size=thresholds.SAMPLED_ELEMENTS)
+        else:
+            spots = np.arange(value.size)
         if value.shape not in self._samples:
             layouts = list(self.layouts(value.shape))
             turned = (np.squeeze(self.tensors[name]).transpose(axes) for name, axes in layouts)
@@ -73,25 +84,10 @@ class Partners:
         return self._norms[name]
 
 
-def relative_error(ours: Array, theirs: Array) -> float:
-    """The norm of the difference over that of theirs. It is infinite if one alone is not finite."""
-    if not (finite := np.isfinite(ours) & np.isfinite(theirs)).all():
-        if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-            return np.inf
-        ours, theirs = ours[finite], theirs[finite]
-    gap = _length(np.subtract(ours, theirs, dtype=np.result_type(ours, theirs, np.float32)))
-    return gap / (_length(theirs) or _length(ours) or 1)
-
-
-def _length(values: Array) -> float:
-    flat = values.ravel().astype(np.result_type(values, np.float32), copy=False)
-    return math.sqrt(np.einsum("i,i", flat, flat, dtype=float))
-
-
 def _tame(values: Array) -> Array:
     return np.asarray(np.nan_to_num(values.astype(float)).clip(-_HUGE, _HUGE))
 
 
 def _size(values: Array) -> float:
-    length = _length(values)
-    return (length if length < _HUGE else _length(_tame(values))) / math.sqrt(values.size)
+    length = norm(values)
+    return (length if length < _HUGE else norm(_tame(values))) / math.sqrt(values.size)

@@ -6,13 +6,10 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, Context
 from tensorfuzz._outputs import choose_outputs
-from tensorfuzz.objectives import tolerances
+from tensorfuzz.metrics import thresholds, tolerances
+from tensorfuzz.metrics.gaps import changed_element, gaps
 
 Result: TypeAlias = Arrays | BaseException
-# As shares of the output's largest value on the seeds.
-_LARGE, _LARGE_IF_QUANTISED = 0.01, 0.1
-_BY_DESIGN = {"quantisation scales": 0.4, "batch statistics": 10.0}
-_NOISE = 1e-5
 
 
 class Shifts:
@@ -24,7 +21,7 @@ class Shifts:
         names = [name for name in names if not name.startswith("gradient/")]
         floats = [name for name in names if outputs[name].dtype.kind in "fc"]
         # Padding rounds in another way, which may flip a label or a word. Scores tell more.
-        self._names = (floats if is_padded or context.model.coupling else None) or names
+        self.names = (floats if is_padded or context.model.coupling else None) or names
         self._rtols, self._usual, self._peaks = {}, {}, {}
         for name in floats:
             sizes = np.abs(outputs[name][np.isfinite(outputs[name])]).astype(float)
@@ -33,9 +30,13 @@ class Shifts:
             floats_in = tolerances.coarsest_format(
                 context, outputs[name], outputs[name], with_reference=False
             )
-            self._rtols[name] = rtol or max(tolerances.usual_rtol(floats_in), 1e-6)
-        self._large = rtol or (_LARGE_IF_QUANTISED if context.model.precision == "int8" else _LARGE)
-        self._by_design = rtol or _BY_DESIGN.get(context.model.coupling or "", 0)
+            self._rtols[name] = rtol or max(
+                thresholds.RTOLS[floats_in.name], thresholds.LEAST_SHIFT
+            )
+        is_quantised = context.model.precision == "int8"
+        large = thresholds.LARGE_SHIFT_IF_QUANTISED if is_quantised else thresholds.LARGE_SHIFT
+        self._large = rtol or large
+        self._by_design = rtol or thresholds.SHIFT_BY_DESIGN.get(context.model.coupling or "", 0)
 
     def small(self, result: Result, usual: Result) -> str | None:
         return self._change(result, usual, None)
@@ -46,6 +47,10 @@ class Shifts:
     def by_design(self, result: Result, usual: Result) -> str | None:
         return self._change(result, usual, self._by_design)
 
+    def least_large(self, name: str) -> float:
+        """Return the least change of an element that is large."""
+        return self._large * self._peaks.get(name, 0)
+
     def _change(self, result: Result, usual: Result, share: float | None) -> str | None:
         if isinstance(result, BaseException) or isinstance(usual, BaseException):
             if isinstance(result, BaseException):
@@ -55,7 +60,7 @@ class Shifts:
                     else f"the model raises {result!r:.200}"
                 )
             return f"the model runs, and otherwise it raises {usual!r:.200}"
-        for name in self._names:
+        for name in self.names:
             changes = [
                 self._moved(name, *pair, share) for pair in _overlaps(result[name], usual[name])
             ]
@@ -66,25 +71,18 @@ class Shifts:
     def _moved(self, name: str, now: Array, usual: Array, share: float | None) -> str | None:
         if name not in self._rtols:
             beyond = (now != usual) & (now == now)
-            gaps = beyond
+            apart = beyond
         else:
             now, usual = (each.astype(np.result_type(each, float)) for each in (now, usual))
             sizes = np.nan_to_num(np.abs(usual), posinf=0)
             allowed = self._rtols[name] * (sizes + self._usual[name])
             if share is not None:
                 peak = max(self._peaks[name], sizes.max(initial=0))
-                allowed = max(share, self._rtols[name]) * peak + _NOISE
-            same = (now == usual) | (np.isnan(now) & np.isnan(usual))
-            gaps = np.where(same, 0, np.nan_to_num(np.abs(now - usual), nan=np.inf))
-            beyond = gaps > allowed
+                allowed = max(share, self._rtols[name]) * peak + thresholds.SHIFT_OF_ZEROS
+            beyond = (apart := gaps(now, usual)) > allowed
         if not beyond.any():
             return None
-        at = np.where(beyond, gaps, 0).argmax()
-        ours, theirs = (each.ravel().tolist()[at] for each in (now, usual))
-        shown = [
-            f"{each:.5g}" if isinstance(each, float) else f"{each!r:.60}" for each in (ours, theirs)
-        ]
-        return f"element {at} of {name!r} is {shown[0]} instead of {shown[1]}"
+        return changed_element(name, now, usual, int(np.where(beyond, apart, 0).argmax()))
 
 
 def _overlaps(one: Array, other: Array) -> list[tuple[Array, Array]]:

@@ -9,13 +9,11 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, ConfigError, Context
 from tensorfuzz._outputs import choose_outputs, flat
-from tensorfuzz.objectives import tolerances
-from tensorfuzz.objectives.classes import Scores, detect_scores, is_distribution
-from tensorfuzz.objectives.comparisons import Choice, Labels, Values
+from tensorfuzz.metrics import thresholds, tolerances
+from tensorfuzz.metrics.agreement import Choice, Labels, Values
+from tensorfuzz.metrics.classes import Scores, detect_scores, is_distribution
 
 _LOGITS = re.compile(r"(?<![a-z])logits?(?![a-z])", re.IGNORECASE)
-# How far the scores of an inexact copy may be off: a probability, or a share of the logits' spread.
-_MOST_PROBABILITY, _MOST_SPREAD = 0.2, 0.1
 
 
 def paired_outputs(
@@ -39,7 +37,7 @@ def by_value(name: str, context: Context, atol: float | None, rtol: float | None
     whole = atol is None and rtol is None and all(x.dtype.kind in "biu" for x in (model, reference))
     if rtol is None:
         is_counted = atol is not None and all(x.dtype.kind in "biu" for x in (model, reference))
-        rtol = 0 if is_counted else tolerances.usual_rtol(floats)
+        rtol = 0 if is_counted else thresholds.RTOLS[floats.name]
     if atol is not None:
         return Values(atol, rtol)
     if not reference.size:  # The seeds show nothing of its scale.
@@ -66,7 +64,8 @@ def as_choice(name: str, context: Context, scores: Scores | None) -> Choice | No
     if not is_vector or not reference.size or names & set(declared) or name.startswith("gradient/"):
         return None
     floats = tolerances.coarsest_format(context, model, reference)
-    rtol, labels = max(tolerances.usual_rtol(floats), 1e-4), by_label(name, context, scores)
+    rtol = max(thresholds.RTOLS[floats.name], thresholds.RTOLS["float32"])
+    labels = by_label(name, context, scores)
     are_logs = [is_distribution(np.exp(each.astype(float).clip(max=1)), rtol) for each in pair]
     is_alike = labels.scores == labels.reference_scores
     if not (
@@ -77,13 +76,13 @@ def as_choice(name: str, context: Context, scores: Scores | None) -> Choice | No
         return None
     choice = Choice(labels, Values(rtol, rtol), exact=True, shifted=are_logs[0] != are_logs[1])
     ours, theirs = choice.alike(model, reference)
-    loose = Values(_MOST_PROBABILITY, 0)
+    loose = Values(thresholds.INEXACT_PROBABILITY, 0)
     if is_alike and labels.scores == "logits":
         finite = np.where(np.isfinite(flat(theirs)), flat(theirs), 0)
         spread = float(np.median(np.ptp(finite.astype(float), axis=1))) or 1
-        loose = Values(_MOST_SPREAD * spread, _MOST_SPREAD)
+        loose = Values(thresholds.INEXACT_LOGIT * spread, thresholds.INEXACT_LOGIT)
         choice = replace(choice, values=Values(np.full(labels.classes, rtol * spread), rtol))
-    if floats.eps < 1e-4 and not choice.values.compare(ours, theirs).failed.any():
+    if not floats.is_narrow and not choice.values.compare(ours, theirs).failed.any():
         return choice
     return replace(choice, values=loose, exact=False)
 

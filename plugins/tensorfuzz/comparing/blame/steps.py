@@ -1,15 +1,16 @@
-"""Finds the one step whose rounding or range does the harm, if there is one."""
+"""Names a step, and finds the one among many that does the harm."""
 
 from collections.abc import Callable, Collection, Sequence
 
 from tensorfuzz import Step
+from tensorfuzz.metrics import thresholds
 
 
 def chiefly_to_blame(
     names: Sequence[str], harm_of: Callable[[Collection[str]], float]
 ) -> str | None:
     """Halve the steps for as long as one half does at least half of the harm that all do."""
-    enough = min(harm_of(set(names)), 1) / 2
+    enough = min(harm_of(set(names)), 1) * thresholds.CHIEF_SHARE
     while len(names) > 1 and enough:
         halves = names[: len(names) // 2], names[len(names) // 2 :]
         if (half := next((each for each in halves if harm_of(set(each)) >= enough), None)) is None:
@@ -24,3 +25,7 @@ def names_of(step: Step) -> tuple[str, ...]:
 
 def title_of(step: Step) -> str:
     return step.node + f" in the layer {step.layer}" * bool(step.layer)
+
+
+def with_operation(step: Step) -> str:
+    return step.node + f" ({step.operation})" * (step.operation not in step.node)

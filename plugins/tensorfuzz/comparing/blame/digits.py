@@ -6,45 +6,44 @@ from bisect import bisect_left
 import numpy as np
 
 from tensorfuzz import Arrays, Diagnosis
-from tensorfuzz.comparing.narrowing import names_of, title_of
-from tensorfuzz.comparing.study import Study
-from tensorfuzz.comparing.treatment import Treatment, source_values
+from tensorfuzz.comparing.blame.steps import names_of, title_of
+from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.comparing.twin.intervention import Intervention, putting
+from tensorfuzz.comparing.twin.source import source_values
+from tensorfuzz.metrics import thresholds
 
-_GONE, _ROUNDING = 0.05, 1e-5
 _ADVICE = (
     "Large terms that nearly cancel are the usual cause. Subtract before you square or sum, or "
     "do this step in float64."
 )
 
 
-def lost_digits(study: Study, row: Arrays) -> Diagnosis:
-    """Mend ever more of the steps with the copy's values, until the error goes."""
-    if (twin := study.twin) is None:
+def lost_digits(comparison: Comparison, row: Arrays) -> Diagnosis:
+    """Patch ever more of the steps with the copy's values, until the error goes."""
+    if (twin := comparison.twin) is None:
         return Diagnosis()
-    right, true = study.bench.reference.predict(row), source_values(study.bench, row)
-    twin.treated(row, seen := Treatment(keeps_values=True))
-    # Not the steps that only round: mending those can make two errors cancel by luck.
+    right, true = comparison.bench.reference.predict(row), source_values(comparison.bench, row)
+    twin.walk(row, seen := Intervention(keeps_values=True))
+    # Not the steps that only round: patching those can make two errors cancel by luck.
     names = [
         name
         for name, value in seen.values.items()
         if name in true
         and true[name].shape == value.shape
-        and not np.allclose(value, true[name], _ROUNDING, 0)
+        and not np.allclose(value, true[name], thresholds.DIGITS_KEPT, 0)
     ]
 
-    def error(mended: int, record: Treatment | None = None) -> float:
-        treatment = record or Treatment()
-        treatment.put = {name: true[name] for name in names[:mended]}
-        outputs = twin.treated(row, treatment)
-        return float(
-            max(study.ruler.fine(outputs, right)[0], study.ruler.mismatch(outputs, right)[0])
-        )
+    def error(patched: int, record: Intervention | None = None) -> float:
+        intervention = record or Intervention()
+        intervention.patch = putting({name: true[name] for name in names[:patched]})
+        outputs = twin.walk(row, intervention)
+        return float(comparison.metric.elementwise_or_mismatch(outputs, right)[0])
 
-    enough = _GONE * min(error(0), 1)
+    enough = thresholds.GONE * min(error(0), 1)
     at = bisect_left(range(len(names)), True, key=lambda at: error(at + 1) <= enough)
     if not enough or at == len(names):
         return Diagnosis()
-    error(at, alone := Treatment(keeps_values=True))
+    error(at, alone := Intervention(keeps_values=True))
     step, ours, theirs = (
         seen.steps[names[at]],
         alone.values[names[at]].ravel(),

@@ -1,0 +1,1 @@
+"""Says where a row that the classifier has judged goes wrong, and what to do about it."""

@@ -1,0 +1,168 @@
+"""The limits that `budget` holds a model to: the user's, the default ones, and a baseline's."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeAlias
+from zlib import crc32
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, ConfigError
+from tensorfuzz._outputs import sides
+from tensorfuzz.comparing.classifier import Causes
+from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.comparing.float_range import is_finite
+from tensorfuzz.comparing.modes import BlackBox
+from tensorfuzz.comparing.options import BudgetOptions
+from tensorfuzz.comparing.seeds import stray
+from tensorfuzz.comparing.survey import survey
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.agreement import Values
+from tensorfuzz.metrics.gaps import cosine
+
+_Test: TypeAlias = Callable[[Arrays, Arrays], Array]
+GROSS = "any input has a gross error"
+_RUINED = "any seed is ruined"
+
+
+@dataclass
+class Limits:
+    """Each goes by what it is to break it, which is also its finding's group."""
+
+    on_rows: dict[str, _Test] = field(default_factory=dict)
+    on_seeds: dict[str, set[int]] = field(default_factory=dict)
+    """Those on the seeds as a whole, with the seeds that break them."""
+    warnings: list[str] = field(default_factory=list)
+
+
+def limits_for(comparison: Comparison, options: BudgetOptions) -> Limits:
+    limits, mode = _users(comparison, options), comparison.mode
+    if not (isinstance(mode, BlackBox) and mode.source_is_random):  # Noise is no harm.
+        if not (limits.on_rows or limits.on_seeds):
+            limits = _default(comparison)
+        if isinstance(mode, BlackBox) and not any(limits.on_seeds.values()):
+            limits.on_rows |= _gross(comparison, options)
+    if baseline := (comparison.context.baseline or {}).get("budget"):
+        limits.on_seeds |= _as_good_as(comparison, baseline)
+    return limits
+
+
+def seeds_checksum(comparison: Comparison) -> int:
+    columns = comparison.context.seeds.values()
+    parts = (
+        repr(each.tolist()).encode() if each.dtype.kind == "T" else each.astype("f").tobytes()
+        for each in columns
+    )
+    return crc32(b"".join(parts))
+
+
+def _users(comparison: Comparison, options: BudgetOptions) -> Limits:
+    metric, limits = comparison.metric, Limits()
+    has_labels = metric.scores or (metric.discrete and options.confidence is None)
+    if options.limits_labels and not has_labels:
+        raise ConfigError("objectives.budget: the model has no output that holds class scores.")
+    if (least := options.min_agreement) is not None:
+        flipped = _seeds_where(comparison, metric.relabelled)
+        is_kept = len(flipped) <= (1 - least) * len(comparison.bench.seeds) + 1e-9
+        name = f"labels agree on under {100 * least:g}% of the seeds"
+        limits.on_seeds[name] = set() if is_kept else flipped
+    tests = dict[str, _Test]()
+    if (sure := options.confidence) is not None:
+        name = f"a label with confidence {sure:g} or more changes"
+        tests[name] = partial(metric.overturned, confidence=sure)
+    if (angle := options.min_cosine) is not None:
+        name = f"the cosine falls below {angle:g}"
+        tests[name] = _by_output(comparison, lambda ours, theirs: ~(cosine(ours, theirs) >= angle))
+    if options.limits_values:
+        name = f"a value is off by more than {options.atol or 0:g} + {options.rtol or 0:g} x "
+        tests[f"{name}the source's"] = _beyond_values(comparison, options)
+    if not options.seeds_only:
+        limits.on_rows = tests
+    for name, test in tests.items() if options.seeds_only else ():
+        limits.on_seeds[f"{name}, on a seed"] = _seeds_where(comparison, test)
+    return limits
+
+
+def _default(comparison: Comparison) -> Limits:
+    metric, seeds = comparison.metric, comparison.bench.seeds
+    is_open = isinstance(comparison.mode, BlackBox)
+    limit = thresholds.TOO_MUCH_FOR_A_BLACK_BOX if is_open else thresholds.TOO_MUCH_ROUNDING
+
+    def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
+        far = metric.error(ours, theirs) > limit if is_open else metric.exceeds(ours, theirs, limit)
+        return np.asarray(far | metric.overturned(ours, theirs, thresholds.CONFIDENT))
+
+    def is_ruined(ours: Arrays, theirs: Arrays) -> Array:
+        far = metric.exceeds(ours, theirs, thresholds.MILD_ROUNDING)
+        return np.asarray(far | metric.overturned(ours, theirs, thresholds.CERTAIN))
+
+    ways = []
+    if metric.scores:
+        ways.append("a confident label changes, or the scores are lost,")
+    if is_open or set(metric.floats or metric.discrete) - set(metric.scores):
+        ways.append(f"a result is over {limit:.0%} off")
+    several = f"{' or '.join(ways)} on more than a stray seed"
+    limits = Limits(on_seeds={several: set(), _RUINED: set()})
+    # What another objective reports is not said twice.
+    harmed = set() if comparison.derived(survey).failing else _seeds_where(comparison, is_harmed)
+    harmed = {at for at in harmed if not Causes(comparison, *seeds[at]).is_explained[0]}
+    if len(harmed) > stray(len(seeds)):
+        limits.on_seeds[several] = harmed
+    elif ruined := {at for at in harmed if is_ruined(*seeds[at][1:])[0]}:
+        limits.on_seeds[_RUINED] = ruined
+    elif harmed:
+        harm = " or ".join(ways).rstrip(",")
+        limits.warnings.append(f"On {len(harmed)} of {len(seeds):,} seeds, {harm}.")
+    return limits
+
+
+def _gross(comparison: Comparison, options: BudgetOptions) -> dict[str, _Test]:
+    """No rounding explains such an error, and only a limit on the values themselves accepts it."""
+    metric = comparison.metric
+    if not metric.floats or (options.limits_values and not options.seeds_only):
+        return {}
+    usual = np.median([*comparison.derived(survey).errors.values()])
+    limit = np.clip(
+        thresholds.GROSS_FACTOR * usual, thresholds.LEAST_GROSS, thresholds.SURELY_GROSS
+    )
+    beyond = _beyond_values(comparison, options)
+
+    def is_gross(ours: Arrays, theirs: Arrays) -> Array:
+        error = metric.error(ours, theirs)
+        # A NaN on either side is another objective's finding.
+        are_finite = [is_finite(each, metric.floats, len(error)) for each in (ours, theirs)]
+        return np.asarray((error > limit) & np.all(are_finite, axis=0) & beyond(ours, theirs))
+
+    return {GROSS: is_gross}
+
+
+def _as_good_as(comparison: Comparison, baseline: Mapping[str, Any]) -> dict[str, set[int]]:
+    if baseline["seeds_checksum"] != seeds_checksum(comparison):
+        raise ConfigError("The baseline was run on other seeds, so its errors cannot be compared.")
+    errors = comparison.derived(survey).errors
+    limit = thresholds.WORSE_THAN_BASELINE * float(baseline["harm"]) + thresholds.NEGLIGIBLE
+    is_worse = np.mean([*errors.values()]) > limit
+    worse = {at for at, error in errors.items() if is_worse and error > limit}
+    return {"the seeds' mean error is a quarter above the baseline's": worse}
+
+
+def _beyond_values(comparison: Comparison, options: BudgetOptions) -> _Test:
+    values = Values(options.atol or 0, options.rtol or 0)
+    return _by_output(comparison, lambda ours, theirs: values.compare(ours, theirs).failed)
+
+
+def _by_output(comparison: Comparison, fails: Callable[[Array, Array], Array]) -> _Test:
+    if not (names := comparison.metric.floats):
+        raise ConfigError("objectives.budget: the model has no output that holds floats.")
+
+    def test(ours: Arrays, theirs: Arrays) -> Array:
+        pairs = [(ours[name], theirs[name]) for name in names]
+        masks = [fails(a, b) if sides(a) == sides(b) else np.ones(len(b), bool) for a, b in pairs]
+        return np.asarray(np.any(masks, axis=0))
+
+    return test
+
+
+def _seeds_where(comparison: Comparison, test: _Test) -> set[int]:
+    return {at for at, seed in comparison.bench.seeds.items() if test(*seed[1:])[0]}

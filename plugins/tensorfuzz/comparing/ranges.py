@@ -1,0 +1,138 @@
+"""Sets each calibrated range beside the values that its quantiser is given."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, Context, Step
+from tensorfuzz.comparing.twin.intervention import Bounds
+from tensorfuzz.comparing.twin.twin import Twin
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.errors import Metric
+from tensorfuzz.models.numerics.operations import Role, role_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """What some rows ask of one quantiser."""
+
+    node: str
+    low: float
+    high: float
+    seen_low: float = 0
+    seen_high: float = 0
+    clipped: float = 0
+    """The share of values beyond its range, in the row that has the most."""
+    rows_clipped: int = 0
+
+    @property
+    def reach(self) -> float:
+        """How many times as wide as its range the values are."""
+        return (self.seen_high - self.seen_low) / (self.high - self.low)
+
+    @property
+    def overshoot(self) -> float:
+        return max(self.low - self.seen_low, self.seen_high - self.high) / (self.high - self.low)
+
+    def __str__(self) -> str:
+        given = f"[{self.seen_low:.3g}, {self.seen_high:.3g}]"
+        return f"{self.node} covers [{self.low:.3g}, {self.high:.3g}] and is given {given}"
+
+
+def usage_by(
+    twin: Twin, rows: Sequence[Arrays], before: Mapping[str, Usage] | None = None
+) -> dict[str, Usage]:
+    found = dict(before or {})
+
+    def watch(step: Step, value: Array) -> Array:
+        if step.range is not None and (finite := value[np.isfinite(value)]).size:
+            low, high = step.range
+            fresh = Usage(node=step.node, low=float(np.min(low)), high=float(np.max(high)))
+            own = found.get(step.name, fresh)
+            share = float(np.mean((value < low - step.spacing) | (value > high + step.spacing)))
+            found[step.name] = replace(
+                own,
+                seen_low=min(own.seen_low, float(finite.min())),
+                seen_high=max(own.seen_high, float(finite.max())),
+                clipped=max(own.clipped, share),
+                rows_clipped=own.rows_clipped + (share > 0),
+            )
+        return value
+
+    for row in rows if twin.calibrated else ():
+        twin.run(row, patch=watch)
+    return found
+
+
+def too_narrow(usage: Mapping[str, Usage]) -> list[str]:
+    """Return the quantisers that clip, the worst first."""
+    return sorted((n for n in usage if usage[n].clipped), key=lambda n: -usage[n].overshoot)
+
+
+def too_wide(usage: Mapping[str, Usage]) -> list[str]:
+    wide = (name for name in usage if 0 < usage[name].reach < 1 / thresholds.FAR_TOO_WIDE)
+    return sorted(wide, key=lambda name: usage[name].reach)
+
+
+def uncovered_inputs(
+    context: Context, metric: Metric, twin: Twin, seed: Arrays
+) -> dict[str, Usage]:
+    """Return the input quantisers that clip the ends of a stated range, if that does harm."""
+    if not (first := list(_input_quantisers(twin.steps))):
+        return {}
+    corners = list(_corners(context, seed))
+    usage = usage_by(twin, corners)
+    short = {
+        name: own
+        for name in first
+        if (own := usage.get(name)) and own.overshoot > thresholds.UNCOVERED_SHARE * own.reach
+    }
+    bounds = forgiving_bounds(twin, short)
+    harms = (metric.error(twin.run(row, bounds=bounds), twin.run(row))[0] for row in corners)
+    return short if short and max(harms) > thresholds.HARMFUL_UNCOVERED else {}
+
+
+def forgiving_bounds(twin: Twin, usage: Mapping[str, Usage]) -> Bounds:
+    """Return the ranges, widened by the share of the stated one that they may leave out."""
+    bounds = {}
+    for name, own in usage.items():
+        slack = thresholds.UNCOVERED_SHARE * (own.seen_high - own.seen_low)
+        floor, cap = twin.bounds.get(name, (-np.inf, np.inf))
+        bounds[name] = max(own.low - slack, floor), min(own.high + slack, cap)
+    return bounds
+
+
+def _input_quantisers(steps: Mapping[str, Step]) -> Iterator[str]:
+    """Yield those that get the inputs as they are, or only moved and normalised."""
+    raw = set[str]()
+    for name, step in steps.items():
+        if raw.issuperset(each for each in step.reads if each in steps):
+            role = role_of(step.operation)
+            if step.range is not None and role.keeps_values:
+                yield name
+            elif step.range is None and role not in (Role.PRODUCT, Role.OTHER):
+                raw.add(name)
+
+
+def _corners(context: Context, seed: Arrays) -> Iterator[Arrays]:
+    """Yield a seed with its values at the ends of the stated ranges."""
+    assert context.bench is not None
+    columns = {name: context.columns[name] for name in context.stated_ranges}
+    ranges = {
+        name: column.range
+        for name, column in columns.items()
+        # Wider whole numbers are most often indices.
+        if column.range and (column.dtype.kind == "f" or column.dtype.itemsize == 1)
+    }
+    rng = np.random.default_rng(0)
+    for share_high in (0, 0.5, 1) if ranges else ():
+        row = dict(seed)
+        for name, (low, high) in ranges.items():
+            is_high = rng.random(seed[name].shape) < share_high
+            row[name] = np.where(is_high, high, low).astype(seed[name].dtype)
+        try:
+            context.bench.model.predict(row)
+        except Exception:  # That is a crash, which the search reports.
+            continue
+        yield row

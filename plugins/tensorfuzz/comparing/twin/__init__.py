@@ -1,0 +1,1 @@
+"""Builds the twin of a model, and runs experiments on it."""

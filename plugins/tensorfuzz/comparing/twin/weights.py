@@ -1,0 +1,132 @@
+"""Undoes the rounding of a model's weights, with the help of its source's.
+
+No weight moves by more than rounding could have moved it, so a wrong weight stays wrong.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from tensorfuzz import Array, Arrays, Weight
+from tensorfuzz.comparing.twin.batch_norms import BatchNorms
+from tensorfuzz.comparing.twin.matching import TensorMatcher
+from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.formats import FORMATS
+
+
+class _Doubt(NamedTuple):
+    """What is still unknown of a weight: the rounding of its elements, and its channels' scales."""
+
+    spacing: Array
+    gain: Array
+    """The width of the interval that a channel's scale lies in, as a share of that scale."""
+
+
+class RecoveredWeights:
+    def __init__(self, stored: Mapping[str, Weight], source: Arrays) -> None:
+        self.values: dict[str, Array] = {}
+        self.exact: dict[str, Array] = {}
+        """Those that are surely the source's."""
+        self.lost: dict[str, str] = {}
+        """The constants that their format cannot hold, each with an account of it."""
+        self._doubts: dict[str, _Doubt] = {}
+        self._perturbed: list[Arrays] = []
+        matcher, batch_norms = TensorMatcher(source), BatchNorms(source)
+        rounded = {
+            name: weight
+            for name, weight in stored.items()
+            if (weight.spacing is not None or weight.format) and weight.values.size
+        }
+        left = [n for n, weight in rounded.items() if not self._take_as_it_is(n, weight, matcher)]
+        # Kernels come before biases, since they show the batch norms that were folded into both.
+        for name in sorted(left, key=lambda each: np.squeeze(stored[each].values).ndim < 2):
+            self._unfold(name, stored[name], matcher, batch_norms)
+
+    @property
+    def doubtful_count(self) -> int:
+        return len(self._doubts)
+
+    @property
+    def perturbation_count(self) -> int:
+        if not (size := sum(self.values[name].nbytes for name in self._doubts)):
+            return 0
+        fewest, most = thresholds.FEWEST_PERTURBATIONS, thresholds.MOST_PERTURBATIONS
+        return int(np.clip(thresholds.PERTURBED_BYTES // size, fewest, most))
+
+    def perturbed(self, number: int) -> Arrays:
+        """Return other weights that the source might have, for all that is known."""
+        while len(self._perturbed) <= number:
+            rng, weights = np.random.default_rng(len(self._perturbed)), dict(self.values)
+            for name, (spacing, gain) in self._doubts.items():
+                own = self.values[name]
+                scale = 1 + gain * (rng.random(gain.shape) - 0.5)
+                noise = spacing * (rng.random(own.shape, np.float32) - 0.5)
+                weights[name] = np.asarray(own * scale + noise, np.float32)
+            self._perturbed.append(weights)
+        return self._perturbed[number]
+
+    def _take_as_it_is(self, name: str, weight: Weight, matcher: TensorMatcher) -> bool:
+        values, tensors = weight.values, matcher.tensors
+        nearest = matcher.nearest(values, thresholds.MOST_OPTIONS)
+        near = [each.of(tensors, values.shape) for each in nearest]
+        if weight.format == "float16" and name in tensors and tensors[name].shape == values.shape:
+            near.insert(0, tensors[name])
+        fitting = [each for each in near if _rounds_to(each, weight).all()]
+        # If two weights would round to this one, it tells too little to choose between them.
+        if not fitting or not (weight.format or np.array_equal(fitting[0], fitting[-1])):
+            return False
+        own = self.values[name] = self.exact[name] = fitting[0].astype(np.float32)
+        is_constant = weight.format and values.size == 1
+        if is_constant and abs(own - values) > thresholds.CONSTANT_LOST * abs(own):
+            self.lost[name] = f"the constant {own.item():.3g} becomes {values.item():.3g}"
+        return True
+
+    def _unfold(
+        self, name: str, weight: Weight, matcher: TensorMatcher, batch_norms: BatchNorms
+    ) -> None:
+        """Converters fold a batch norm into the layer before it, which scales each channel."""
+        values, spacing, slack = weight.values, spacing_of(weight), _slack(weight)
+        self.values[name], doubt = values, _Doubt(spacing, np.zeros(()))
+        if np.squeeze(values).ndim < 2:
+            if (bias := batch_norms.folded_bias(values, slack)) is not None:
+                self.values[name] = bias.astype(np.float32)
+                return
+        elif kernel := batch_norms.folded_kernel(values, slack, matcher):
+            self.values[name] = np.where(kernel.fits, kernel.values, values).astype(np.float32)
+            doubt = _Doubt(spacing * ~kernel.fits, kernel.doubt)
+        if weight.format and values.size <= thresholds.FEW_CONSTANTS:
+            # A round number may be an exponent, which no noise must touch.
+            is_round = np.frexp(values)[0] * 2**thresholds.ROUND_NUMBER_BITS % 1 == 0
+            doubt = doubt._replace(spacing=doubt.spacing * ~is_round)
+        if doubt.spacing.any() or doubt.gain.any():
+            self._doubts[name] = doubt
+
+
+def spacing_of(weight: Weight) -> Array:
+    """Return the distance between the levels that each element could be stored as."""
+    if weight.spacing is not None:
+        return np.maximum(weight.spacing, np.float32(FORMATS["float32"].tiny))
+    floats = FORMATS[weight.format or "float32"]
+    sizes = np.maximum(np.nan_to_num(np.abs(weight.values), posinf=0), floats.tiny)
+    return np.asarray(np.ldexp(np.float32(floats.eps), np.frexp(sizes)[1] - 1))
+
+
+def _slack(weight: Weight) -> Array:
+    """Return how far rounding may have moved each element."""
+    sizes = np.abs(weight.values)
+    slack = thresholds.HALF_A_LEVEL * spacing_of(weight) + thresholds.SUM_NOISE * sizes
+    if weight.format == "float16":
+        least = thresholds.FLOAT16_CLAMPS[0]
+        return np.where(sizes <= least, np.float32(least), slack)
+    return np.asarray(slack)
+
+
+def _rounds_to(theirs: Array, weight: Weight) -> Array:
+    ours = weight.values
+    fits = (np.abs(theirs - ours) <= _slack(weight)) | (theirs == ours)
+    if weight.format == "float16" and not fits.all():
+        is_clamped = (np.abs(ours) >= thresholds.FLOAT16_CLAMPS[1]) & (theirs / ours >= 1)
+        is_constant = ours.size <= thresholds.FEW_CONSTANTS or np.abs(theirs) > thresholds.MASK
+        fits |= is_clamped & is_constant
+    return np.asarray(fits)
