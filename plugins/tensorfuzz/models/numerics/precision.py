@@ -19,11 +19,12 @@ INPUTS = "inputs"
 """In `keep_float32`: the inputs are not rounded as they enter."""
 
 
-def keeping_needs_precision() -> Any:
+def keeping_needs_precision(also_wide: bool = False) -> Any:
     """Return a validator for a back end that has both options."""
+    refused = (None, "float32") if also_wide else (None, "float32", "float64")
 
     def check(options: Any) -> Any:
-        if options.keep_float32 and options.precision in (None, "float32", "float64"):
+        if options.keep_float32 and options.precision in refused:
             raise ValueError("keep_float32 is for a narrow copy, so set `precision` too")
         return options
 

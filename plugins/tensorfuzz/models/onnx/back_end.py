@@ -1,9 +1,10 @@
 """Options and hooks of an ONNX model."""
 
+import json
 import math
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -57,7 +58,7 @@ class Onnx(Plugin):
     _wanted: tuple[str, ...] = ()
     _batcher: Batcher = PrivateAttr()
 
-    _keeps_in_a_copy = keeping_needs_precision()
+    _keeps_in_a_copy = keeping_needs_precision(also_wide=True)
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -81,8 +82,6 @@ class Onnx(Plugin):
         )
         self._chosen = tuple(choose_layers(self.layers, self._graph.hidden))
         self._batcher = Batcher(self._run, context.note, self._graph.batch_size)
-        if left := ", ".join(sorted(graph.left_in_float32)):
-            context.note(f"{left} can run only in float32, so digits lost there are not seen.")
         if self._graph.couples_rows:
             context.note(
                 f"{self.path.name} takes its quantisation scales from the whole batch, so it runs "
@@ -102,6 +101,7 @@ class Onnx(Plugin):
             precision=self._graph.precision or ("int8" if self._graph.is_quantised else None),
             coupling="quantisation scales" if self._graph.couples_rows else None,
             weight_count=sum(math.prod(each.dims) for each in self._graph.constants.values()),
+            unchecked=_not_doubled(self._graph.left_in_float32),
         )
 
     @hookimpl
@@ -192,6 +192,15 @@ class Onnx(Plugin):
         graph = self._graph
         edited = Edited(content, graph.folder, graph.is_rounded, graph.weights)
         return Session(self.path, self.device, edited)
+
+
+def _not_doubled(nodes: Mapping[str, str]) -> tuple[str, ...]:
+    kinds = ", ".join(sorted(set(nodes.values())))
+    text = (
+        f"ONNX Runtime has no float64 kernel for {kinds}, so digits lost there cannot be seen. To "
+        f"accept that, set model.keep_float32 = {json.dumps(list(nodes))}."
+    )
+    return (text,) if nodes else ()
 
 
 def _switch_telemetry_off(note: Callable[[str], None]) -> None:

@@ -1,6 +1,6 @@
 """Rewrites a float32 graph to compute in float64."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -9,28 +9,38 @@ import numpy as np
 from onnx import TensorProto, defs, helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
+from tensorfuzz.models.onnx.convolution import as_products
 from tensorfuzz.models.onnx.rounding import subgraphs
 from tensorfuzz.models.onnx.weights import read_tensor
 
 _SINGLE, _DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
+_FIRST_WITH_EINSUM = 12
 
 
-def double(graph: Any, types: Mapping[str, int], opset: int, folder: Path) -> set[str]:
-    """Change it in place. Return the operators that stay in float32, for want of a kernel."""
+def double(
+    graph: Any, types: Mapping[str, int], opset: int, folder: Path, kept: Collection[str]
+) -> dict[str, str]:
+    """Change it in place, but for the nodes that write `kept`. Return the others that stay in
+    float32, for want of a kernel, each with its operator."""
     for each in (*graph.input, *graph.output, *graph.value_info):
         if each.type.tensor_type.elem_type == _SINGLE:
             each.type.tensor_type.elem_type = _DOUBLE
     for tensor in graph.initializer:
         _widen(tensor, folder)
-    nodes, left = list[Any](), set[str]()
+    nodes, left = list[Any](), dict[str, str]()
+    stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in list(graph.node):
-        is_kept = not _has_kernel(node, opset)
+        is_chosen = any(name in kept for name in node.output)
+        if not is_chosen and (parts := _rewritten(node, stored, opset, folder)):
+            nodes += parts
+            continue
+        is_kept = is_chosen or not _has_kernel(node, opset)
         for attribute in () if is_kept else node.attribute:
             _widen(attribute.t, folder)
             if attribute.name in ("to", "dtype") and attribute.i == _SINGLE:
                 attribute.i = _DOUBLE
         for inner in subgraphs(node):
-            left |= double(inner, types, opset, folder)
+            left |= double(inner, types, opset, folder, kept)
         before, after = [], []
         for at, name in enumerate(node.input):
             if types.get(name) == _SINGLE and (is_kept or _takes_only_single(node, at, opset)):
@@ -40,12 +50,21 @@ def double(graph: Any, types: Mapping[str, int], opset: int, folder: Path) -> se
             if types.get(name) == _SINGLE:
                 node.name, node.output[at] = node.name or name, f"{name}/single"
                 after.append(helper.make_node("Cast", [node.output[at]], [name], to=_DOUBLE))
-        left |= {node.op_type} if is_kept and before and after else set()
+        if is_kept and before and after and not is_chosen:
+            left[node.name] = node.op_type
         nodes += [*before, node, *after]
     made = helper.make_graph(nodes, "copies", [], [])
     del graph.node[:]
     graph.node.extend(made.node)
     return left
+
+
+def _rewritten(node: Any, stored: Mapping[str, Any], opset: int, folder: Path) -> list[Any]:
+    names = [name for name in node.input[1:] if name]
+    if node.op_type != "Conv" or opset < _FIRST_WITH_EINSUM or not stored.keys() >= set(names):
+        return []
+    kernel, *bias = (read_tensor(stored[name], folder) for name in names)
+    return as_products(node, kernel, bias[0] if bias else None)
 
 
 def _widen(tensor: Any, folder: Path) -> None:

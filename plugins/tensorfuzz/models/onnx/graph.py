@@ -48,9 +48,11 @@ class Graph:
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
         graph, self.folder = self.model.graph, follow_links(self.model, path)
         self.opset = next((o.version for o in self.model.opset_import if not o.domain), 13)
-        self.left_in_float32, self.is_doubled = set[str](), precision == "float64"
+        self.left_in_float32, self.is_doubled = dict[str, str](), precision == "float64"
         if self.is_doubled:
-            self.left_in_float32 = double(graph, dict(_types(inferred)), self.opset, self.folder)
+            self.left_in_float32 = double(
+                graph, dict(_types(inferred)), self.opset, self.folder, kept
+            )
             inferred, precision = onnx.shape_inference.infer_shapes(self.model).graph, None
         self.written = graph
         """As in the file, whatever rounding is added to the model."""
