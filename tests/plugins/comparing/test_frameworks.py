@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import jax.numpy as jnp
 import keras
 import numpy as np
 import pytest
@@ -12,7 +13,7 @@ import torch
 import exports
 import networks
 from exports import CALIBRATION, SEEDS, causes, compare
-from support import UNIT
+from support import NO_RERUNS, UNIT
 
 ROWS = np.float32(np.random.default_rng(0).normal(size=(8, 6)))
 WIDE = {"*": {"range": (-50, 50)}}
@@ -92,10 +93,7 @@ def convolutional(slope=0.2):
     return module.eval()
 
 
-FLAT_INPUT = pytest.mark.xfail(reason="A nearly flat input gets the Gemm blamed as well.")
-
-
-@pytest.mark.parametrize("random_seed", [pytest.param(0, marks=FLAT_INPUT), 1])
+@pytest.mark.parametrize("random_seed", range(3))
 def test_layers_are_lined_up_through_folded_batch_norms(random_seed):
     sound, broken = (to_onnx(convolutional(k), SEEDS, f"{k}.onnx") for k in (0.2, 0.02))
     assert compare(exports.static(sound, per_channel=True), reference=convolutional()).clean
@@ -125,6 +123,50 @@ def test_a_model_that_magnifies_float32s_rounding_has_no_defect_for_that(gain, k
     x = torch.tensor(SEEDS)
     assert (export(x) - source(x)).abs().max() > 1e-3 * source(x).std()
     assert [each.kind for each in compare(export, reference=source).findings] == kinds
+
+
+def test_a_jax_product_may_be_summed_in_another_order():
+    rng = np.random.default_rng(0)
+    first, second, large = (np.float32(rng.normal(size=s)) for s in ((6, 64), (64, 20), (64, 20)))
+    first, second = np.tile(first, 2), np.concatenate([second + 2e3 * large, -2e3 * large])
+    order = rng.permutation(128)
+    model = {"use": "jax", "function": lambda x: jnp.dot(x @ first[:, order], second[order])}
+    settings = {"executions": 200, "objectives": NO_RERUNS}
+    assert compare(model, np.abs(ROWS), reference=lambda x: x @ first @ second, **settings).clean
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize(("gain", "kinds"), [(1, []), (1.0625, ["defect"])])
+def test_jax_code_that_computes_in_a_narrow_float_has_a_twin(dtype, gain, kinds):
+    weights = np.float32(np.random.default_rng(0).normal(size=(6, 20)))
+
+    def network(dtype, gain):
+        def function(x):
+            return gain * jnp.tanh(x.astype(dtype) @ jnp.asarray(weights).astype(dtype))
+
+        return {"use": "jax", "function": function}
+
+    result = compare(network(dtype, gain), ROWS, reference=network("float32", 1), executions=200)
+    assert ([each.kind for each in result.findings], result.unchecked) == (kinds, ())
+
+
+class Scaled(torch.nn.Module):
+    def __init__(self, gain):
+        super().__init__()
+        torch.manual_seed(0)
+        self.gain, self.dense = gain, torch.nn.Linear(6, 20).bfloat16()
+
+    def forward(self, x):
+        return self.gain * self.dense(x.to(self.dense.weight.dtype))
+
+
+@pytest.mark.parametrize(("gain", "kinds"), [(1, []), (1.02, ["defect"])])
+@pytest.mark.parametrize("narrow", ["model", "source"])
+def test_bfloat16_on_either_side_hides_no_small_defect(narrow, gain, kinds):
+    model, source = Scaled(gain), Scaled(1)
+    (source if narrow == "model" else model).float()
+    result = compare(model, ROWS, reference=source, executions=300)
+    assert ([each.kind for each in result.findings], result.unchecked) == (kinds, ())
 
 
 def keras_network(activation="relu6"):

@@ -11,6 +11,7 @@ from jax.extend.core import Literal
 
 from tensorfuzz.models.numerics.operations import Operation, find
 from tensorfuzz.models.numerics.sites import Line, Site, own_line, users_line
+from tensorfuzz.models.numerics.walks import narrow
 
 _CALLS = (
     "jit",
@@ -40,9 +41,14 @@ class Op:
     def kind(self) -> str:
         return str(self.equation.primitive.name)
 
-    def bind(self, arguments: Sequence[Any]) -> list[Any]:
-        primitive = self.equation.primitive
-        results = primitive.bind(*arguments, **primitive.get_bind_params(self.equation.params))
+    def bind(self, arguments: Sequence[Any], wide: bool = False) -> list[Any]:
+        """`wide`: give float32 wherever the operation asks for a narrow float."""
+        primitive, options = self.equation.primitive, dict(self.equation.params)
+        for name, value in options.items() if wide else ():
+            options[name] = (
+                np.dtype("f") if isinstance(value, np.dtype) and narrow(value) else value
+            )
+        results = primitive.bind(*arguments, **primitive.get_bind_params(options))
         return list(results) if primitive.multiple_results else [results]
 
 

@@ -132,15 +132,19 @@ def walk(
     precision: str | None,
     as_stored: bool,
 ) -> list[Array]:
-    if any(narrow(each.aval.dtype) for op in flat.every_op() for each in op.equation.outvars):
-        raise NotImplementedError("its own code computes in a narrow float")
+    if any(op.kind == "bitcast_convert_type" and _is_narrow(op) for op in flat.every_op()):
+        raise NotImplementedError("it reads the bits of a narrow float")
     visits = Counter[str]()
 
     def merged(labels: Iterable[Any]) -> tuple[str, ...]:
         return tuple({name: 0 for label in labels for name in label or ()})
 
     def shown(op: Op, result: Any, reads: tuple[str, ...]) -> Held:
-        if not (visit and is_float(result)) or op.operation.decision in ("move", "cast"):
+        own = narrow(op.equation.outvars[0].aval.dtype)
+        only_moves = op.operation.decision == "move" or (
+            op.operation.decision == "cast" and not own
+        )
+        if not (visit and is_float(result)) or only_moves:
             return Held(result, reads)
         line = op.site.caller or op.site.line
         visits[node := op.kind + f" at {line}" * bool(line)] += 1
@@ -150,13 +154,22 @@ def walk(
             operation=op.kind,
             layer=op.site.within,
             reads=reads,
-            format=precision,
+            format=own or precision,
         )
         return Held(jnp.asarray(visit(step, np.asarray(result)), result.dtype), (step.name,))
 
     def step(op: Op, given: list[Held]) -> list[Held]:
         reads = merged(each.label for each in given)
-        return [shown(op, each, reads) for each in op.bind([each.value for each in given])]
+        results = op.bind([_widened(each.value) for each in given], wide=True)
+        return [shown(op, each, reads) for each in results]
 
     outputs = _Stepper(step, merged, precision if as_stored else None).start(flat, arguments)
-    return [np.asarray(each.value) for each in outputs]
+    return [np.asarray(_widened(each.value)) for each in outputs]
+
+
+def _is_narrow(op: Op) -> bool:
+    return any(narrow(each.aval.dtype) for each in (*op.equation.invars, *op.equation.outvars))
+
+
+def _widened(value: Any) -> Any:
+    return jnp.asarray(value, jnp.float32) if narrow(getattr(value, "dtype", None)) else value
