@@ -34,7 +34,9 @@ class Crash(Plugin):
             return [
                 Diagnosis(advice="The source raises on this input. Fix that, or narrow the limits.")
             ]
-        advice = "Look for a size or a value that the export took for fixed, and export again."
+        advice = (
+            "Look for a size or a value that the model takes for fixed, and its source does not."
+        )
         return [Diagnosis(kind="defect", cause="The source runs this input.", advice=advice)]
 
     @hookimpl

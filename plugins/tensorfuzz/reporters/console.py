@@ -12,6 +12,7 @@ from tensorfuzz.reporters import coverage, verdict, wording
 
 _MOST_DETAILED = 5
 _MOST_APPROACHES = 8
+_TONES = {"PASS": "bold green", "FAIL": "bold red", "NO VERDICT": "bold yellow"}
 _TASKS = {
     "resume": "going on from the last checkpoint",
     "replay": "trying the run's failures again",
@@ -71,7 +72,7 @@ class Console(Plugin):
         searched = result.plan.task in ("search", "resume")
         if searched:
             self._print_progress()
-        tone = "bold green" if result.clean else "bold red"
+        tone = _TONES[verdict.verdict(result)]
         if result.plan.comparing:
             self._console.print()
             self._print(verdict.verdict(result), verdict.reason(result), tone)
@@ -105,12 +106,18 @@ class Console(Plugin):
             self._live = None
 
     def _print_findings(self, result: Result) -> None:
+        said = set[tuple[str, str]]()
         for label, findings in (("Finding", result.findings), ("Flaky", result.flaky)):
             for finding in findings[:_MOST_DETAILED]:
                 self._console.print()
                 extent = wording.extent(finding, result.plan)
                 self._print(label, f"{wording.headline(finding)} ({extent})", "bold red")
-                self._print_all(wording.finding_lines(finding))
+                for line in wording.finding_lines(finding):
+                    if line not in said:
+                        self._print(*line)
+                    elif line[0] == "Cause":
+                        self._print("Cause", "the same as above")
+                    said |= {line} if line[0] in ("Cause", "Next") else set()
             if len(findings) > _MOST_DETAILED:
                 self._print(label, f"and {len(findings) - _MOST_DETAILED:,} more", "bold red")
         self._console.print()

@@ -1,9 +1,11 @@
 """Says in words whether a model can ship, and what a comparison measured."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tensorfuzz import Result
+from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.reporters.wording import closing_line, finished, plural
 
 _MOST_QUANTISERS = 3
@@ -20,13 +22,15 @@ def reason(result: Result) -> str:
     if failing := [each for each in result.findings if not each.accepted]:
         kinds = ", ".join(dict.fromkeys(each.kind or each.objective for each in failing))
         return f"The model cannot ship: {plural(len(failing), 'finding')} ({kinds})."
+    if result.unchecked and finished(result) and not result.flaky:
+        return " ".join(result.unchecked)
     if not result.clean or result.stop_reason == "replayed":
         return closing_line(result)
     if result.findings:
         return "Nothing is worse than in the baseline."
     is_open = measured(result, "defect").get("is_black_box")
     return (
-        "The model keeps to its budgets." if is_open else "Nothing was found that fails the model."
+        "The model keeps to your budget." if is_open else "Nothing was found that fails the model."
     )
 
 
@@ -41,15 +45,14 @@ def warnings(result: Result) -> list[str]:
 def error_lines(result: Result) -> Iterator[tuple[str, str]]:
     budget, defect = measured(result, "budget"), measured(result, "defect")
     for name, errors in budget.get("errors", {}).items():
-        median, seeds, worst = (
-            f"{float(errors[key]):.3g}" for key in ("seed_median", "seed_worst", "worst")
-        )
-        yield (
-            "Error",
-            f"{name}: {median} on the median seed, {seeds} on the worst, {worst} in the search",
-        )
-    if (lifted := defect.get("error_without_rounding")) is not None and result.clean:
-        yield "", f"With the rounding taken out, {float(lifted):.2g} at worst."
+        if "share" in errors:
+            yield "Error", f"{name}: {_spread(errors['share'], share)}, of its usual size"
+        else:  # As a stored run of format 2 may have it.
+            yield "Error", f"{name}: {_spread(errors, '{:.3g}'.format)}, in its own units"
+        if "cosine" in errors:
+            yield "Cosine", f"{name}: {_spread(errors['cosine'], '{:.4f}'.format)}"
+    if (lifted := defect.get("share_without_rounding")) is not None and result.clean:
+        yield "Unrounded", f"{share(lifted)} off at worst, with the rounding taken out"
     if (agreement := budget.get("label_agreement")) is not None:
         yield (
             "Labels",
@@ -77,8 +80,9 @@ def method_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield (
             "Searched",
             f"{plural(result.executions, 'input')} from {plural(result.plan.seed_count, 'seed')}, "
-            f"in {result.seconds:.1f} s.{ended}" + "".join(f" {text}" for text in result.unchecked),
+            f"in {result.seconds:.1f} s.{ended}",
         )
+    yield from (("Unchecked", text) for text in result.unchecked if text not in reason(result))
     if machine := measured(result, "runtime").get("machine"):
         versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
         features = f" ({', '.join(machine['features'])})" * bool(machine["features"])
@@ -91,8 +95,9 @@ def quantisers(result: Result) -> list[dict[str, Any]]:
 
 def share(value: float | str) -> str:
     """JSON holds an infinity as text."""
-    return (
-        "not finite"
-        if (percent := 100 * float(value)) == float("inf")
-        else f"{float(f'{percent:.2g}'):g}%"
-    )
+    return percent(float(value)) if math.isfinite(float(value)) else "not finite"
+
+
+def _spread(errors: Mapping[str, Any], shown: Callable[[float], str]) -> str:
+    median, seeds, worst = (shown(float(errors[k])) for k in ("seed_median", "seed_worst", "worst"))
+    return f"{median} on the median seed, {seeds} on the worst, {worst} in the search"

@@ -7,6 +7,7 @@ from itertools import zip_longest
 import numpy as np
 
 from tensorfuzz import Approach, Array, Axis, Column, Finding, Plan, Progress, Result
+from tensorfuzz.metrics.gaps import percent
 
 REPORT = "report.html"
 _STOPS = {
@@ -59,7 +60,7 @@ def plan_lines(plan: Plan) -> Iterator[tuple[str, str]]:
         if column.mutated:
             yield "Mutates", f"{name} {_limits(column)}"
     for name, criterion in plan.objectives.items():
-        yield "Failure", f"{name}: {criterion}"
+        yield "Checks", f"{name}: {criterion}"
     budgets = [
         f"{plan.seconds:g} s" if plan.seconds else "",
         plural(plan.executions, "execution") if plan.executions else "",
@@ -150,7 +151,7 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
     if finding.advice:
         yield "Next", finding.advice
     if finding.severity is not None:
-        yield "Severity", f"{finding.severity:.4g}"
+        yield severity(finding)
     for name, row in finding.inputs.items():
         seed = finding.seed[name]
         if row.dtype.kind in "biuf" and not np.array_equal(row, seed, equal_nan=True):
@@ -164,6 +165,16 @@ def finding_lines(finding: Finding) -> Iterator[tuple[str, str]]:
             yield label, f"{name}: {values(row)}"
     if finding.path:
         yield "Saved in", str(finding.path)
+
+
+def severity(finding: Finding) -> tuple[str, str]:
+    """Return a label and a text. That of a comparison's own objectives is an error."""
+    assert finding.severity is not None
+    if finding.objective not in ("defect", "overflow", "calibration", "runtime"):
+        return "Severity", f"{finding.severity:.4g}"
+    if finding.severity == np.inf:
+        return "Error", "the result is not finite, or has another shape"
+    return "Error", f"{percent(finding.severity)} of the output's usual size"
 
 
 def in_size(seed: Array, row: Array) -> Array:

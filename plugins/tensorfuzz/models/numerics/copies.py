@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Arrays, Context
+from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.models.numerics.precision import refusal
 
-_ROUNDING, _FAR = 1e-3, 0.25
+_ROUNDING, _FAR, _CHANCE = 1e-3, 0.25, 10
 
 
 def verify_copy(
@@ -32,26 +33,28 @@ def verify_copy(
                 "itself. Give it float32 seeds, and float32 weights.",
             )
         expected = _outputs(source, batches)
-        if _error(_outputs(source, batches), expected)[0] > _ROUNDING:
-            context.note(
-                f"The model is random, so its {copy.precision} copy is not compared with it."
-            )
-            return
+        # A random model's copy may be about as far from it as it is from itself.
+        allowed = max(_ROUNDING, _CHANCE * _error(_outputs(source, batches), expected)[0])
         options = twin and twin(source)
     if options:
         with opened(copy, quiet, precision=None, path=None, **options) as wide:
             error, name = _error(_outputs(wide, batches), expected)
-        if error > _ROUNDING:
+        if error > allowed:
             raise refusal(
                 copy.precision,
-                f"even at full precision, a copy's output {name!r} is {_share(error)} off on the "
+                f"even at full precision, a copy's output {name!r} is {percent(error)} off on the "
                 "seeds. The model holds state that copying loses. Keep that in weights, or convert "
                 "the model yourself and leave `precision` out.",
             )
+    if allowed > _CHANCE * _ROUNDING:
+        context.note(
+            f"The model is random, so the error of its {copy.precision} copy is not known."
+        )
+        return
     error, name = _error(_outputs(copy, batches), expected)
-    far = " That is more than rounding. Give the source as `reference` to find out where."
+    far = " That is more than rounding, and `compare` says where it comes from."
     context.note(
-        f"On the first seeds, the {copy.precision} copy is {_share(error)} off its source"
+        f"On the first seeds, the {copy.precision} copy is {percent(error)} off its source"
         + f" in {name!r}" * bool(name)
         + "."
         + far * (_FAR < error < np.inf)
@@ -98,7 +101,3 @@ def _error(given: Arrays, expected: Arrays) -> tuple[float, str]:
             gap = np.linalg.norm(ours[finite] - theirs[finite])
             errors.append((float(gap / (np.linalg.norm(theirs[finite]) or 1)), name))
     return max(errors)
-
-
-def _share(error: float) -> str:
-    return "infinitely far" if error == np.inf else f"{float(f'{100 * error:.2g}'):g}%"
