@@ -154,7 +154,7 @@ class Causes:
         if counts.any():
             noise = metric.error(self._experiment("unclipped", twin.unclipped), self._lifted)
             counts &= harm.size > thresholds.MARGIN * np.maximum(noise, mode.rounding_noise)
-        return harm._replace(counts=counts & ~self.is_random)
+        return harm._replace(counts=counts & self._source_is_finite & ~self.is_random)
 
     @cached_property
     def clipping(self) -> Harm:

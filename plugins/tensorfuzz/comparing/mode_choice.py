@@ -128,7 +128,9 @@ class ModeChoice:
         apart = [self._metric.mismatch(*pair)[0] for pair in zip(lifted, right, strict=True)]
         usual, noises = self._median(lifted, right), list[float]()
         for number in range(thresholds.MOST_PERTURBATIONS):
-            if number == twin.weights.perturbation_count or usual <= max([self._tolerance, *noises]):
+            if number == twin.weights.perturbation_count or usual <= max(
+                [self._tolerance, *noises]
+            ):
                 break
             weights = twin.weights.perturbed(number)
             noises.append(self._median((twin.run(s.row, weights) for s in self._sample), lifted))

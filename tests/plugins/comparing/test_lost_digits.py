@@ -82,12 +82,33 @@ def test_compare_fails_lost_digits_and_passes_a_sound_network():
     assert compare(torch.nn.Sequential(*layers), SEEDS, precision="float64", inputs=LIMITS).clean
 
 
-def test_an_operator_with_no_float64_kernel_is_named():
-    text = "g (float[n,1,6] x) => (float[n,1,4] y) { h = Conv(x, w) y = Tanh(h) }"
-    path = networks.save_onnx(Path("conv.onnx"), text, w=np.float32([[[0.1, 0.2, 0.3]]]))
-    result = fuzz({"path": path, "precision": "float64"}, SEEDS[:, None], executions=200)
-    assert result.clean
-    assert "Conv can run only in float32" in " ".join(result.notes)
+def test_an_operator_with_no_float64_kernel_gives_no_verdict_until_it_is_accepted():
+    text = "g (float[n,6] x) => (float[n,6] y) { [erf] h = Erf(x) y = Tanh(h) }"
+    model = {"path": networks.save_onnx(Path("erf.onnx"), text), "precision": "float64"}
+    result = fuzz(model, SEEDS, executions=200)
+    assert (result.findings, result.clean) == ((), False)
+    assert "kernel for Erf" in result.unchecked[0]
+    assert 'model.keep_float32 = ["erf"]' in result.unchecked[0]
+    assert fuzz(model | {"keep_float32": ["erf"]}, SEEDS, executions=200).clean
+
+
+@pytest.mark.parametrize(
+    "options", ["", "<pads = [1, 2, 0, 1], strides = [2, 1]>", "<dilations = [1, 2], group = 2>"]
+)
+def test_a_sound_convolution_passes_against_float64(options):
+    rng = np.random.default_rng(0)
+    kernel = np.float32(rng.random((4, 1 if "group" in options else 2, 2, 3)))
+    text = f"g (float[n,2,5,6] x) => (float[n,4,a,b] y) {{ y = Conv{options}(x, w, b) }}"
+    path = networks.save_onnx(Path("conv.onnx"), text, w=kernel, b=np.float32([1, 2, 3, 4]))
+    assert compare(path, np.float32(rng.random((4, 2, 5, 6))), precision="float64").clean
+
+
+def test_digits_that_a_convolution_loses_are_seen():
+    text = "g (float[n,1,6] x) => (float[n,1,4] y) { [conv] y = Conv(x, w) }"
+    path = networks.save_onnx(Path("conv.onnx"), text, w=np.float32([[[1e7, 1, -1e7]]]))
+    seeds = np.float32([[[1, 0.3, 1, 0.3, 1, 0.3]]])
+    result = fuzz({"path": path, "precision": "float64"}, seeds, executions=200, max_findings=1)
+    assert result.findings[0].culprits == ("conv",)
 
 
 @pytest.mark.parametrize("name", ["torch", "keras", "jax"])

@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnxruntime
+import pytest
 from onnxruntime.quantization import QuantType
 
 import exports
@@ -46,7 +47,7 @@ class BadlyOptimised(Plugin):
 def test_an_optimiser_s_fault_is_the_runtime_s_in_any_back_end():
     result = compare(BadlyOptimised(), ROWS[:4] / 2, reference=lambda x: np.tanh(x), inputs=UNIT)
     assert causes(result) == [("runtime",)]
-    assert "and 0 away with its optimiser off" in result.findings[0].cause
+    assert "and 0% with its optimiser off" in result.findings[0].cause
 
 
 def test_a_runtime_s_larger_error_does_not_hide_a_defect_of_the_graph():
@@ -55,3 +56,35 @@ def test_a_runtime_s_larger_error_does_not_hide_a_defect_of_the_graph():
 
     result = compare(BadlyOptimised(), ROWS[:4] / 2, reference=source, inputs=UNIT)
     assert sorted(finding.kind for finding in result.findings) == ["defect", "runtime"]
+
+
+class Rounding(Plugin):
+    """A back end whose graph says that it rounds x, and whose kernels multiply it by a gain."""
+
+    step: Step
+    gain: object
+
+    @hookimpl
+    def predict(self, inputs):
+        x, spacing = inputs["x"], self.step.spacing
+        rounded = np.float32(np.float16(x)) if spacing is None else np.rint(x / spacing) * spacing
+        return {"output": rounded * self.gain(x)}
+
+    @hookimpl
+    def walk(self, inputs, visit):
+        return {"output": visit(self.step, inputs["x"]) if visit else inputs["x"]}
+
+
+@pytest.mark.parametrize("rounding", [{"format": "float16"}, {"spacing": np.float32(1 / 255)}])
+@pytest.mark.parametrize(
+    ("gain", "kinds"),
+    [
+        (lambda x: 1, []),
+        (lambda x: 1.04, ["runtime"]),
+        (lambda x: np.where(x[:, :1] > 0.9, 0.5, 1), ["runtime"]),
+    ],
+)
+def test_kernels_that_round_are_held_to_their_graph_on_every_input(rounding, gain, kinds):
+    model = Rounding(step=Step(name="x", node="x", operation="round", **rounding), gain=gain)
+    result = compare(model, ROWS[:8] / 2, reference=lambda x: x, inputs=UNIT)
+    assert ([each.kind for each in result.findings], result.unchecked) == (kinds, ())

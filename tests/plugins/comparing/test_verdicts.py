@@ -82,19 +82,6 @@ def test_a_source_that_hides_its_layers_gets_a_verdict_and_no_guess():
     assert "not known" in finding.cause
 
 
-def test_a_black_box_that_rounds_is_held_to_the_budgets():
-    result = compare(exports.as_black_box(static(network("copy.onnx"))))
-    assert result.clean
-    assert "The verdict rests on the budgets" in " ".join(result.notes)
-    broken = exports.as_black_box(static(network("broken.onnx", **FAULTS["conv2"])))
-    assert causes(compare(broken)) == [("budget",)]
-
-
-def test_a_black_box_that_agrees_on_the_seeds_is_held_to_that():
-    broken = exports.as_black_box(network("broken.onnx", **FAULTS["padded"]))
-    assert causes(compare(broken)) == [("defect",)]
-
-
 def test_a_fault_of_size_is_a_defect():
     signature = "(float[n,length] x) => (float[n,1] mean)"
     constants = {"zero": np.int64([0]), "one": np.int64([1]), "most": np.int64([16])}

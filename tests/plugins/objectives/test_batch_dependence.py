@@ -51,7 +51,33 @@ def test_a_random_model_is_not_blamed():
     rng = np.random.default_rng(0)
     result = fuzz(lambda x: x + rng.random(x.shape))
     assert result.clean
-    assert any("`batch_dependence` cannot be checked" in note for note in result.notes)
+    assert any("`batch_dependence` compares its means" in note for note in result.notes)
+
+
+@pytest.mark.parametrize("noise", [1e-3, 0.03])
+def test_a_random_model_that_mixes_its_rows_is_found(noise):
+    rng = np.random.default_rng(0)
+    result = fuzz(lambda x: centred(x) + rng.normal(0, noise, x.shape))
+    assert [finding.objective for finding in result.findings] == ["batch_dependence"]
+    assert "has a mean of" in result.findings[0].detail
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_random_labels_are_checked_by_how_often_they_come(mixes):
+    rng = np.random.default_rng(0)
+
+    def sampled(x):
+        label = x[:, 0] > (x[:, 0].mean() + 1e-3 if mixes else 0.5)
+        return np.where(rng.random(len(x)) < 0.1, 2, label)
+
+    assert fuzz(sampled, executions=2000).clean != mixes
+
+
+def test_random_texts_that_never_repeat_give_no_verdict():
+    rng = np.random.default_rng(0)
+    result = fuzz(lambda x: [str(rng.random()) for _ in x])
+    assert (result.findings, result.clean) == ((), False)
+    assert "objectives.batch_dependence.enabled = false" in result.unchecked[0]
 
 
 def test_a_finding_is_stored_exported_and_replayed_with_its_mates():

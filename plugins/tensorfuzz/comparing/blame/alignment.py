@@ -204,7 +204,7 @@ class Alignment:
 
     def _namesake(self, name: str) -> list[Layout]:
         theirs, value = self.walker.source.values.get(name), self.walk.values[name]
-        if theirs is None or theirs.shape != value.shape or name in self.walk.taken:
+        if theirs is None or theirs.shape != value.shape:
             return []
         return [Layout.as_it_is(name, theirs)]
 

@@ -1,0 +1,82 @@
+"""Outlying seeds, and the range that the user stated."""
+
+import numpy as np
+import pytest
+
+import exports
+from exports import causes, compare
+
+WEIGHTS = np.float32(np.random.default_rng(1).normal(size=(4, 32)))
+ROWS = np.float32(np.random.default_rng(0).uniform(0.1, 0.8, (400, 4)))
+SIGNATURE = "(float[n,4] x) => (float[n,32] y)"
+
+
+def against_float(top, seeds=ROWS[:20], before="Identity(x)", **settings):
+    """The export's one quantiser covers 0 to `top`."""
+    constants = {"w": WEIGHTS, "two": np.float32(2), "s": np.float32(top / 255), "z": np.uint8(0)}
+    quantiser = {"q": "QuantizeLinear(a, s, z)", "d": "DequantizeLinear(q, s, z)"}
+    parts = {"a": before, **quantiser, "y": "MatMul(d, w)"}
+    model = exports.graph("int8.onnx", SIGNATURE, parts, **constants)
+    source = exports.graph(
+        "source.onnx", SIGNATURE, {"a": before, "y": "MatMul(a, w)"}, **constants
+    )
+    return compare(model, seeds, reference=source, executions=len(seeds) + 400, **settings)
+
+
+def within(low, high, **limits):
+    return {"x": {"range": (low, high), **limits}}
+
+
+@pytest.mark.parametrize("outliers", [[7], range(5, 400, 20)])
+def test_a_ruined_seed_is_never_excused_as_stray(outliers):
+    seeds = ROWS.copy()
+    seeds[list(outliers)] *= 20
+    (finding,) = against_float(1, seeds).findings
+    assert (finding.kind, finding.seeds_reached) == ("calibration", len(outliers))
+
+
+def test_a_stray_seed_is_excused_for_mild_harm():
+    seeds = ROWS[:40].copy()
+    seeds[7] = 1.1
+    result = against_float(1, seeds)
+    assert result.clean
+    assert "1 of 40 seeds, and mildly" in result.measurements["calibration"]["warnings"][0]
+
+
+def test_a_seed_that_rounding_ruins_is_never_excused():
+    def graph(file, read, **parts):
+        parts |= {"y": f"Reciprocal({read})"}
+        signature = "(float[n,4] x) => (float[n,4] y)"
+        return exports.graph(file, signature, parts, s=np.float32(1 / 255), z=np.uint8(0))
+
+    model = graph("int8.onnx", "d", q="QuantizeLinear(x, s, z)", d="DequantizeLinear(q, s, z)")
+    seeds = ROWS[:40].copy()
+    seeds[7] = 0.51 / 255
+    (finding,) = compare(model, seeds, reference=graph("source.onnx", "x"), executions=41).findings
+    assert (finding.kind, finding.seed_id) == ("budget", 7)
+
+
+@pytest.mark.parametrize(
+    ("top", "stated", "before"),
+    [
+        (0.8, (0, 100), "Identity(x)"),
+        (0.8, (0, 1), "Identity(x)"),
+        (1, (-1, 1), "Identity(x)"),
+        (1.6, (0, 1), "Mul(x, two)"),
+    ],
+)
+def test_an_input_quantiser_must_cover_the_stated_range(top, stated, before):
+    result = against_float(top, before=before, inputs=within(*stated))
+    assert (causes(result), result.unchecked) == ([("calibration", "Q")], ())
+    assert f"Q covers [0, {top}]" in result.findings[0].cause
+
+
+def test_an_input_quantiser_may_miss_the_very_end_or_a_range_that_nobody_stated():
+    assert against_float(0.98, inputs=within(0, 1)).clean
+    assert against_float(0.8).clean
+
+
+def test_a_stated_range_that_the_search_cannot_reach_is_no_pass():
+    result = against_float(0.8, inputs=within(0, 100, max_change=0.01))
+    assert (result.findings, result.clean) == ((), False)
+    assert "Q covers [0, 0.8] and is given [0, 100]" in result.unchecked[0]
