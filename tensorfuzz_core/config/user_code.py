@@ -8,7 +8,10 @@ from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
+from tensorfuzz_core.config import importing
+from tensorfuzz_core.config.neighbours import PREFIX, Folder, Loader
 from tensorfuzz_core.spec.errors import ConfigError, suggest, summarize
 
 _REFERENCE = re.compile(r"(?P<file>.+\.py)(:(?P<name>[^:/\\]*))?")
@@ -26,14 +29,23 @@ class UserFiles:
     ) -> None:
         self._folders, self._by_setting = folders, by_setting or {}
         self._modules: dict[Path, ModuleType] = {}
+        self._neighbours: dict[Path, Folder] = {}
+        if folders:
+            importing.begin_run()
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_modules": {}}  # Another process loads them for itself.
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for folder in self._neighbours.values():
+            importing.serve(folder)
+
     def of(self, key: str) -> "UserFiles":
         """Return the files as one setting, such as "objectives.mine", names them."""
-        files = UserFiles(self._by_setting.get(key.partition(".")[0], self._folders))
-        files._modules = self._modules
+        files = UserFiles(())
+        files._folders = self._by_setting.get(key.partition(".")[0], self._folders)
+        files._modules, files._neighbours = self._modules, self._neighbours
         return files
 
     def resolve(self, path: str | Path) -> Path:
@@ -54,7 +66,9 @@ class UserFiles:
             raise ConfigError(f"There is no file {path}.")
         key = path.resolve()
         if key not in self._modules:
-            self._modules[key] = _import_file(key)
+            if key.parent not in self._neighbours:
+                self._neighbours[key.parent] = Folder(key.parent)
+            self._modules[key] = _import_file(key, self._neighbours[key.parent])
         module, name = self._modules[key], match["name"]
         if not hasattr(module, name):
             public = [k for k, v in vars(module).items() if callable(v) and not k.startswith("_")]
@@ -62,18 +76,18 @@ class UserFiles:
         return getattr(module, name)
 
 
-def _import_file(path: Path) -> ModuleType:
+def _import_file(path: Path, folder: Folder) -> ModuleType:
     # A name of its own, so that a file called random.py displaces no module.
-    name = f"_tensorfuzz_{path.stem}_{sha256(bytes(path)).hexdigest()[:8]}"
-    spec = importlib.util.spec_from_file_location(name, path)
+    name = f"{PREFIX}{path.stem}_{sha256(bytes(path)).hexdigest()[:8]}"
+    loader = Loader(name, str(path), folder)
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     # It may import its neighbours at any time, as it could if run as a script.
-    if str(path.parent) not in sys.path:
-        sys.path.append(str(path.parent))
+    importing.serve(folder)
     try:
-        # Not through the bytecode cache, which misses a same-length edit made within a second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        with folder.running(path):
+            loader.exec_module(module)
     except KeyboardInterrupt:
         raise
     except BaseException as error:

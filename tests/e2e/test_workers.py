@@ -302,3 +302,15 @@ def test_compare_and_repair_search_on_workers():
     isolated(*repair, "fixed.onnx", status=0)
     Path("ray.py").write_text("raise ImportError")
     assert "extra `ray`" in isolated("env", "PYTHONPATH=.", *repair, "no.onnx", status=2).stderr
+
+
+def test_each_model_imports_its_own_neighbours_on_a_worker():
+    for folder, factor in (("old", 1), ("new", -100)):
+        Path(folder).mkdir()
+        Path(folder, "parts.py").write_text(f"def head(x): return x * {factor}")
+        Path(folder, "model.py").write_text("def f(x):\n import parts\n return parts.head(x)")
+    pair = ("new/model.py:f", "--reference", "old/model.py:f", "--seeds", "seeds.npy")
+    flags = ("--workers", 2, "--executions", 200, "--run-dir", "run")
+    isolated(COMMAND, "run", *pair, *flags, status=1)
+    finding = load_run("run").findings[0]
+    np.testing.assert_allclose(finding.outputs["output"], -100 * finding.reference["output"])
