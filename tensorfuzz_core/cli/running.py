@@ -3,13 +3,14 @@
 import os
 from datetime import datetime
 from functools import reduce
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tensorfuzz_core.cli import exiting
+from tensorfuzz_core.spec.errors import ConfigError
 
 if TYPE_CHECKING:
     from tensorfuzz_core.spec.results import Result
@@ -56,11 +57,25 @@ _SHARED = (
 )
 
 
+class _Starting(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)  # Parsing uses them up.
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if "--dry-run" not in words:
+                from tensorfuzz_core.cli.salvaging import report_failed_start
+
+                run_dir = next((Path(b) for a, b in pairwise(words) if a == "--run-dir"), None)
+                report_failed_start(words, run_dir, ConfigError(error.format_message()))
+            raise
+
+
 def _shared_flags(command: Any) -> Any:
     return reduce(lambda made, flag: flag(made), reversed(_SHARED), command)
 
 
-@click.command()
+@click.command(cls=_Starting)
 @_shared_flags
 def run(**flags: Any) -> None:
     """Fuzz a model file, a file.py:name, SCHEME://NAME, or what a TOML config describes.
@@ -70,7 +85,7 @@ def run(**flags: Any) -> None:
     _start(**flags)
 
 
-@click.command()
+@click.command(cls=_Starting)
 @_shared_flags
 @click.option(
     "--precision", metavar="FORMAT", help="Compare the model with its own copy in this format."
@@ -101,9 +116,15 @@ def _start(
 
 
 def run_target(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
+    from tensorfuzz_core.cli.salvaging import report_failed_start
     from tensorfuzz_core.run.starting import start
 
-    (settings, folder), run_dir = _settings(target, flags, assignments), flags["run_dir"]
+    run_dir = flags["run_dir"]
+    try:
+        settings, folder = _settings(target, flags, assignments)
+    except BaseException as error:
+        report_failed_start((target, *assignments), run_dir, error)
+        raise
     if run_dir is None and "run_dir" not in settings:
         run_dir = _new_run_dir(Path(target.partition(".py:")[0]).stem)
     return start(settings, folder, run_dir)

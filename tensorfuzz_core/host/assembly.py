@@ -1,6 +1,7 @@
 """Turns what a config says about components into components."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -73,6 +74,25 @@ class Assembler:
             objectives=objectives,
             reporters=self._several("reporter", config.reporters, preset.reporters),
         )
+
+    def usable_reporters(self, value: Any) -> list[Component]:
+        """Build those that can be, whatever else is wrong. `pipeline` is what reports mistakes."""
+        reporters = []
+        for listed in value if isinstance(value, list | tuple) else [value]:
+            with suppress(ConfigError):
+                for name, item in by_name("reporter", listed, {}).items():
+                    reporters += self._usable_reporter(name, *_split(item))
+        return reporters
+
+    def _usable_reporter(self, name: str, use: Any, options: dict[str, Any]) -> list[Component]:
+        if options.pop("enabled", True) is False:
+            return []
+        for bad in (None, *options):  # One option may be the very mistake that stops the run.
+            kept = {key: each for key, each in options.items() if key != bad}
+            with suppress(ConfigError):
+                plugin = name if use is None else use
+                return [self._build("reporter", f"reporters.{name}", name, plugin, kept)]
+        return []
 
     def text_coverage(self, config: Config, preset: Preset) -> Component | None:
         """Return the coverage for generated text, unless the preset or the user has settled it."""

@@ -1,11 +1,13 @@
 """Passes events to the reporters. A reporter's fault must not cost the run its findings."""
 
 import warnings
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.spec.arrays import Arrays
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, printable
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, printable, summarize
 from tensorfuzz_core.spec.results import Plan
 
 
@@ -35,6 +37,29 @@ class Reporter(Component):
         except TensorFuzzError as error:
             self.problem = self.problem or switched_off(error)
         return {}
+
+
+@dataclass(frozen=True)
+class Loading:
+    """The time until a run starts. Reporters hear when it begins, and of an error that ends it."""
+
+    reporters: list[Component]
+    task: str
+    run_dir: Path | None
+
+    def __enter__(self) -> None:
+        self._send(None)  # At once, since a model may take the process with it as it loads.
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is not None:
+            self.failed(error)
+
+    def failed(self, error: BaseException) -> None:
+        self._send(str(error) if isinstance(error, TensorFuzzError) else summarize(error))
+
+    def _send(self, error: str | None) -> None:
+        for reporter in self.reporters:
+            reporter.call("on_loading", task=self.task, run_dir=self.run_dir, error=error)
 
 
 class Reporting:

@@ -9,25 +9,28 @@ from typing import Any
 from tensorfuzz_core.config.settings import IN_PROCESS, Config, validate
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
+from tensorfuzz_core.host.assembly import Assembler
+from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.inputs.seeding import StoredSeeds
 from tensorfuzz_core.run import checkpoint, sameness
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.search.gradients import COST
 from tensorfuzz_core.spec.arrays import Arrays, row_count
-from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest
 from tensorfuzz_core.spec.results import Finding, Plan, Result
 from tensorfuzz_core.storage.database import Database
 from tensorfuzz_core.storage.files import read_errors
 from tensorfuzz_core.storage.reading import opened, read_header, read_result
-from tensorfuzz_core.storage.settings import taken_up
+from tensorfuzz_core.storage.settings import files_of, taken_up
 from tensorfuzz_core.storage.store import reopen
 
 
 def resume(folder: Path, given: Mapping[str, Any]) -> Result:
     with ExitStack() as cleanup:
-        run = _Reopened(folder, given, cleanup)
-        return run.session("resume").search()
+        with _loading("resume", folder, given):
+            session = _Reopened(folder, given, cleanup).session("resume")
+        return session.search()
 
 
 def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
@@ -40,6 +43,25 @@ def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: i
 
 
 def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
+    with ExitStack() as cleanup:
+        with _loading("replay", folder, given):
+            session = _to_replay(folder, given, ids, cleanup)
+        return session.replay(with_seeds=not ids)
+
+
+def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
+    try:
+        header = read_header(folder)
+    except TensorFuzzError:  # It is raised again when the run is opened.
+        header = {"settings": {}, "folders": []}
+    stored = header["settings"].get("reporters") if task == "resume" else None
+    assembler = Assembler(files_of(header, folder, given))
+    return Loading(assembler.usable_reporters(given.get("reporters", stored)), task, folder)
+
+
+def _to_replay(
+    folder: Path, given: Mapping[str, Any], ids: Collection[str], cleanup: ExitStack
+) -> Session:
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), stored_seeds(database)
         checks, before = checkpoint.stored_checks(database, saved.plan), database.part("behaviour")
@@ -54,16 +76,15 @@ def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) ->
         {"seeds": settings.get("seeds", seeds)} | dict.fromkeys(sameness.BUDGETS) | IN_PROCESS
     )
     config = validate(Config, settings, files)
-    with ExitStack() as cleanup:
-        preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
-        prepared = preparation.prepare(
-            Regressions.of(failures), earlier=checks, objectives_then=saved.plan.objectives
-        )
-        plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
-        sameness.check_comparable(failures, checks, before, prepared.search)
-        if not failures:
-            prepared.reporting.note("The run has no failures to replay.")
-        return Session(prepared, plan).replay(with_seeds=not ids)
+    preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
+    prepared = preparation.prepare(
+        Regressions.of(failures), earlier=checks, objectives_then=saved.plan.objectives
+    )
+    plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
+    sameness.check_comparable(failures, checks, before, prepared.search)
+    if not failures:
+        prepared.reporting.note("The run has no failures to replay.")
+    return Session(prepared, plan)
 
 
 class _Reopened:

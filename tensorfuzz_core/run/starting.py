@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tensorfuzz_core.execution.behaviour import behaviour
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import Registry
+from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.run import sameness
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.prepared import Prepared
@@ -34,28 +36,29 @@ def start(
 
     `run_dir` overrides the setting of that name, and is relative to the working directory.
     """
-    files, settings = (
-        UserFiles([folder]),
-        with_source(settings, load_preset(Registry()).wide_precisions),
-    )
-    config = validate(Config, settings, files)
-    if run_dir is None and config.run_dir is not None:
-        run_dir = files.resolve(config.run_dir)
-    if run_dir is not None:
-        store.check_unused(run_dir)
-    regressions = read_regressions([files.resolve(path) for path in config.regressions])
+    files = UserFiles([folder])
+    if run_dir is None and isinstance(settings.get("run_dir"), str | PathLike):
+        run_dir = files.resolve(settings["run_dir"])
+    reporters = Assembler(files).usable_reporters(settings.get("reporters"))
     with ExitStack() as cleanup:
-        prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(regressions)
-        if run_dir is None:
-            return Session(prepared, prepared.plan("search", None, ())).search()
-        header = header_for(settings, prepared.seed_limits, folder, run_dir)
-        plan = prepared.plan("search", run_dir, live_keys(header["settings"]))
-        session = Session(prepared, plan)
-        # Only now, so that bad input leaves no directory behind.
-        beginning = _beginning(prepared, sameness.source_digests(settings, files))
-        session.store = store.create(
-            run_dir, header, session.result("unfinished"), beginning, cleanup
-        )
+        with Loading(reporters, "search", run_dir):
+            settings = with_source(settings, load_preset(Registry()).wide_precisions)
+            config = validate(Config, settings, files)
+            if run_dir is not None:
+                store.check_unused(run_dir)
+            regressions = read_regressions([files.resolve(path) for path in config.regressions])
+            prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(regressions)
+            if run_dir is None:
+                session = Session(prepared, prepared.plan("search", None, ()))
+            else:
+                header = header_for(settings, prepared.seed_limits, folder, run_dir)
+                plan = prepared.plan("search", run_dir, live_keys(header["settings"]))
+                session = Session(prepared, plan)
+                # Only now, so that bad input leaves no directory behind.
+                beginning = _beginning(prepared, sameness.source_digests(settings, files))
+                session.store = store.create(
+                    run_dir, header, session.result("unfinished"), beginning, cleanup
+                )
         return session.search()
 
 

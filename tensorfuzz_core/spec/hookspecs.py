@@ -9,6 +9,7 @@ size, a hook is called once for each size.
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from numpy.random import Generator
@@ -226,6 +227,17 @@ class ObjectiveSpec(WatcherSpec):
 
 class ReporterSpec(CommonSpec):
     """Tells someone what happens. One that raises is switched off with a warning."""
+
+    @hookspec
+    def on_loading(self, task: str, run_dir: Path | None, error: str | None) -> None:
+        """The run is about to load. If it then fails to start, this is called again with the error.
+
+        It is for withdrawing an earlier run's verdict. It comes before `setup`, and perhaps to
+        another instance, made of as many of the options as are valid.
+
+        - `task`: "search", "resume" or "replay".
+        - `run_dir`: the folder that the run is to be saved in, or is taken up from.
+        """
 
     @hookspec
     def on_start(self, plan: Plan) -> None:

@@ -74,8 +74,13 @@ def taken_up(
             f"The run in {folder} was given Python objects in {names}, and those are not stored. "
             "Pass them again, to tensorfuzz.resume() or tensorfuzz.replay()."
         )
+    return settings, files_of(header, folder, given)
+
+
+def files_of(header: Mapping[str, Any], folder: Path, given: Collection[str]) -> UserFiles:
+    """A path that is given anew is looked for in the working directory first."""
     folders = [*((folder / each).resolve() for each in header["folders"]), Path()]
-    return settings, UserFiles(folders, {key: [Path(), *folders] for key in given})
+    return UserFiles(folders, {key: [Path(), *folders] for key in given})
 
 
 def _is_live(value: Any) -> bool:

@@ -18,14 +18,26 @@ class JUnit(Plugin):
     """Default: junit.xml in the run directory."""
 
     @hookimpl
+    def on_loading(self, task: str, run_dir: Path | None, error: str | None) -> None:
+        if self.path is None:
+            return
+        is_within = run_dir and self.path.resolve().is_relative_to(run_dir.resolve())
+        # A stored run keeps its own verdict, and a new run's folder must stay empty.
+        if is_within and (task == "resume" or not self.path.exists()):
+            return
+        suite = Element("testsuite", name="tensorfuzz")
+        reason = f"The run did not start. {error or 'It was stopped as it loaded.'}"
+        _child(_case(suite, "search", "start"), "error", message=reason)
+        _write(self.path, suite, seconds=0)
+
+    @hookimpl
     def on_start(self, plan: Plan) -> None:
         # If this run is killed, an earlier one's verdict must not stand in for it.
         self._target(plan).unlink(missing_ok=True)
 
     @hookimpl
     def on_finish(self, result: Result) -> None:
-        root = Element("testsuites")
-        suite = _child(root, "testsuite", name=f"tensorfuzz: {result.plan.model}")
+        suite = Element("testsuite", name=wording.shown(f"tensorfuzz: {result.plan.model}"))
         is_whole = wording.finished(result) and not result.unchecked
         for objective in result.plan.objectives:
             failures = [f for f in (*result.findings, *result.flaky) if f.objective == objective]
@@ -36,15 +48,7 @@ class JUnit(Plugin):
         if not is_whole:
             _child(_case(suite, "search", "search"), "error", message=wording.closing_line(result))
         _child(suite, "system-out").text = _text(_summary(result))
-        counts = {total: len(suite.findall(f"testcase/{tag}")) for total, tag in _OUTCOMES.items()}
-        counts["tests"] = len(suite.findall("testcase"))
-        suite.attrib |= {key: str(n) for key, n in counts.items()} | {
-            "time": f"{result.seconds:.3f}"
-        }
-        indent(root)
-        write_text(
-            self._target(result.plan), tostring(root, "utf-8", xml_declaration=True).decode()
-        )
+        _write(self._target(result.plan), suite, result.seconds)
 
     def _target(self, plan: Plan) -> Path:
         if self.path:
@@ -52,6 +56,16 @@ class JUnit(Plugin):
         if plan.run_dir is None:
             raise ConfigError("The reporter 'junit' needs its option `path`, or a run_dir.")
         return plan.run_dir / "junit.xml"
+
+
+def _write(path: Path, suite: Element, seconds: float) -> None:
+    counts = {total: len(suite.findall(f"testcase/{tag}")) for total, tag in _OUTCOMES.items()}
+    counts["tests"] = len(suite.findall("testcase"))
+    suite.attrib |= {key: str(n) for key, n in counts.items()} | {"time": f"{seconds:.3f}"}
+    root = Element("testsuites")
+    root.append(suite)
+    indent(root)
+    write_text(path, tostring(root, "utf-8", xml_declaration=True).decode())
 
 
 def _summary(result: Result) -> Iterator[tuple[str, str]]:
