@@ -9,6 +9,9 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import ConfigError, ModelInfo, hookimpl
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+from tensorfuzz.models.tensorflow.file_access import FileAccess
+
+_VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 
 
 class Checkpoint(TensorFlowBackEnd):
@@ -19,6 +22,8 @@ class Checkpoint(TensorFlowBackEnd):
 
     path: Path
     """The .meta file, or a folder, whose latest checkpoint is then used."""
+    allow_code: bool = False
+    """Run a graph that can touch files or run code. Only for files that you trust."""
 
     _frozen: Any = PrivateAttr()
     _fed: dict[str, str] = PrivateAttr()
@@ -46,6 +51,8 @@ class Checkpoint(TensorFlowBackEnd):
             with tf.Graph().as_default() as graph, v1.Session() as session:
                 saver = v1.train.import_meta_graph(str(meta), clear_devices=True)
                 inputs = self._read_collections(graph)
+                if not self.allow_code:
+                    self._refuse_file_access(session.graph_def, saver, inputs)
                 if saver is not None:
                     saver.restore(session, str(meta.with_suffix("")))
                 self._freeze(session, inputs)
@@ -68,6 +75,16 @@ class Checkpoint(TensorFlowBackEnd):
                 f"or metadata_tensors. It has {graph.get_all_collection_keys()}."
             )
         return list(inputs)
+
+    def _refuse_file_access(self, graph: Any, saver: Any, inputs: list[Any]) -> None:
+        access = FileAccess(graph, self._meta_file())
+        access.check_stand_ins()
+        if saver is not None:
+            access.check_restoring(saver.saver_def)
+        # Freezing reads each variable, by these names.
+        variables = [n.name for n in graph.node if n.op in _VARIABLES]
+        access.check_run([*variables, *(f"{name}/Read/ReadVariableOp" for name in variables)])
+        access.check_run(self._fetched.values(), fed=[each.name for each in inputs])
 
     def _freeze(self, session: Any, inputs: list[Any]) -> None:
         """Keep only what lies between inputs and outputs: a data pipeline often comes before."""

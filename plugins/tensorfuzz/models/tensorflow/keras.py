@@ -45,7 +45,7 @@ class KerasModel(TensorFlowBackEnd):
     layers: tuple[str, ...] = ()
     """Hidden layers to add to the outputs, by name or by a pattern such as "dense*"."""
     allow_code: bool = False
-    """Load Lambda layers, which run code from the file. Only for files that you trust."""
+    """Load Lambda and TFSMLayer layers, which run code. Only for files that you trust."""
     precision: Precision | None = None
     """Run a copy whose weights and arithmetic have this type."""
     keep_float32: tuple[str, ...] = ()

@@ -19,6 +19,8 @@ class SavedModel(TensorFlowBackEnd):
     """Other runtimes and converters lack the rewrites that hide a fault in TensorFlow's own."""
     signature: str = "serving_default"
     """The one to call."""
+    allow_code: bool = False
+    """Run a graph that can touch files or run code. Only for models that you trust."""
 
     _loaded: Any = PrivateAttr()
     """The signature's variables live only as long as this does."""
@@ -30,8 +32,14 @@ class SavedModel(TensorFlowBackEnd):
     def _load(self) -> None:
         import tensorflow as tf
 
+        from tensorfuzz.models.tensorflow.saved_graph import refuse_file_access
+
         try:
+            if not self.allow_code:  # Loading runs parts of the graph already.
+                refuse_file_access(self.path, self.signature)
             self._loaded = tf.saved_model.load(str(self.path))
+        except ConfigError:
+            raise
         except Exception as error:
             reason = " ".join(str(error).split())[:400]
             raise ConfigError(f"Cannot load {self.path}: {reason}") from error
