@@ -12,6 +12,7 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.inputs.axes import Axes
 from tensorfuzz_core.inputs.checks import check_values
 from tensorfuzz_core.inputs.numeric_limits import NumericLimits
+from tensorfuzz_core.inputs.one_hot import OneHot
 from tensorfuzz_core.inputs.text_limits import TextLimits
 from tensorfuzz_core.spec.arrays import (
     NUMERIC_KINDS,
@@ -79,6 +80,7 @@ class Limits:
         axes: Axes,
         max_length: int,
         files: UserFiles,
+        one_hots: Mapping[str, OneHot],
     ) -> None:
         """`max_length` is as much text as the models say that they read."""
         self.seeds, self.widest_seeds, self.axes = frozen(seeds), frozen(widest(seeds)), axes
@@ -87,6 +89,7 @@ class Limits:
         self.categories: dict[str, Array] = {}
         """The choices of each column of text that has some."""
         self._projections: dict[str, _Projection] = {}
+        self.one_hots = {name: each for name, each in one_hots.items() if name in mutated}
         self.columns = {
             name: Column(
                 shape=column.shape[1:], dtype=column.dtype, axes=axes.by_column.get(name, ())
@@ -152,6 +155,9 @@ class Limits:
                 if np.isnan(rows[name].min()):
                     valid &= ~limits.has_stray_nan(rows[name], bounds[0])
                 limited[name] = limits.enforce(rows[name], bounds, room[name] if room else None)
+            for name, one_hot in self.one_hots.items():
+                seeds = fitted(self.seeds[name][seed_ids], rows[name].shape[1:])
+                limited[name][...] = one_hot.nearest(limited[name], seeds)
             for name, text_limits in self.texts.items():
                 limited[name] = text_limits.enforce(rows[name], seed_ids)
             for name, choices in self.categories.items():

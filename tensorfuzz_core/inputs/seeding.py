@@ -1,6 +1,6 @@
 """Takes a source's seeds, names their columns, and settles which are mutated within what limits."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from tensorfuzz_core.config.settings import EVERY_INPUT, InputConfig, validate
@@ -8,10 +8,13 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
 from tensorfuzz_core.inputs.checks import check_values, choose_mutated
+from tensorfuzz_core.inputs.one_hot import OneHot, keep_one_hot, one_hot_in
 from tensorfuzz_core.spec.arrays import Array, Arrays, as_rows, is_ragged
 from tensorfuzz_core.spec.descriptions import ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import widest
+
+_ONE_HOT = "one_hot"
 
 
 class StoredSeeds(Plugin):
@@ -37,7 +40,9 @@ class Seeding:
         self._listed = [name for name in inputs if name != EVERY_INPUT]
         self._name = "input"
         self.suggested: Mapping[str, Any] = {}
-        """The source's own limits, by column."""
+        """The source's own limits, by column. A run stores them, and with them what is one-hot."""
+        self.one_hots: dict[str, OneHot] = {}
+        """The columns that are to stay one-hot."""
         self._columns: dict[str, Array] | None = None
         if not source.wants("load_seeds", "model"):  # Then its faults show before a model loads.
             self._load(None)
@@ -55,13 +60,21 @@ class Seeding:
         return self._named(columns)
 
     def mutated(
-        self, seeds: Arrays, taken: Collection[str], files: UserFiles
+        self, seeds: Arrays, taken: Collection[str], files: UserFiles, note: Callable[[str], None]
     ) -> dict[str, InputConfig]:
         """Return the columns to mutate, with the user's limits over those of the source."""
-        suggested = self.suggested = self._named(self._source.call("limits") or {})
+        stored = self._named(self._source.call("limits") or {})
+        suggested = {n: {k: v for k, v in t.items() if k != _ONE_HOT} for n, t in stored.items()}
+        found = self._one_hots(seeds, taken, stored)
+        self.suggested = stored | {
+            name: suggested.get(name, {}) | {_ONE_HOT: list(each)} for name, each in found.items()
+        }
         discrete = [n for n, table in suggested.items() if table.keys() & {"whole", "choices"}]
         chosen = choose_mutated(seeds, self._inputs, taken, discrete)
-        for name in chosen.keys() & suggested.keys():
+        self.one_hots = {n: found[n] for n in found if n in chosen and n not in self._listed}
+        if self.one_hots:
+            chosen = keep_one_hot(chosen, self.one_hots, seeds, taken, note)
+        for name in chosen.keys() & suggested.keys() - self.one_hots.keys():
             own = {key: value for key, value in chosen[name] if value is not None}
             is_freed = own.keys() & {"range", "alphabet", "max_length"}
             theirs = {k: v for k, v in suggested[name].items() if k != "choices" or not is_freed}
@@ -74,7 +87,22 @@ class Seeding:
 
     def has_stated_range(self, name: str) -> bool:
         own = self._inputs.get(name, self._inputs.get(EVERY_INPUT))
-        return own is not None and own.range is not None
+        return own is not None and own.range is not None and name not in self.one_hots
+
+    def _one_hots(
+        self, seeds: Arrays, taken: Collection[str], limits: Mapping[str, Any]
+    ) -> dict[str, OneHot]:
+        if isinstance(self._source.plugin, StoredSeeds):  # A run goes on as it began.
+            return {n: OneHot(*each[_ONE_HOT]) for n, each in limits.items() if _ONE_HOT in each}
+        # A source that sets more than these, as one of images does, knows what its rows are.
+        plain = [
+            name
+            for name in seeds
+            if name in taken
+            and all(k in ("range", "whole") or v is None for k, v in limits.get(name, {}).items())
+        ]
+        found = {name: one_hot_in(seeds[name], len(taken) == 1) for name in plain}
+        return {name: each for name, each in found.items() if each}
 
     def _named(self, columns: Mapping[str, Any]) -> dict[str, Any]:
         return {self._name if n == EVERY_INPUT else n: value for n, value in columns.items()}

@@ -37,8 +37,9 @@ def fit(
     regressions = regressions.fitted(seeds, axes.by_column) if len(regressions) else regressions
     seeds, seed_ids = regressions.among(seeds)
     max_length = max(runner.info.max_length or 0 for runner in runners)
-    mutated = seeding.mutated(widest(seeds), taken, files)
-    return Limits(seeds, mutated, axes, max_length, files), regressions, seed_ids
+    mutated = seeding.mutated(widest(seeds), taken, files, note)
+    limits = Limits(seeds, mutated, axes, max_length, files, seeding.one_hots)
+    return limits, regressions, seed_ids
 
 
 def _load(seeding: Seeding, runners: list[Runner], note: Callable[[str], None]) -> Arrays:

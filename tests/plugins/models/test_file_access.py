@@ -38,7 +38,10 @@ def in_a_dataset():
 
 ACTS = {
     "write": (write, "WriteFile"),
-    "nested": (lambda: tf.function(lambda: tf.function(doubling(write))(tf.ones(1)))(), "WriteFile"),
+    "nested": (
+        lambda: tf.function(lambda: tf.function(doubling(write))(tf.ones(1)))(),
+        "WriteFile",
+    ),
     "branch": (lambda: tf.cond(tf.timestamp() > 0, write, tf.no_op), "WriteFile"),
     "dataset's function": (in_a_dataset, "WriteFile"),
     "read": (lambda: tf.io.read_file(notes()), "ReadFile"),
