@@ -5,16 +5,38 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import PrivateAttr
 
-from tensorfuzz import ConfigError, ModelInfo, Range, hookimpl
+from tensorfuzz import Array, ConfigError, ModelInfo, Range, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.seeds.columns import taken_by_name
 from tensorfuzz.seeds.sheet import Sheet
 from tensorfuzz.seeds.size import check_size
 from tensorfuzz.seeds.table import Tabular
+from tensorfuzz.seeds.totals import total_lines
 
 
-class Frame(Tabular):
+class _Framed(Tabular):
+    _frame: Any = PrivateAttr()
+    """Without its rows of totals."""
+
+    def _taken(self, frame: Any) -> Sheet:
+        sheet = _sheet(frame, self._source)
+        # That is where pandas names its margins.
+        index = {
+            line: [e for e in (key if isinstance(key, tuple) else [key]) if isinstance(e, str)]
+            for line, key in zip(sheet.rows, frame.index, strict=True)
+        }
+        if lines := total_lines(sheet, index, self.totals, self._source, self._note):
+            is_kept = ~np.isin(list(sheet.rows), lines)
+            # The word "Total" may have been all that kept a column from being numbers.
+            frame = frame[is_kept].infer_objects()
+            sheet = _sheet(frame, self._source, np.flatnonzero(is_kept) + 1)
+        self._frame = frame
+        return sheet
+
+
+class Frame(_Framed):
     """A DataFrame: named columns if the model names them, or else one vector of numbers."""
 
     data: Any
@@ -22,7 +44,7 @@ class Frame(Tabular):
 
     def _read(self) -> Sheet:
         self._source, self._decimal = "the DataFrame", "."
-        return _sheet(self.data, self._source)
+        return self._taken(self.data)
 
     @hookimpl
     def load_seeds(self, model: ModelInfo, ranges: Mapping[str, Range]) -> Any:
@@ -30,8 +52,8 @@ class Frame(Tabular):
         is_named = taken_by_name(self._sheet.names, self._values, model.inputs or {})
         if (
             is_named
-            or self.model_fields_set - {"data"}
-            or (array := self.data.to_numpy()).dtype.kind not in "biuf"
+            or self.model_fields_set - {"data", "totals"}
+            or (array := self._frame.to_numpy()).dtype.kind not in "biuf"
         ):
             return super().load_seeds(model, ranges)
         if missing := np.flatnonzero(np.isnan(array).any(axis=0)).tolist():
@@ -40,7 +62,7 @@ class Frame(Tabular):
         return {"*": array}
 
 
-class Parquet(Tabular):
+class Parquet(_Framed):
     """A Parquet file: named columns if the model names them, or else one vector of numbers."""
 
     path: Path
@@ -60,10 +82,10 @@ class Parquet(Tabular):
                 frame = file.read().to_pandas()
         except (OSError, pyarrow.ArrowException) as error:
             raise ConfigError(f"Cannot read {self.path} as a Parquet file: {error}") from error
-        return _sheet(frame, self.path)
+        return self._taken(frame)
 
 
-def _sheet(frame: Any, source: object) -> Sheet:
+def _sheet(frame: Any, source: object, lines: Array | None = None) -> Sheet:
     """Python writes a number so that it reads back exactly, so a frame can pass as cells."""
     check_size(source, len(frame), int(frame.memory_usage().sum()))
     if frame.empty:
@@ -81,5 +103,6 @@ def _sheet(frame: Any, source: object) -> Sheet:
         known = [value for value in values if value is not None]
         numeric.append(bool(known) and all(isinstance(value, int | float) for value in known))
         columns.append(["" if value is None else str(value) for value in values])
-    rows = {number: list(row) for number, row in enumerate(zip(*columns, strict=True), 1)}
+    numbers = range(1, len(frame) + 1) if lines is None else lines.tolist()
+    rows = dict(zip(numbers, map(list, zip(*columns, strict=True)), strict=True))
     return Sheet(",", [str(name) for name in frame.columns], rows, numeric)

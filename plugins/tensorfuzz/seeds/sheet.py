@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import clevercsv
@@ -52,6 +53,11 @@ def read_sheet(path: Path, delimiter: str | None, has_header: bool | None) -> Sh
         raise ConfigError(f"Line {unnamed[0]} of {path} has more cells than the header has names.")
     body = {number: [row[i] for i in used] for number, row in body.items()}
     return Sheet(chosen, [names[i] for i in used], body, _numeric_columns(body))
+
+
+def without(sheet: Sheet, lines: Collection[int]) -> Sheet:
+    rows = {number: row for number, row in sheet.rows.items() if number not in lines}
+    return replace(sheet, rows=rows, numeric=_numeric_columns(rows))
 
 
 def _sniff(text: str, path: Path) -> str:

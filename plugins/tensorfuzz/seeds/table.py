@@ -20,7 +20,8 @@ from tensorfuzz.seeds.columns import (
 from tensorfuzz.seeds.features import choose_features, refuse_text_or_numbers
 from tensorfuzz.seeds.identifiers import is_id_name, stray_ids
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
-from tensorfuzz.seeds.sheet import Sheet, read_sheet
+from tensorfuzz.seeds.sheet import Sheet, read_sheet, without
+from tensorfuzz.seeds.totals import total_lines
 
 
 class Tabular(Plugin):
@@ -34,6 +35,8 @@ class Tabular(Plugin):
     """The range of a column, by its name. Default: its minimum and maximum."""
     fixed: tuple[str, ...] = ()
     """Columns that keep their seed's value."""
+    totals: bool | None = None
+    """Whether rows that may be totals are left out. Default: if that is clear, or else it asks."""
 
     _source: object = PrivateAttr()
     _decimal: str | None = None
@@ -247,4 +250,5 @@ class Table(Tabular):
 
     def _read(self) -> Sheet:
         self._source, self._decimal = self.path, self.decimal
-        return read_sheet(self.path, self.delimiter, self.header)
+        sheet = read_sheet(self.path, self.delimiter, self.header)
+        return without(sheet, set(total_lines(sheet, {}, self.totals, self.path, self._note)))
