@@ -108,6 +108,49 @@ def test_weights_or_a_tokeniser_that_are_missing_are_not_made_up():
         fuzz("bert", TEXTS)
 
 
+@torch.no_grad()
+@pytest.mark.parametrize(
+    ("kind", "weight"),
+    [
+        ("BertForMultipleChoice", "classifier.bias"),
+        ("BertForNextSentencePrediction", "cls.seq_relationship.bias"),
+        ("BertForPreTraining", "cls.seq_relationship.bias"),
+        ("ElectraForPreTraining", "discriminator_predictions.dense_prediction.bias"),
+        ("GPT2DoubleHeadsModel", "multiple_choice_head.summary.bias"),
+    ],
+)
+def test_a_nan_in_any_head_is_found(kind, weight):
+    model, tokenizer = save_transformer("model", kind, **TINY_GPT if "GPT" in kind else TINY_BERT)
+    states = model.base_model(**tokenizer("bad", return_tensors="pt")).last_hidden_state
+    np.testing.assert_allclose(outputs_of("model")["embedding"][1], states[0].mean(0), atol=1e-5)
+    assert fuzz("model", TEXTS, executions=40).clean
+    model.get_parameter(weight)[0] = np.nan
+    model.save_pretrained("model")
+    finding = fuzz("model", TEXTS, executions=20).findings[0]
+    assert np.isnan(finding.outputs["head_logits"]).all()
+    assert weight.removesuffix(".bias") in finding.cause
+
+
+@pytest.mark.parametrize("architectures", [["BertForRanking"], ["Ranker"], None])
+def test_a_head_that_cannot_be_run_is_no_clean_run_until_that_is_accepted(architectures):
+    save_transformer("bert", "BertForSequenceClassification", **TINY_BERT)
+    config = json.loads(Path("bert/config.json").read_text()) | {"architectures": architectures}
+    Path("bert/config.json").write_text(json.dumps(config))
+    result = fuzz("bert", TEXTS, executions=40)
+    (reason,) = result.unchecked
+    assert (result.clean, "'classifier.bias'" in reason) == (False, True)
+    assert reason.endswith('task = "encoder".')
+    assert fuzz({"path": "bert", "task": "encoder"}, TEXTS, executions=40).clean
+
+
+@pytest.mark.parametrize("architectures", [["BertModel"], None])
+def test_an_encoder_with_the_remains_of_its_pretraining_is_clean(architectures):
+    save_transformer("bert", "BertForPreTraining", **TINY_BERT)
+    config = json.loads(Path("bert/config.json").read_text()) | {"architectures": architectures}
+    Path("bert/config.json").write_text(json.dumps(config))
+    assert fuzz("bert", TEXTS, executions=40).clean
+
+
 def test_code_that_comes_with_a_model_is_not_run():
     Path("custom").mkdir()
     Path("custom/own.py").write_text("open('ran', 'w')")

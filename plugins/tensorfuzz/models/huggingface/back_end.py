@@ -59,6 +59,7 @@ class HuggingFace(Plugin):
     _model: "TextModel | MediaModel" = PrivateAttr()
     _processor: Any = None
     _is_watched: bool = True
+    _unchecked: tuple[str, ...] = ()
     _wide: WideSource | None = None
     _chosen: list[str] = PrivateAttr()
     _narrowing: Narrowing | None = None
@@ -79,6 +80,7 @@ class HuggingFace(Plugin):
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
+        self._unchecked = loaded.unchecked
         is_copy, self._is_watched = narrow(self.precision), True
         self._narrowing = self._keep(loaded.model, source) if is_copy else None
         self._wide = (
@@ -125,6 +127,7 @@ class HuggingFace(Plugin):
             diagnostics=self._model.diagnostics,
             values=self._model.values,
             narrowing=self._narrowing,
+            unchecked=self._unchecked,
         )
 
     @hookimpl

@@ -1,6 +1,7 @@
 """Loads a model with its tokeniser or processor, and with every weight that the task needs."""
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_N
 
 from tensorfuzz import ConfigError
 from tensorfuzz.models.common.processors import load_processor
+from tensorfuzz.models.huggingface.heads import OTHER_HEADS, run_as_a_tagger
 from tensorfuzz.models.numerics.precision import left_wide
 from tensorfuzz.models.torch.tensors import weight_types, working_device
 
@@ -19,6 +21,8 @@ _CLASSES = {
     "seq2seq": "AutoModelForSeq2SeqLM",
 }
 _HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM")
+# An encoder's file often still holds what it was pre-trained with.
+_REMAINS = re.compile(r"^(cls\.|lm_head\.|vocab_)|position_ids$")
 
 
 class Loaded(NamedTuple):
@@ -28,6 +32,7 @@ class Loaded(NamedTuple):
     """Makes the model's inputs."""
     tokenizer: Any
     """For a model that reads or writes text."""
+    unchecked: tuple[str, ...]
 
 
 def load(
@@ -38,7 +43,7 @@ def load(
     allow_code: bool,
     note: Callable[[str], None],
 ) -> Loaded:
-    place = working_device(device)
+    place, is_task_given = working_device(device), task is not None
     try:
         with quiet():
             config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=allow_code)
@@ -46,9 +51,10 @@ def load(
             kind, head = getattr(transformers, architecture or "PreTrainedModel", None), None
             main_input = getattr(kind, "main_input_name", "input_ids")
             if main_input == "input_ids":
-                head = None if task else next((h for h in _HEADS if architecture.endswith(h)), None)
+                head = None if task else _head(architecture, is_known=kind is not None)
                 task = task or _task(config, architecture, head, note)
-                kind = getattr(transformers, f"AutoModel{head}" if head else _CLASSES[task])
+                if head not in OTHER_HEADS:
+                    kind = getattr(transformers, f"AutoModel{head}" if head else _CLASSES[task])
                 if task == "encoder" and not head and _has_a_decoder(config, architecture):
                     kind = transformers.AutoModelForTextEncoding
             elif task == "encoder":
@@ -90,7 +96,29 @@ def load(
     if precision and (wide := left_wide(precision, weight_types(model))):
         # That is how transformers itself runs this model in that type.
         note(f"transformers keeps {len(wide)} weights out of {precision}, such as {min(wide)}.")
-    return Loaded(model.to(place).eval(), task, processor, tokenizer)
+    if head in OTHER_HEADS:
+        run_as_a_tagger(model)
+    is_bare = task == "encoder" and not (is_task_given or head)
+    unchecked = _lost_head(model, architecture, report["unexpected_keys"]) if is_bare else ()
+    return Loaded(model.to(place).eval(), task, processor, tokenizer, unchecked)
+
+
+def _head(architecture: str, is_known: bool) -> str | None:
+    """Return the end of the architecture's name, if its head can be run beside an encoder."""
+    is_causal = architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    heads = _HEADS + OTHER_HEADS * (is_known and not is_causal)
+    return next((each for each in heads if architecture.endswith(each)), None)
+
+
+def _lost_head(model: Any, architecture: str, unused: Collection[str]) -> tuple[str, ...]:
+    lost = [key for key in unused if not _REMAINS.search(key)]
+    if type(model).__name__ == architecture or not (lost or re.search("For|Head", architecture)):
+        return ()
+    weights = f", which has the weights {min(lost)!r}," if lost else ""
+    return (
+        f"The head of {architecture or 'the model'}{weights} cannot be run, so only its encoder "
+        'was tested. To accept that, set the model\'s task = "encoder".',
+    )
 
 
 def _task(config: Any, architecture: str, head: str | None, note: Callable[[str], None]) -> str:
@@ -103,8 +131,6 @@ def _task(config: Any, architecture: str, head: str | None, note: Callable[[str]
         return "seq2seq"
     if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() or "CausalLM" in architecture:
         return "causal"
-    if "For" in architecture:
-        note(f"{architecture} runs as an encoder, so its head is not tested.")
     return "encoder"
 
 
