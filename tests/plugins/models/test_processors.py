@@ -1,5 +1,6 @@
 """Sentences, photos and sounds reach any model through its own processor, or a borrowed one."""
 
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -177,3 +178,16 @@ def test_a_nan_in_a_speech_models_decoder_is_found():
     finding = fuzz(table, "sounds", executions=2).findings[0]
     assert "model.decoder.layers.0.fc1" in finding.cause
     assert finding.inputs["sound"].shape == (4000,)
+
+
+@pytest.mark.parametrize("cause", ["damaged", "not installed"])
+def test_photos_are_not_fed_raw_when_the_processor_beside_a_file_cannot_load(cause, monkeypatch):
+    model, pixels = save_vision("ViTForImageClassification")
+    file = export(model, "vit/model.onnx", lambda model, x: model(x), x=pixels)
+    if cause == "damaged":
+        Path("vit/preprocessor_config.json").write_text("{")
+    else:
+        monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(ConfigError, match=r"(?s)beside model\.onnx cannot be loaded.*`preprocess`"):
+        fuzz(file, "photos")
+    assert fuzz(file, pixels.numpy(), executions=40).clean

@@ -39,19 +39,29 @@ def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Process
         )
         if not (is_text or _media_input(model)) or not any((place / n).is_file() for n in files):
             continue
-        if find_spec("transformers") is None:
-            note(f"To use the processor beside {file.name}, install the extra `huggingface`.")
-            return None
         origin = f"beside {file.name}"
         try:
             if is_text:  # Loading takes seconds, which seeds that are tokens already can save.
                 load = partial(_saved_tokeniser, place, origin)
                 return _for_text(model, load, origin, _saved_length(place))
-            return fitted_to(model, load_processor(str(place), _media_input(model), False), origin)
+            return fitted_to(model, _saved(place, _media_input(model)), origin)
         except Exception as error:  # The seeds may well need none.
-            note(f"The processor {origin} cannot be loaded: {error}")
-            return None
+            note(problem := f"The processor {origin} cannot be loaded: {error}")
+            return None if is_text else _refusing(model, problem)
     return None
+
+
+def _refusing(model: ModelInfo, problem: str) -> Processor:
+    """Without its processor the model would take photos or sounds all the same, unnormalised."""
+    main = _media_input(model) or ""
+
+    def refuse(columns: Arrays) -> Arrays:
+        raise ConfigError(
+            f"{problem.rstrip('.')}. These seeds need it. Mend that, or give the model a "
+            "`preprocess` function."
+        )
+
+    return _for_media(main, "a processor that cannot be loaded", None, refuse)
 
 
 def _saved_length(place: Path) -> int | None:
@@ -61,9 +71,15 @@ def _saved_length(place: Path) -> int | None:
 
 def _saved_tokeniser(place: Path, origin: str) -> Any:
     try:
-        return load_processor(str(place), "input_ids", False)
+        return _saved(place, "input_ids")
     except Exception as error:
         raise ConfigError(f"The tokeniser {origin} cannot be loaded: {error}") from error
+
+
+def _saved(place: Path, main_input: str | None) -> Any:
+    if find_spec("transformers") is None:
+        raise ConfigError("it needs the extra `huggingface`.")
+    return load_processor(str(place), main_input, False)
 
 
 def load_processor(source: str, main_input: str | None, allow_code: bool) -> Any:
@@ -84,16 +100,27 @@ def fitted_to(
     rate = getattr(loaded, "sampling_rate", None)
     if (main := _media_input(model)) is None or (main in _SOUND_INPUTS) != bool(rate):
         return None
-    if rate:
+    return _for_media(
+        main,
+        f"the {'feature extractor' if rate else 'image processor'} {origin}",
+        rate,
+        lambda columns: _features(loaded, next(iter(columns.values())), specs),
+    )
+
+
+def _for_media(
+    main: str, name: str, rate: int | None, process: Callable[[Arrays], Arrays]
+) -> Processor:
+    if is_sound := main in _SOUND_INPUTS:
         takes = ModelInfo(inputs={"sound": InputSpec(shape=(None,))}, sample_rate=rate)
     else:
         takes = ModelInfo(inputs={"image": InputSpec(shape=(None, None, 3))}, channels="last")
-    is_raw = _is_sound if rate else _is_photo
+    is_raw = _is_sound if is_sound else _is_photo
     return Processor(
-        name=f"the {'feature extractor' if rate else 'image processor'} {origin}",
+        name=name,
         takes=takes,
         suits=lambda seeds: any(map(is_raw, seeds.values())) and main not in seeds,
-        process=lambda columns: _features(loaded, next(iter(columns.values())), specs),
+        process=process,
     )
 
 
