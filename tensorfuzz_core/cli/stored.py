@@ -48,7 +48,7 @@ def resume(folder: Path, as_json: bool, **flags: Any) -> None:
 @click.option("--reference", metavar="MODEL", help="Default: the run's.")
 @_finding_option
 def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
-    """Try a run's failures again. Exit 0 once none of them fails."""
+    """Try a run's failures again, and search briefly around them. Exit 0 once nothing fails."""
     from tensorfuzz_core.run import resuming
 
     exit_with(carry_out(lambda: resuming.replay(folder, _given(flags), ids)))

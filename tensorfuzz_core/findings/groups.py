@@ -12,6 +12,7 @@ from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, severity_of
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.nudging import nudged
+from tensorfuzz_core.findings.sample import Sample, grades
 from tensorfuzz_core.findings.triage import Key, Triage
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, take
 from tensorfuzz_core.spec.results import Finding
@@ -37,6 +38,10 @@ class Group(Failure):
     hits_at_last_try: int = 0
     seed_ids: set[int] = field(default_factory=set)
     """Those that its rows descend from."""
+    failing_seeds: set[int] = field(default_factory=set)
+    """Those that fail as they are."""
+    worst: Example | None = None
+    """The most severe row, or else the first: neither confirmed nor shrunk."""
     challengers: deque[Example] = field(default_factory=lambda: deque(maxlen=_CHALLENGERS))
     """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
 
@@ -50,7 +55,8 @@ class Group(Failure):
         """Return what the finding itself does not hold."""
         tries = {"spent": self.spent, "hits_at_last_try": self.hits_at_last_try}
         flags = {"is_cause": self.is_cause, "random": self.random, "shrunk": self.shrunk}
-        return tries | flags | {"seed_ids": sorted(self.seed_ids)}
+        seeds = {"seed_ids": sorted(self.seed_ids), "failing_seeds": sorted(self.failing_seeds)}
+        return tries | flags | seeds
 
     @classmethod
     def from_state(cls, state: dict[str, Any], objective: Objective, finding: Finding) -> Self:
@@ -64,6 +70,7 @@ class Group(Failure):
         )
         group.spent, group.hits_at_last_try = state["spent"], state["hits_at_last_try"]
         group.hits, group.seed_ids = finding.hits, set(state.get("seed_ids", [finding.seed_id]))
+        group.failing_seeds = set(state.get("failing_seeds", [finding.seed_id] * finding.is_seed))
         return group
 
 
@@ -97,8 +104,15 @@ class Batch:
 
 class Findings:
     def __init__(
-        self, examiner: Examiner, objectives: list[Objective], max_findings: int | None
+        self,
+        examiner: Examiner,
+        objectives: list[Objective],
+        max_findings: int | None,
+        sample: Sample,
+        is_expected: Callable[[Group], object],
     ) -> None:
+        """`is_expected` tells the groups that a baseline may accept."""
+        self.sample, self._is_expected = sample, is_expected
         self.examiner, self.objectives, self._max_findings = examiner, objectives, max_findings
         self.triages = {objective: Triage(examiner, objective) for objective in objectives}
         self.groups: dict[tuple[Objective, str], Group] = {}
@@ -112,6 +126,11 @@ class Findings:
         return len(self.found)
 
     @property
+    def towards_the_limit(self) -> int:
+        """A finding that may yet be accepted must not end the search for others."""
+        return sum(not self._is_expected(each) for each in self.found) if self._max_findings else 0
+
+    @property
     def flaky_count(self) -> int:
         return len(self.groups) - self.count
 
@@ -123,7 +142,10 @@ class Findings:
         lineage_of: Callable[[int], tuple[str, ...]],
     ) -> Array:
         """Take in a batch's failures. Return a mask of the rows that hit a group not yet found."""
-        hits = []
+        hits, are_seeds = [], ids[0] <= len(self.objectives[0].passed_seeds)
+        # Rows that share an id were run only to be looked at again, or as another's mates.
+        if not are_seeds and ids[-1] - ids[0] == len(ids) - 1:
+            self.sample.add(run, dict(zip(self.objectives, judgements, strict=True)))
         for objective, judgement in zip(self.objectives, judgements, strict=True):
             if judgement.failed.any():
                 batch = Batch(
@@ -145,6 +167,8 @@ class Findings:
                 continue
             group.hits += len(rows)
             group.seed_ids.update(np.unique(run.seed_ids[rows]).tolist())
+            group.failing_seeds.update(run.seed_ids[rows].tolist() if are_seeds else ())
+            self._keep_the_worst(group, batch, rows)
             if group.confirmed and batch.judgement.provisional is not None:
                 fresh[rows[0]] |= self._replace_provisional(group, batch, rows[0])
             elif group.confirmed:
@@ -175,7 +199,7 @@ class Findings:
     def _group_for(self, objective: Objective, key: Key, batch: Batch, rows: Array) -> Group | None:
         """Return the group, made if it is new. Return None if there is no room for a finding."""
         known = self.groups.get((objective, key.name))
-        if not (known and known.confirmed) and self.count == self._max_findings:
+        if not (known and known.confirmed) and self.towards_the_limit == self._max_findings:
             return None
         if known is None:
             failure = Failure(objective=objective, name=key.name, is_cause=key.is_cause)
@@ -187,6 +211,12 @@ class Findings:
                 execution=int(batch.ids[rows.min()]),
             )
         return known
+
+    def _keep_the_worst(self, group: Group, batch: Batch, rows: Array) -> None:
+        graded = grades(batch.judgement.failed[rows], batch.judgement.severities(rows, group.name))
+        if group.worst is None or graded.max() > (group.worst.severity or 0):
+            row = replace(batch, with_mates=False).evidence(rows[graded.argmax()], group.name)
+            group.worst = replace(row.example, severity=float(graded.max()))
 
     def _challenge(self, group: Group, batch: Batch, row: int) -> None:
         if (
@@ -251,6 +281,8 @@ class Findings:
             if heir := self._group_for(group.objective, Key(cause, True), batch, np.array([row])):
                 heir.hits += group.hits
                 heir.seed_ids |= group.seed_ids
+                heir.failing_seeds |= group.failing_seeds
+                heir.worst = heir.worst or group.worst
                 if not heir.confirmed:
                     heir.execution = min(heir.execution, group.execution)
                     self._accept(heir, evidence, batch)

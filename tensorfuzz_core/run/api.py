@@ -132,6 +132,8 @@ def replay(
 ) -> Result:
     """Try a stored run's failures again, and return those that still fail. Nothing is written.
 
+    Where one has gone, a brief search checks that its edge has not just moved.
+
     The keywords are those of `fuzz()`, and replace the run's own. A `model` that is not a table
     keeps the options of the run's model.
     """

@@ -17,13 +17,14 @@ from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions
+from tensorfuzz_core.findings.sample import Sample
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
-from tensorfuzz_core.run.baseline import load_baseline
+from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.run.fitting import fit
 from tensorfuzz_core.run.prepared import Check, Prepared
 from tensorfuzz_core.search.approaches import Approaches
@@ -78,7 +79,8 @@ class Preparation:
         run, whose seeds must all run again whatever the time."""
         config, pipeline, note = self._config, self._pipeline, self.reporting.note
         source = next(s for s in (source, config.seeds, pipeline.preset.seeds) if s is not None)
-        baseline = load_baseline(config, self._files)
+        accepted = config.baseline and self._files.of("baseline").resolve(config.baseline)
+        baseline = Baseline(accepted, config.compare) if accepted else None
         origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
         if objectives_then is not None:  # A later release may bring more by default.
@@ -87,6 +89,8 @@ class Preparation:
         limits, regressions, regression_seed_ids = fit(
             seeding, self.runners, regressions, config, self._files.of("inputs"), note
         )
+        if baseline:
+            baseline.check_fits(limits)
         steering = pipeline.sampler.wants("sample", "leaders")
         if config.decisions and not steering:
             raise ConfigError(
@@ -140,7 +144,7 @@ class Preparation:
             comparing=config.compare,
             objectives=tuple(each.plugin for each in pipeline.objectives),
             bench=PairBench(executor, seed_run, self._localise) if executor.reference else None,
-            baseline=baseline.measurements if baseline else None,
+            baseline=baseline.result.measurements if baseline else None,
         )
         singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
         words = [
@@ -185,6 +189,8 @@ class Preparation:
                 ),
                 objectives,
                 config.max_findings,
+                Sample(sizing.input_bytes),
+                baseline.like if baseline else lambda group: False,
             ),
             approaches=Approaches(whole.model.risks),
             budget=budget,

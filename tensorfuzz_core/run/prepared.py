@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.reporting import Reporting
+from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.descriptions import Context
-from tensorfuzz_core.spec.results import Plan, Result
+from tensorfuzz_core.spec.results import Plan
 
 
 class Check(NamedTuple):
@@ -31,7 +32,7 @@ class Prepared:
     seed_limits: Mapping[str, Any]
     """Those that the seeds' source suggested."""
     reset: Callable[[Component], None]
-    baseline: Result | None
+    baseline: Baseline | None
 
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
         config, search = self.config, self.search

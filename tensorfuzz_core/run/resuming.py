@@ -12,8 +12,9 @@ from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.inputs.seeding import StoredSeeds
-from tensorfuzz_core.run import checkpoint, sameness
+from tensorfuzz_core.run import checkpoint, evidence, sameness
 from tensorfuzz_core.run.preparation import Preparation
+from tensorfuzz_core.run.replaying import Replay
 from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.search.gradients import COST
 from tensorfuzz_core.spec.arrays import Arrays, row_count
@@ -45,8 +46,8 @@ def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: i
 def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
     with ExitStack() as cleanup:
         with _loading("replay", folder, given):
-            session = _to_replay(folder, given, ids, cleanup)
-        return session.replay(with_seeds=not ids)
+            session, more = _to_replay(folder, given, ids, cleanup)
+        return session.replay(with_seeds=not ids, more=more)
 
 
 def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
@@ -61,10 +62,11 @@ def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
 
 def _to_replay(
     folder: Path, given: Mapping[str, Any], ids: Collection[str], cleanup: ExitStack
-) -> Session:
+) -> tuple[Session, Replay]:
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), stored_seeds(database)
         checks, before = checkpoint.stored_checks(database, saved.plan), database.part("behaviour")
+        worst = evidence.worst_rows(database)
     unused = ("sampler", "mutators", "coverage", "index")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
     checks = {
@@ -84,7 +86,8 @@ def _to_replay(
     sameness.check_comparable(failures, checks, before, prepared.search)
     if not failures:
         prepared.reporting.note("The run has no failures to replay.")
-    return Session(prepared, plan)
+    others = [f for f in (*saved.findings, *saved.flaky) if f.id not in ids] if ids else None
+    return Session(prepared, plan), Replay(prepared.search, failures, others, worst)
 
 
 class _Reopened:
@@ -130,6 +133,7 @@ class _Reopened:
         sameness.check_plan(self.saved.plan, plan)
         with read_errors(store.folder):
             checkpoint.restore(prepared, store.database, self.saved, plan)
+            evidence.restore(prepared.search.findings, store.database)
         findings = prepared.search.findings
         spent = findings.examiner.rows_run
         for group in (each for each in findings.found if not each.random):

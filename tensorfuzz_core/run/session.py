@@ -10,10 +10,10 @@ import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.refining import refine, shrinking_allowance
-from tensorfuzz_core.run import checkpoint
-from tensorfuzz_core.run.baseline import with_acceptance
+from tensorfuzz_core.run import checkpoint, evidence
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
+from tensorfuzz_core.run.replaying import Replay
 from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
@@ -34,6 +34,8 @@ class Session:
         self._interrupts = Interrupts()
         self.store: RunStore | None = None
         self._measurements: Mapping[str, Mapping[str, Any]] = {}
+        self._objections: Mapping[str, str | None] = {}
+        """For the findings that have been set against the baseline."""
         self._announced = self._search.findings.count
         self._reported_at = time.monotonic()
         self._save_due = self._reported_at + _CHECKPOINT_SECONDS
@@ -46,13 +48,18 @@ class Session:
             for group in groups:
                 group.shrunk = False
             self._refine(groups, allowance)
+            self._weigh()
             return stop_reason
 
         return self._sit(work)
 
-    def replay(self, with_seeds: bool, measure: bool = True) -> Result:
+    def replay(self, with_seeds: bool, measure: bool = True, more: Replay | None = None) -> Result:
         def work() -> str:
             self._search.replay(with_seeds)
+            if more:
+                more.search_around()
+                self._weigh()
+                more.drop_the_rest()
             self._announced = self._search.findings.count  # The result lists them soon enough.
             return "replayed"
 
@@ -124,14 +131,19 @@ class Session:
             if not search.started:
                 search.start()
             self._between_steps()
-            while (reason := budget.stop_reason(search.findings.count)) is None:
+            while (reason := budget.stop_reason(search.findings.towards_the_limit)) is None:
                 if self._interrupts.requested:
                     return "interrupted"
                 self._timed_step()
                 self._between_steps()
             search.check_something_was_tested()
             self._refine(search.findings.found, self._allowance)
+        self._weigh()
         return reason
+
+    def _weigh(self) -> None:
+        if (baseline := self._prepared.baseline) and not self._interrupts.requested:
+            self._objections = baseline.objections(self._search)
 
     @property
     def _allowance(self) -> int:
@@ -145,9 +157,8 @@ class Session:
         search.step()
         rows = budget.executions - executions + examiner.rows_run - extra
         budget.row_seconds = (budget.seconds - seconds) / max(1, rows)
-        count = search.findings.count
-        budget.reserved = count * self._allowance * examiner.row_seconds
-        if budget.stop_reason(count) is None:
+        budget.reserved = search.findings.count * self._allowance * examiner.row_seconds
+        if budget.stop_reason(search.findings.towards_the_limit) is None:
             search.recheck(executions)
 
     def _refine(self, groups: list[Group], allowance: int) -> None:
@@ -186,9 +197,10 @@ class Session:
         self._save_due = started + max(_CHECKPOINT_SECONDS, (1 + _WORK_FOR_A_SAVE) * took)
 
     def _state(self, between_steps: bool = True) -> Contents:
+        rows = evidence.capture(self._search.findings)
         if not between_steps:
-            return checkpoint.capture_groups(self._search.findings)
-        return checkpoint.capture(self._search, self._prepared.components)
+            return rows | checkpoint.capture_groups(self._search.findings)
+        return rows | checkpoint.capture(self._search, self._prepared.components)
 
     def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
         with self._interrupts.shielded():
@@ -208,8 +220,13 @@ class Session:
 
     def _placed(self, finding: Finding, confirmed: bool) -> Finding:
         folder = self._plan.run_dir
-        finding = with_acceptance(finding, self._prepared.baseline if confirmed else None)
-        return replace(finding, path=folder and finding_path(folder, finding, confirmed))
+        objection = self._objections.get(finding.id)
+        return replace(
+            finding,
+            path=folder and finding_path(folder, finding, confirmed),
+            accepted=finding.id in self._objections and objection is None,
+            objection=objection,
+        )
 
     def _progress(self) -> Progress:
         search = self._search

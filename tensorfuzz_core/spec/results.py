@@ -104,6 +104,8 @@ class Finding:
     """How many seeds fail in this way, or have a mutant that does. 0 if it is not known."""
     accepted: bool = field(default=False, repr=False)
     """The run's `baseline` had it too, and it is no worse. It does not fail the run."""
+    objection: str | None = field(default=None, repr=False)
+    """Why it is not accepted, if the baseline had one like it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -213,6 +215,7 @@ class Result:
             facts = {
                 "detail": finding.detail,
                 "cause": finding.cause,
+                "not accepted": finding.objection,
                 "next": finding.advice,
                 "file": finding.path,
             }

@@ -1,0 +1,115 @@
+"""Stores and reads what is known of single rows, besides the findings. Older runs lack it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from tensorfuzz_core.findings.example import Example
+from tensorfuzz_core.findings.groups import Findings
+from tensorfuzz_core.findings.regressions import equal_rows
+from tensorfuzz_core.findings.sample import PASSED
+from tensorfuzz_core.spec.arrays import Array, Arrays, row_count, take, under
+from tensorfuzz_core.spec.results import Finding, Result
+from tensorfuzz_core.storage.database import Contents, Database, Part
+from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
+
+CLOSE = "close to "
+"""Before an objective's name: the row came close to one way of failing it, and passed that."""
+_SAMPLE, _WORST = "sample", "worst/"
+# They are held in memory together, and all run again.
+_MOST_CORPUS_ROWS, _MOST_CORPUS_BYTES = 1024, 2**28
+# Of the way back to the seed. Shrinking finds an edge to a thousandth of it.
+_SHORT = 0.02
+
+Witness: TypeAlias = tuple[Example, Mapping[str, float]]
+"""A row, and its grade by each objective for which that is known."""
+
+
+def capture(findings: Findings) -> Contents:
+    parts = {
+        _WORST + group.id: Part(group.worst.save_state, group.worst)
+        for group in findings.groups.values()
+        if group.worst
+    }
+    if findings.found and (batches := findings.sample.batches):
+        parts[_SAMPLE] = Part(findings.sample.save_state, batches[-1])
+    return Contents({}, parts, (_WORST,))
+
+
+def restore(findings: Findings, database: Database) -> None:
+    worst = worst_rows(database)
+    for group in findings.groups.values():
+        group.worst = worst.get(group.id)
+    for name in database.names(_SAMPLE):
+        findings.sample.load_state(database.part(name))
+
+
+def worst_rows(database: Database) -> dict[str, Example]:
+    names = database.names(_WORST)
+    return {name.removeprefix(_WORST): Example.from_state(database.part(name)) for name in names}
+
+
+def examples_of(finding: Finding, worst: Mapping[str, Example]) -> list[Example]:
+    """Return a finding's row and the most severe one, if that is stored. Both have a severity."""
+    own = Example.of(finding)
+    own = replace(own, severity=np.inf) if own.severity is None else own
+    return [own, worst[finding.id]] if finding.id in worst else [own]
+
+
+def witnesses(database: Database, result: Result) -> Iterator[Witness]:
+    """Yield the rows of the sample, and those of the corpus of which something is known."""
+    for sample in map(database.part, database.names(_SAMPLE)):
+        graded = under("grades", sample)
+        for at, row in enumerate(_rows(under("inputs", sample), sample["seed_ids"])):
+            yield row, {name: column[at] for name, column in graded.items()}
+    if not database.names(_WORST):
+        yield from _short_of_edges(result)
+    facts, known = database.part(CORPUS), _leaders(database)
+    for at in np.flatnonzero(facts["novel"]).tolist():  # No failure counts as novel.
+        known[at] = dict.fromkeys(result.plan.objectives, PASSED)
+    places = np.array(sorted(at for at in known if at >= result.plan.seed_count), int)
+    size = sum(row.nbytes for row in result.findings[0].inputs.values())
+    most, start = min(_MOST_CORPUS_ROWS, 1 + _MOST_CORPUS_BYTES // size), 0
+    places = places[:: 1 + len(places) // most]
+    for chunk in corpus_rows(database):
+        mine = places[(start <= places) & (places < start + row_count(chunk))]
+        rows = _rows(take(chunk, mine - start), facts["seed_ids"][mine])
+        yield from zip(rows, (known[at] for at in mine.tolist()), strict=True)
+        start += row_count(chunk)
+
+
+def _short_of_edges(result: Result) -> Iterator[Witness]:
+    """An older run has few rows to go by. But shrinking stopped where a row began to pass."""
+    counts = Counter(each.objective for each in (*result.findings, *result.flaky))
+    for finding in (f for f in result.findings if f.severity is None and counts[f.objective] == 1):
+        row, seed = Example.of(finding), finding.seed
+        nearer = {
+            name: (column + _SHORT * (seed[name] - column)).astype(column.dtype)
+            for name, column in row.inputs.items()
+            if column.dtype.kind == "f" and column.shape[1:] == seed[name].shape
+        }
+        if not equal_rows(inputs := {**row.inputs, **nearer}, row.inputs)[0]:
+            yield replace(row, inputs=inputs), {finding.objective: PASSED}
+
+
+def _leaders(database: Database) -> dict[int, dict[str, float]]:
+    """Return their grades by their place in the corpus. Format 1 did not name its signals."""
+    board, known = database.part("search/board"), defaultdict[int, dict[str, float]](dict)
+    for at, signal in enumerate(database.record("search").get("names", {}).get("signals", ())):
+        objective, _, name = signal.partition(": ")
+        for place, closeness in zip(board["rows"][:, at], board["closeness"][:, at], strict=True):
+            if np.isfinite(closeness):
+                grade = (
+                    {objective: closeness} if name == "severity" else {CLOSE + objective: PASSED}
+                )
+                known[int(place)] |= grade
+    return known
+
+
+def _rows(inputs: Arrays, seed_ids: Array) -> Iterator[Example]:
+    for at, seed_id in enumerate(seed_ids.tolist()):
+        row = take(inputs, slice(at, at + 1))
+        yield Example(inputs=row, seed_id=seed_id, severity=None, lineage=("regression",))
