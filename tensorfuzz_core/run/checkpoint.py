@@ -71,7 +71,7 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
             continue
         if keeper is search.frontier and ("decisions" in changed or not now["decisions"]):
             continue
-        if keeper is search.vigilance and ("risks" in changed or not database.names(name)):
+        if keeper is search.backoff and ("risks" in changed or not database.names(name)):
             continue
         state = database.part(name) if "names" in record else from_format_1(database.part(name))
         if axis := axes.get(name.removeprefix("search/")):
@@ -135,7 +135,7 @@ def _keepers(search: Search) -> dict[str, Any]:
         CORPUS: search.corpus,
         "search/board": search.board,
         "search/frontier": search.frontier,
-        "search/vigilance": search.vigilance,
+        "search/backoff": search.backoff,
         "search/mutation": search.scheduler,
         "search/approaches": search.approaches,
         "search/chronicle": search.recorder,

@@ -104,6 +104,10 @@ class Frontier:
                 moved |= self._aim_at_combinations(distances, int(ids[-1]), rng)
         return Advance(novel=novel, closeness=_closeness(self._to_goals(distances)), moved=moved)
 
+    def has_work(self, executions: int) -> bool:
+        """Whether some goal is being climbed, or some way waits for its turn."""
+        return bool(self._slots["weights"].any() or self._open_ways(executions).any())
+
     def forget(self, ids: Array) -> Array:
         """These novel rows have left the corpus. Return those that the index had admitted."""
         indexed = ids[~np.isin(ids, self._unindexed)]
@@ -120,6 +124,12 @@ class Frontier:
         for name, column in under("slots", state).items():
             self._slots[name] = column
         self._combinations_rest_until, self._unindexed = int(state["rest"]), state["unindexed"]
+
+    def _open_ways(self, executions: int) -> Array:
+        record = self.ways.record
+        # A distance that is the same for every row gives nothing to climb.
+        is_open = (record["rows"] == 0) & (record["nearest"] < record["furthest"])
+        return np.asarray(is_open & (record["rests_until"] <= executions))
 
     def _to_goals(self, distances: Array) -> Array:
         ways, weights = self._slots["ways"], self._slots["weights"]
@@ -156,9 +166,7 @@ class Frontier:
         self, distances: Array, executions: int, rng: np.random.Generator
     ) -> dict[int, tuple[int, float]]:
         record, slots, moved = self.ways.record, self._slots, {}
-        # A distance that is the same for every row gives nothing to climb.
-        is_open = (record["rows"] == 0) & (record["nearest"] < record["furthest"])
-        is_open &= record["rests_until"] <= executions
+        is_open = self._open_ways(executions)
         is_open[slots["ways"][slots["weights"][:, 0] > 0, 0]] = False
         is_endless = self.ways.is_of("activation", "edge")
         for start, count, among in (

@@ -17,6 +17,7 @@ from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.approaches import Approaches
+from tensorfuzz_core.search.backoff import TraceBackoff
 from tensorfuzz_core.search.budget import Budget
 from tensorfuzz_core.search.corpus import CorpusStore
 from tensorfuzz_core.search.frontier import Frontier
@@ -28,7 +29,6 @@ from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.sampling import sample
 from tensorfuzz_core.search.scheduler import MutatorScheduler, Schedule
 from tensorfuzz_core.search.sizing import SMALLEST_BATCH, Sizing
-from tensorfuzz_core.search.vigilance import Vigilance
 from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.exchange import Outcome
@@ -80,7 +80,7 @@ class Search:
         self._seed_judgements = [each.judge_seeds(self.steering) for each in self.objectives]
         self.frontier = Frontier(self.seed_run)
         self.board = Leaderboard(self._seed_judgements, self.objectives, len(self.frontier))
-        self.vigilance = Vigilance(self.seed_run.model.risks, self.executor.is_large)
+        self.backoff = TraceBackoff(self.seed_run.model.risks, self.executor.is_large)
 
     def start(self) -> None:
         """Take in the seeds, which are in the corpus already, and try the regression inputs."""
@@ -132,7 +132,7 @@ class Search:
 
     @property
     def _tapped(self) -> bool | Watch:
-        if not (self.steering and self.vigilance.is_due(self.steps)):
+        if not (self.steering and self.backoff.is_due(self.steps)):
             return self.steering and NOTHING
         return bool(len(self.frontier)) or RISKS
 
@@ -226,7 +226,7 @@ class Search:
     def _deal(self, count: int, spare: int | None) -> _Turn:
         self.steps += 1
         corpus, leaders, rng = self.corpus.view, self.board.view, partial(self._rng, self.steps)
-        if not self.vigilance.is_due(self.steps):
+        if not self.backoff.is_due(self.steps):
             leaders = replace(leaders, settled=read_only(leaders.settled | self._needs_watching))
         parents, signals, overlap = sample(
             self.sampler, corpus, leaders, count, Lazy(lambda: rng(self.sampler))
@@ -283,9 +283,7 @@ class Search:
             signals = np.where(np.isin(slots, list(advance.moved)), -1, signals)
         elif len(self.frontier):
             closeness = np.hstack([closeness, np.full((len(run), len(self.frontier)), -np.inf)])
-        if is_watched:
-            took_new_way = (self.frontier.ways.last_new or 0) >= ids[0]
-            self.vigilance.record(job.step, run.model.risks, took_new_way)
+        self._plan_watching(job, run, judgements, ids)
         outcome = Outcome(
             inputs=run.inputs,
             parent_ids=read_only(parent_ids),
@@ -301,6 +299,18 @@ class Search:
         for observer in self.observers:
             observer.call("observe", outcome=outcome)
         return outcome, ids
+
+    def _plan_watching(
+        self, job: Job, run: Execution, judgements: list[Judgement], ids: Array
+    ) -> None:
+        mutants, risks = self._mutants_so_far, run.model.risks
+        # One cause of NaN is told from another by the risks that a row reached.
+        has_causes = bool(risks) and any(each.by_cause and each.failed.any() for each in judgements)
+        if job.tapped:
+            self.backoff.follow(mutants, risks, (self.frontier.ways.last_new or 0) >= ids[0])
+        if job.tapped or has_causes:
+            is_needed = has_causes or self.frontier.has_work(int(ids[-1]))
+            self.backoff.schedule(job.step, mutants, is_needed)
 
     def check_something_was_tested(self) -> None:
         if self._dropped_in_a_row == self.dropped > 0 and not self._any_mutant_ran:
