@@ -6,6 +6,7 @@ is found by value: only the right ones give numbers that round to the stored one
 """
 
 from collections import defaultdict
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -25,55 +26,78 @@ class FoldedKernel(NamedTuple):
     """The width of the interval that a channel's gain lies in, as a share of that gain."""
 
 
+@dataclass
+class Folding:
+    """A stored kernel whose channels are multiples of the source's."""
+
+    theirs: Array
+    axis: int
+    low: Array
+    high: Array
+    """The least and the most that each channel may have been multiplied by."""
+    gains: list[Array]
+    """Those of a batch norm that fits, with each epsilon that it may have. Empty if none does."""
+
+    def kernel(self) -> FoldedKernel:
+        low, high = self.low, self.high
+        if self.gains:
+            gain, width = self.gains[0], np.ptp(self.gains, axis=0)
+            fits = (low <= gain) & (gain <= high)
+        else:
+            gain, width, fits = (low + high) / 2, high - low, _is_known(low, high)
+        doubt = np.where(fits & (gain != 0), width / np.abs(gain), 0)
+        shape = [-1 if at == self.axis else 1 for at in range(self.theirs.ndim)]
+        values = self.theirs * gain.reshape(shape)
+        return FoldedKernel(values, fits.reshape(shape), doubt.reshape(shape))
+
+
 class BatchNorms:
     def __init__(self, source: Arrays) -> None:
         self._vectors = defaultdict[int, list[Array]](list)
         for tensor in source.values():
             if np.squeeze(tensor).ndim == 1:
                 self._vectors[tensor.size].append(tensor.ravel().astype(float))
-        self._gains = defaultdict[int, list[Array]](list)
+        self._foldings = defaultdict[int, list[Folding]](list)
         """Those of the kernels so far, by their count of channels."""
 
-    def folded_kernel(
-        self, values: Array, slack: Array, matcher: TensorMatcher
-    ) -> FoldedKernel | None:
-        """`slack` is how far rounding may have moved each of the stored values."""
+    def folding(self, values: Array, slack: Array, matcher: TensorMatcher) -> Folding | None:
+        """`slack` is how far rounding may have moved each of a stored kernel's values."""
         if not (found := _scaled_from(values, slack, matcher)):
             return None
         theirs, axis = found
         low, high = _gain_intervals(*(_channels(each, axis) for each in (values, theirs, slack)))
-        fits, is_known = low <= high, (low <= high) & (low * high > 0) & np.isfinite(low * high)
-        if gains := self._possible_gains(low, high, is_known):
-            gain, width = gains[0], np.ptp(gains, axis=0)
-            fits &= (low <= gain) & (gain <= high)
-            self._gains[len(gain)].append(gain)
-        elif values.size >= thresholds.FEWEST_TO_SCALE * len(low):
-            gain, width, fits = (low + high) / 2, high - low, is_known
-        else:
+        gains = self._possible_gains(low, high, _is_known(low, high))
+        if not gains and values.size < thresholds.FEWEST_TO_SCALE * len(low):
             return None
-        doubt = np.where(fits & (gain != 0), width / np.abs(gain), 0)
-        shape = [-1 if at == axis else 1 for at in range(values.ndim)]
-        return FoldedKernel(theirs * gain.reshape(shape), fits.reshape(shape), doubt.reshape(shape))
+        self._foldings[len(low)].append(folding := Folding(theirs, axis, low, high, gains))
+        return folding
 
     def folded_bias(self, values: Array, slack: Array) -> Array | None:
-        stored, slack = values.ravel(), slack.ravel()
-        vectors = np.array([*self._vectors[stored.size], np.zeros(stored.size)])
-        for gain in self._gains[stored.size]:
-            # The converter's own sums, in float32, lose the last bits of their largest term.
-            allowed = slack + thresholds.SUM_NOISE * np.abs(vectors).max(axis=0) * (1 + abs(gain))
-            # Of all the choices of an offset, a bias and a mean, each channel leaves only a few.
-            first = vectors[:, 0]
-            misses = first[:, None, None] + (first[:, None] - first) * gain[0] - stored[0]
-            offsets, biases, means = np.nonzero(np.abs(misses) <= allowed[0])
-            for at in range(stored.size):
-                column = vectors[:, at]
-                folded = column[offsets] + (column[biases] - column[means]) * gain[at]
-                kept = np.abs(folded - stored[at]) <= allowed[at]
-                offsets, biases, means = offsets[kept], biases[kept], means[kept]
-            if len(offsets):
-                bias = vectors[offsets[0]] + (vectors[biases[0]] - vectors[means[0]]) * gain
-                return np.asarray(bias.reshape(values.shape))
+        """A bias is stored more finely than its kernel, so it also rules out wrong epsilons."""
+        for folding in self._foldings[values.size]:
+            biases = [self._bias(values.ravel(), slack.ravel(), gain) for gain in folding.gains]
+            if fitting := [at for at, bias in enumerate(biases) if len(bias)]:
+                folding.gains = [folding.gains[at] for at in fitting]
+                return biases[fitting[0]].reshape(values.shape)
         return None
+
+    def _bias(self, stored: Array, slack: Array, gain: Array) -> Array:
+        """Return the folded bias that rounds to the stored one, or an empty array."""
+        vectors = np.array([*self._vectors[stored.size], np.zeros(stored.size)])
+        # The converter's own sums, in float32, lose the last bits of their largest term.
+        allowed = slack + thresholds.SUM_NOISE * np.abs(vectors).max(axis=0) * (1 + abs(gain))
+        # Of all the choices of an offset, a bias and a mean, each channel leaves only a few.
+        first = vectors[:, 0]
+        misses = first[:, None, None] + (first[:, None] - first) * gain[0] - stored[0]
+        offsets, biases, means = np.nonzero(np.abs(misses) <= allowed[0])
+        for at in range(stored.size):
+            column = vectors[:, at]
+            folded = column[offsets] + (column[biases] - column[means]) * gain[at]
+            kept = np.abs(folded - stored[at]) <= allowed[at]
+            offsets, biases, means = offsets[kept], biases[kept], means[kept]
+            if not len(offsets):
+                return np.zeros(0)
+        return np.asarray(vectors[offsets[0]] + (vectors[biases[0]] - vectors[means[0]]) * gain)
 
     def _possible_gains(self, low: Array, high: Array, is_known: Array) -> list[Array]:
         """Return the gains of a batch norm that fits, with each epsilon that it may have."""
@@ -110,6 +134,10 @@ def _scaled_from(values: Array, slack: Array, matcher: TensorMatcher) -> tuple[A
             if (share := float(np.mean(low <= high))) > most:
                 best, most = (theirs, axis), share
     return best
+
+
+def _is_known(low: Array, high: Array) -> Array:
+    return np.asarray((low <= high) & (low * high > 0) & np.isfinite(low * high))
 
 
 def _channels(values: Array, axis: int) -> Array:

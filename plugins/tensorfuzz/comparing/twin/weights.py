@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Weight
-from tensorfuzz.comparing.twin.batch_norms import BatchNorms
+from tensorfuzz.comparing.twin.batch_norms import BatchNorms, FoldedKernel
 from tensorfuzz.comparing.twin.matching import TensorMatcher
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.formats import FORMATS
@@ -39,9 +39,21 @@ class RecoveredWeights:
             if (weight.spacing is not None or weight.format) and weight.values.size
         }
         left = [n for n, weight in rounded.items() if not self._take_as_it_is(n, weight, matcher)]
-        # Kernels come before biases, since they show the batch norms that were folded into both.
-        for name in sorted(left, key=lambda each: np.squeeze(stored[each].values).ndim < 2):
-            self._unfold(name, stored[name], matcher, batch_norms)
+        # Converters fold a batch norm into the layer before it. Kernels show which one it was,
+        # and biases then settle its epsilon.
+        foldings = {
+            name: batch_norms.folding(stored[name].values, _slack(stored[name]), matcher)
+            for name in left
+            if np.squeeze(stored[name].values).ndim > 1
+        }
+        for name in (each for each in left if each not in foldings):
+            bias = batch_norms.folded_bias(stored[name].values, _slack(stored[name]))
+            if bias is None:
+                self._take_in_doubt(name, stored[name], None)
+            else:
+                self.values[name] = bias.astype(np.float32)
+        for name, folding in foldings.items():
+            self._take_in_doubt(name, stored[name], folding.kernel() if folding else None)
 
     @property
     def doubtful_count(self) -> int:
@@ -82,17 +94,10 @@ class RecoveredWeights:
             self.lost[name] = f"the constant {own.item():.3g} becomes {values.item():.3g}"
         return True
 
-    def _unfold(
-        self, name: str, weight: Weight, matcher: TensorMatcher, batch_norms: BatchNorms
-    ) -> None:
-        """Converters fold a batch norm into the layer before it, which scales each channel."""
-        values, spacing, slack = weight.values, spacing_of(weight), _slack(weight)
+    def _take_in_doubt(self, name: str, weight: Weight, kernel: FoldedKernel | None) -> None:
+        values, spacing = weight.values, spacing_of(weight)
         self.values[name], doubt = values, _Doubt(spacing, np.zeros(()))
-        if np.squeeze(values).ndim < 2:
-            if (bias := batch_norms.folded_bias(values, slack)) is not None:
-                self.values[name] = bias.astype(np.float32)
-                return
-        elif kernel := batch_norms.folded_kernel(values, slack, matcher):
+        if kernel:
             self.values[name] = np.where(kernel.fits, kernel.values, values).astype(np.float32)
             doubt = _Doubt(spacing * ~kernel.fits, kernel.doubt)
         if weight.format and values.size <= thresholds.FEW_CONSTANTS:
