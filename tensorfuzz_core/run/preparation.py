@@ -140,6 +140,7 @@ class Preparation:
             reference=executor.reference.info if executor.reference else None,
             reference_names={new: old for old, new in executor.reference_names.items()},
             steering=steering,
+            is_timed=config.executions is None,
             differentiable=differentiable,
             comparing=config.compare,
             objectives=tuple(each.plugin for each in pipeline.objectives),

@@ -170,6 +170,8 @@ class Context:
     """For an objective of a stored run that is resumed or replayed: what it said it checked."""
     steering: bool = False
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
+    is_timed: bool = False
+    """The run has no budget of executions, so a costly row takes turns from the others."""
     dictionary: tuple[str, ...] = ()
     """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
     thresholds: Arrays = field(default_factory=dict)

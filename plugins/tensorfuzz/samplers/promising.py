@@ -5,6 +5,7 @@ from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Corpus, Leaders, Outcome, Parents, Plugin, hookimpl
 from tensorfuzz.samplers.fertility import Fertility
+from tensorfuzz.samplers.length_penalty import LengthPenalty
 
 _MEMORY = 400  # A signal's record fades over this many of its own rows.
 _EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge gain the least.
@@ -30,6 +31,7 @@ class Promising(Plugin):
     _is_severity: Array = PrivateAttr()
     _fertility: Fertility | None = None
     _usual: float = PrivateAttr()
+    _penalty: LengthPenalty = PrivateAttr()
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -39,6 +41,7 @@ class Promising(Plugin):
         # Most prompts only lead back to a known reply, so the few that do not get nearly all turns.
         self._fertility = Fertility(6 if writes_text and not has_scores else 3) if is_text else None
         self._usual = 0.15 if not is_text else 0.3 if has_scores else 0.85 if writes_text else 0.7
+        self._penalty = LengthPenalty(context)
         self._effort = self._reward = np.zeros(0)
         self._staleness = np.zeros((0, 0))
 
@@ -74,7 +77,7 @@ class Promising(Plugin):
             else:
                 seeds = _draw(self._seed_odds(leaders, signal), len(mine), rng)
                 rows[mine] = leaders.rows[:, signal][seeds]
-        return Parents(rows, signals=signals, overlap=True)
+        return Parents(self._penalty.thinned(rows, corpus, rng), signals=signals, overlap=True)
 
     @hookimpl
     def observe(self, outcome: Outcome) -> None:

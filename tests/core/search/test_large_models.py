@@ -82,24 +82,39 @@ def test_luck_is_no_finding_in_a_large_model():
     assert result.flaky
 
 
-def test_long_texts_get_fewer_turns_in_a_large_model_and_are_still_reached():
-    def lengths_run(weights):
-        lengths = []
+def lengths_run(weights, **budget):
+    lengths = []
 
-        class Reader(Weighed):
-            @hookimpl
-            def predict(self, inputs):
-                lengths.extend(own := np.strings.str_len(inputs["x"]))
-                return own * 1.0
+    class Reader(Weighed):
+        @hookimpl
+        def predict(self, inputs):
+            lengths.extend(own := np.strings.str_len(inputs["x"]))
+            if len(lengths) >= 2000:  # So no clock ends the run.
+                raise KeyboardInterrupt
+            return own * 1.0
 
-        fuzz(
-            Reader(weight_count=weights),
-            ["a short text"],
-            inputs={"x": {"max_length": 2000}},
-            executions=2000,
-        )
-        return np.array(lengths)
+    limits = {"x": {"max_length": 2000}}
+    with pytest.raises(KeyboardInterrupt):
+        fuzz(Reader(weight_count=weights), ["a short text"], inputs=limits, **budget)
+    return np.array(lengths)
 
-    large, small = lengths_run(LARGE), lengths_run(SMALL)
+
+def test_in_a_timed_run_long_texts_get_fewer_turns_in_a_large_model_and_are_still_reached():
+    large, small = (lengths_run(each, executions=None, seconds=600) for each in (LARGE, SMALL))
     assert large.max() == 2000
     assert large.sum() < small.sum() / 3
+
+
+def test_a_budget_of_executions_buys_a_large_model_as_many_long_texts():
+    np.testing.assert_array_equal(*(lengths_run(each, executions=3000) for each in (LARGE, SMALL)))
+
+
+@pytest.mark.parametrize("random_seed", range(3))
+@pytest.mark.parametrize("offset", [0.005, 0.02])
+def test_a_slow_approach_finds_a_large_model_s_fault_as_soon_as_a_small_one_s(offset, random_seed):
+    def distance(x):
+        return np.abs(x - np.array([0.95, 0.03, 0.9, 0.05, 0.8, 0.1])).max(axis=1) ** 0.25 - edge
+
+    edge, own = offset**0.25, {"executions": 20_000, "max_findings": 1, "random_seed": random_seed}
+    large, small = (fuzz(model(each, distance, []), **own).findings for each in (LARGE, SMALL))
+    assert large[0].execution == small[0].execution
