@@ -19,7 +19,7 @@ from PIL import Image
 import networks
 from support import ROOT, command
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES += sorted(ROOT.glob("contrib/*/README.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.M | re.S)
 RUN_TESTS = "\n[test() for name, test in list(globals().items()) if name.startswith('test_')]"
