@@ -6,14 +6,14 @@ from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, prefixed, take
 
-PASSED = -np.inf
+PASSED, _MILDEST = -np.inf, -1e300
 # So many rows show a fault that one in 500 has. The bytes keep a checkpoint quick.
 _MOST_ROWS, _MOST_BYTES = 2048, 2**23
 
 
 def grades(failed: Array, severity: Array | None) -> Array:
     """Put rows in one order: those that pass, those that fail by severity, and then NaN."""
-    ordered = 0.0 if severity is None else np.nan_to_num(severity, nan=np.inf, posinf=np.inf)
+    ordered = 0.0 if severity is None else np.nan_to_num(severity, nan=np.inf, posinf=np.inf, neginf=_MILDEST)
     return np.where(failed, ordered, PASSED)
 
 

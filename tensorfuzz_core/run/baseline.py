@@ -135,7 +135,7 @@ class Baseline:
             return worst.severity or 0
         # In an older run, a seed's finding tells nothing of its mutants.
         seen = self.result.history.closeness.get(f"{finding.objective}: severity", [-np.inf])
-        own = np.inf if finding.severity is None else finding.severity
+        own = evidence.examples_of(finding, {})[0].severity or 0
         return max(own, seen[-1]) if finding.is_seed else own
 
     def _has_same_seeds(self, search: Search) -> bool:
@@ -159,8 +159,10 @@ def _other_fault(group: Group, like: list[Finding], search: Search) -> str | Non
 
 
 def _difference(finding: Finding, like: list[Finding]) -> str | None:
-    if finding.kind not in (kinds := {each.kind for each in like}):
-        return f"In the baseline it is of another kind: {', '.join(sorted(kinds)) or 'unknown'}."
+    if not any(kinds := {each.kind for each in like}) and finding.kind:
+        return None  # An earlier release did not say why two models differ.
+    if finding.kind not in kinds:
+        return f"In the baseline it is of another kind: {', '.join(sorted(kinds))}."
     if new := _culprits(finding).difference(*map(_culprits, like)):
         return f"The baseline does not blame {', '.join(sorted(new))}."
     return None

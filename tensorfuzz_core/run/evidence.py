@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import equal_rows
-from tensorfuzz_core.findings.sample import PASSED
+from tensorfuzz_core.findings.sample import PASSED, grades
 from tensorfuzz_core.spec.arrays import Array, Arrays, row_count, take, under
 from tensorfuzz_core.spec.results import Finding, Result
 from tensorfuzz_core.storage.database import Contents, Database, Part
@@ -55,7 +55,8 @@ def worst_rows(database: Database) -> dict[str, Example]:
 def examples_of(finding: Finding, worst: Mapping[str, Example]) -> list[Example]:
     """Return a finding's row and the most severe one, if that is stored. Both have a severity."""
     own = Example.of(finding)
-    own = replace(own, severity=np.inf) if own.severity is None else own
+    severity = np.array(np.nan if own.severity is None else own.severity)
+    own = replace(own, severity=float(grades(np.array(True), severity)))
     return [own, worst[finding.id]] if finding.id in worst else [own]
 
 

@@ -15,7 +15,8 @@ def are_same(ours: Array, theirs: Array) -> Array:
 def gaps(ours: Array, theirs: Array) -> Array:
     """Return each element's distance, which is infinite if just one of the two is not finite."""
     wide = np.result_type(ours, theirs, np.float64)
-    distances = np.abs(np.subtract(ours, theirs, dtype=wide))
+    with np.errstate(invalid="ignore"):
+        distances = np.abs(np.subtract(ours, theirs, dtype=wide))
     return np.where(are_same(ours, theirs), 0, np.where(np.isnan(distances), np.inf, distances))
 
 

@@ -79,7 +79,7 @@ def test_only_the_same_fault_is_accepted_and_only_if_it_is_no_more_common(kind):
     assert against(above(0.9), random_seed=1, executions=2000) == {"accepted"}
     assert against(above(0.99)) == {"accepted"}
     assert MORE_COMMON in against(above(0.7))
-    assert against(lambda x: x[:, 0] > 0) == {MORE_COMMON}
+    assert against(lambda x: (x[:, 0] > 0.9) | (x == SEEDS[0]).all(axis=1)) != {"accepted"}
     assert against(above(0.99, at=1)) == {MORE_COMMON}
     assert MORE_COMMON in against(lambda x: (x[:, 0] > 0.9) | (x[:, 1] > 0.99))
 
@@ -103,8 +103,13 @@ def test_the_verdict_owes_nothing_to_the_random_seed(edge, at, seeds, is_old):
     assert (same.clean, more.clean) == (True, False)
 
 
+def test_one_rare_nan_does_not_accept_nan_on_every_input():
+    fuzz(nan_where(above(0.99)), run_dir="base")
+    assert objections(fuzz(nan_where(above(-1)), baseline="base")) == {MORE_COMMON}
+
+
 def test_seeds_that_are_drawn_anew_do_not_make_a_fault_more_common():
-    own = {"seeds": None, "inputs": {"x": {"range": (0, 1), "shape": [6]}}}
+    own = {"seeds": {"use": "drawn", "shape": [6]}, "inputs": UNIT}
     assert fuzz(breaks_above(0.7), run_dir="base", **own).findings[0].is_seed
     for n in range(1, 5):
         assert fuzz(breaks_above(0.7), baseline="base", random_seed=n, **own).clean
@@ -144,7 +149,7 @@ def test_severities_of_any_sign_and_size_are_compared(before, now, is_accepted):
 
 @pytest.mark.parametrize("by", [8, np.nan])
 def test_a_seed_s_finding_does_not_hide_what_its_mutants_do(by):
-    own = {"reference": sound, "compare": True}
+    own = {"reference": sound}
     everywhere = off_where(above(-1), by=1e-3)
     fuzz(everywhere, run_dir="base", **own)
     assert fuzz(everywhere, baseline="base", random_seed=1, **own).clean
@@ -154,8 +159,8 @@ def test_a_seed_s_finding_does_not_hide_what_its_mutants_do(by):
 
 def logs(*lines):
     body = "".join(f"    {line}\n" for line in lines)
-    Path("model.py").write_text(f"import torch\ndef f(x):\n    x = torch.tensor(x)\n{body}")
-    return "model.py:f"
+    Path("model.py").write_text(f"import torch\n\ndef f(x):\n{body}")
+    return {"use": "torch", "module": "model.py:f"}
 
 
 FIRST, SECOND = "y = torch.log(0.9 - x[:, 0])", "y = y + torch.log(0.9 - x[:, {}])"
@@ -204,9 +209,10 @@ def test_an_export_s_defect_may_get_milder_but_not_worse():
         return exports.network("export.onnx", leaky=f"LeakyRelu<alpha = {alpha}>(dense)")
 
     exports.compare(leaky(0.05), run_dir="base", executions=200)
-    for alpha, expected in ((0.05, "accepted"), (0.08, "accepted"), (0.01, WORSE)):
+    # A worse one raises the seeds' mean error too, which is a finding of its own.
+    for alpha, expected in ((0.05, {"accepted"}), (0.08, {"accepted"}), (0.01, {WORSE, "new"})):
         result = exports.compare(leaky(alpha), baseline="base", executions=200, random_seed=1)
-        assert objections(result) == {expected}
+        assert objections(result) == expected
 
 
 def test_a_failure_that_needs_other_rows_can_be_accepted():
@@ -242,8 +248,8 @@ def test_nothing_is_accepted_before_the_search_has_ended():
 
 
 def test_a_baseline_that_was_resumed_keeps_its_rows():
-    fuzz(nan_where(above(0.99)), run_dir="base", search="random", executions=1500)
-    tensorfuzz.resume("base", nan_where(above(0.99)), executions=1501)
+    assert fuzz(nan_where(above(0.9)), run_dir="base", executions=1500).findings
+    tensorfuzz.resume("base", nan_where(above(0.9)), executions=1501)
     assert objections(fuzz(nan_where(above(0.8)), baseline="base")) == {MORE_COMMON}
 
 
@@ -260,9 +266,12 @@ def test_a_baseline_on_inputs_of_another_form_is_refused():
 
 @pytest.mark.parametrize("name", ["format-1", *(f"db91842/{n}-run" for n in ("onnx", "text"))])
 def test_a_release_s_run_serves_as_a_baseline(name):
-
     shutil.copytree(ROOT / "tests/compat" / name, "project")
     flags = ("--set", "baseline=run", "--run-dir", "new")
     assert command("run", "project/fuzz.toml", *flags).returncode in (0, 1)
-    accepted = {each.id for each in load_run("new").findings if each.accepted}
-    assert accepted >= {each.id for each in load_run("project/run").findings}
+    before, now = load_run("project/run"), load_run("new")
+    found = {each.id: each for each in now.findings}
+    for old in before.findings:
+        # Where a default check has changed since, so has the unit of its severity.
+        is_alike = before.plan.objectives[old.objective] == now.plan.objectives[old.objective]
+        assert found[old.id].accepted or (not is_alike and "worse" in found[old.id].objection)

@@ -117,7 +117,7 @@ def test_one_finding_is_replayed_without_the_others_though_all_lines_have_moved(
         Path("model.py").write_text(f"import numpy as np\n{top}def f(x):\n{''.join(checks)}{tail}")
 
     write("", 0.8, 0.8)
-    fuzz("model.py:f", run_dir="run")
+    fuzz("model.py:f", run_dir="run", reporters={})
     ids = {each.group: each.id for each in load_run("run").findings}
     assert len(ids) == 3
     flags = ("replay", "run", "--finding", ids["AssertionError at model.py:3"])

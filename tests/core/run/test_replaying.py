@@ -46,7 +46,8 @@ def test_a_new_model_keeps_the_options_of_the_old_one():
     Path("code.py").write_text(
         "import numpy as np\ndef log(x): return np.log(x)\ndef shift(x): return x - 0.25"
     )
-    fuzz({"use": "code.py:log", "preprocess": "code.py:shift"}, run_dir="run")
+    model = {"use": "code.py:log", "preprocess": "code.py:shift"}
+    fuzz(model, inputs={"x": {"range": (0.1, 1)}}, run_dir="run")
     assert replay("run", "code.py:log").findings
     assert replay("run", {"use": "code.py:log"}).clean
 

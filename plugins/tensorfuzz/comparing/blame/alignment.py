@@ -142,7 +142,11 @@ class Alignment:
     def _is_borne_out(self, trial: _Trial, after: MatchedWalk, end: str) -> bool:
         fresh = after.targets.keys() - self.walk.targets.keys()
         sound = sum(map(after.is_sound, fresh))
-        if len(trial.partners) > 1:  # Names may be the same by chance, and then few values are.
+        if len(trial.partners) > 1:
+            ours, theirs = after.steps, self.walker.source.steps
+            if all(ours[name].reads == theirs[name].reads for name in trial.partners):
+                return True  # The two graphs are wired alike here, though every step may be wrong.
+            # Names may be the same by chance, and then few values are.
             return sound + (end != OUTPUTS and after.is_sound(end)) >= len(fresh) / 3
         return bool(sound) or self.is_cured(after, end)
 

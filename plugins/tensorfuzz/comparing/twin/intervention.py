@@ -56,7 +56,8 @@ class Intervention:
         if name in self.rounded:
             value = rounded(step, value)
         if name in self.limited:
-            value = limited(step, value)
+            is_rounded = name in self.rounded or self.dither is not None
+            value = limited(step, value, slack=0 if is_rounded else thresholds.HALF_A_LEVEL)
         return np.asarray(self.patch(step, value) if self.patch else value, value.dtype)
 
 
@@ -81,9 +82,11 @@ def rounded(step: Step, value: Array) -> Array:
     return np.asarray(np.ldexp(np.rint(fraction / grain) * grain, exponent), value.dtype)
 
 
-def limited(step: Step, value: Array) -> Array:
+def limited(step: Step, value: Array, slack: float = 0) -> Array:
+    """`slack` is in levels. What is within half of one would be rounded into the range anyway."""
     if step.range is not None:
-        return np.asarray(np.clip(value, *step.range), value.dtype)
+        (low, high), room = step.range, slack * (0 if step.spacing is None else step.spacing)
+        return np.asarray(np.clip(value, low - room, high + room), value.dtype)
     if not step.format or value.dtype.kind != "f":
         return value
     return _within(FORMATS[step.format], value)
