@@ -24,7 +24,9 @@ def harm_by_range(
     error = metric.error_or_mismatch(outputs, reference)
     error[~is_finite(outputs, diagnostics, len(error))] = np.inf
     harm = np.zeros(len(error))
-    is_short = twin is not None and any(FORMATS[f].overflows_early for f in twin.narrow.values())
+    is_short = twin is not None and (
+        bool(twin.weights.lost) or any(FORMATS[f].overflows_early for f in twin.narrow.values())
+    )
     is_suspect = error > thresholds.HARMFUL_OVERFLOW if is_short else error == np.inf
     if isinstance(comparison.mode, Exact) or not len(at := np.flatnonzero(is_suspect)):
         return harm

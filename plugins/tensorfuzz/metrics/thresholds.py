@@ -184,6 +184,8 @@ NEGATIVE = 1e-3
 """Of a tensor's largest value. What is less far below 0 may be rounding."""
 SAME_CLIPPED = 0.05
 """Two clipped tensors are the same if they are this near, since some weights may be in doubt."""
+ON_THE_BOUND = 0.75
+"""Of the values that a clip would cut. Weights in doubt may put a few on the wrong side of it."""
 HELPS = 0.9
 """A guessed clip is kept if it leaves under this share of the error."""
 

@@ -17,7 +17,7 @@ _ADVICE = "Keep that step in float32, with those that read its result, or scale 
 
 def overflow(comparison: Comparison, row: Arrays) -> Diagnosis:
     twin, declared = comparison.twin, comparison.context.model.precision
-    if not (twin and twin.narrow):
+    if not (twin and (twin.narrow or twin.weights.lost)):
         kind = "overflow" if declared in FORMATS and FORMATS[declared].is_narrow else "defect"
         cause = "The model gives NaN or infinity where its source does not."
         return Diagnosis(kind=kind, cause=cause)

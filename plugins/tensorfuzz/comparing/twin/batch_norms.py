@@ -105,8 +105,14 @@ class BatchNorms:
             return []
         vectors = self._vectors[len(low)]
         low, high = low[is_known], high[is_known]
-        if np.mean((low <= 1) & (high >= 1)) > 0.5:  # There is none, and some channels are wrong.
-            return [np.ones(len(is_known))]
+        # One gain for all channels is known far more closely than each channel's own.
+        shared = low.max(), high.min()
+        common = [
+            np.full(len(is_known), g) for g in (np.mean(shared), *shared) if shared[0] <= shared[1]
+        ]
+        has_one = (low <= 1) & (high >= 1)
+        if has_one.all() or (has_one.mean() > 0.5 and not common):
+            return [np.ones(len(is_known))]  # There is none, though some channels may be wrong.
         for scale in (*vectors, np.ones(len(is_known))):
             if (scale[is_known] * low <= 0).any():
                 continue
@@ -117,7 +123,7 @@ class BatchNorms:
                     usual = [each for each in thresholds.EPSILONS if least <= each <= most]
                     epsilons = usual or [(least + most) / 2, least, most]
                     return [scale / np.sqrt(variance + each) for each in epsilons]
-        return []
+        return common
 
 
 def _scaled_from(values: Array, slack: Array, matcher: TensorMatcher) -> tuple[Array, int] | None:

@@ -136,7 +136,8 @@ class Folding:
                 others = np.clip(value, *((-np.inf, ends[1]), (ends[0], np.inf))[side])
                 without = thresholds.MINOR_SHARE * relative_error(others, theirs)
                 limit = min(thresholds.SAME_CLIPPED, without - thresholds.SAME_TENSOR)
-                if is_cut and relative_error(np.clip(value, *ends), theirs) < limit:
+                is_near = is_cut and relative_error(np.clip(value, *ends), theirs) < limit
+                if is_near and _is_clip(value, theirs, side):
                     lower, upper = (lower, ends[1]) if side else (ends[0], upper)
                     if not side:
                         self._seen_floors.add(step.name)
@@ -166,6 +167,18 @@ class Folding:
             if best > tolerance and (error := errors(other).mean()) < thresholds.HELPS * best:
                 best, kept = error, other
         return {name: clips[name] for name in kept}
+
+
+def _is_clip(value: Array, theirs: Array, side: int) -> bool:
+    """A softmax or a tanh of large values is near to a clip of them. But a clip puts the values
+    that it cuts just on its bound, and leaves the others as they are."""
+    end = theirs.max() if side else theirs.min()
+    if value.size == 1:
+        return bool(end % thresholds.ROUND_BOUND == 0)
+    is_cut = value > end if side else value < end
+    is_left = np.abs(value - theirs) < thresholds.SAME_CLIPPED * np.abs(theirs)
+    on_bound = np.sum(theirs[is_cut] == end)
+    return bool(is_left.any() and on_bound >= thresholds.ON_THE_BOUND * is_cut.sum())
 
 
 def _provoking(seed: Arrays) -> Iterator[Arrays]:

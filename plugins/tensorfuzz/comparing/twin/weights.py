@@ -80,6 +80,10 @@ class RecoveredWeights:
 
     def _take_as_it_is(self, name: str, weight: Weight, matcher: TensorMatcher) -> bool:
         values, tensors = weight.values, matcher.tensors
+        if (is_saturated := _saturated(weight)).any():
+            top = np.abs(values[is_saturated]).min()
+            alike = {n: np.clip(t, -top, top) for n, t in tensors.items() if t.size == values.size}
+            matcher = TensorMatcher(alike)
         nearest = matcher.nearest(values, thresholds.MOST_OPTIONS)
         near = [each.of(tensors, values.shape) for each in nearest]
         if weight.format == "float16" and name in tensors and tensors[name].shape == values.shape:
@@ -89,9 +93,11 @@ class RecoveredWeights:
         if not fitting or not (weight.format or np.array_equal(fitting[0], fitting[-1])):
             return False
         own = self.values[name] = self.exact[name] = fitting[0].astype(np.float32)
-        is_constant = weight.format and values.size == 1
-        if is_constant and abs(own - values) > thresholds.CONSTANT_LOST * abs(own):
-            self.lost[name] = f"the constant {own.item():.3g} becomes {values.item():.3g}"
+        if weight.format and (values.size <= thresholds.FEW_CONSTANTS or is_saturated.any()):
+            most = np.where(is_saturated, _slack(weight), thresholds.CONSTANT_LOST * np.abs(own))
+            if (is_lost := np.abs(own - values) > most).any():
+                at = np.where(is_lost, np.abs(own), -1).argmax()
+                self.lost[name] = f"the constant {own.flat[at]:.3g} becomes {values.flat[at]:.3g}"
         return True
 
     def _take_in_doubt(self, name: str, weight: Weight, kernel: FoldedKernel | None) -> None:
@@ -131,7 +137,15 @@ def _rounds_to(theirs: Array, weight: Weight) -> Array:
     ours = weight.values
     fits = (np.abs(theirs - ours) <= _slack(weight)) | (theirs == ours)
     if weight.format == "float16" and not fits.all():
-        is_clamped = (np.abs(ours) >= thresholds.FLOAT16_CLAMPS[1]) & (theirs / ours >= 1)
-        is_constant = ours.size <= thresholds.FEW_CONSTANTS or np.abs(theirs) > thresholds.MASK
-        fits |= is_clamped & is_constant
+        fits |= _saturated(weight) & (theirs / ours >= 1)
     return np.asarray(fits)
+
+
+def _saturated(weight: Weight) -> Array:
+    """Return a mask of the elements that a converter to float16 may have clamped."""
+    if weight.format != "float16":
+        return np.zeros((), bool)
+    sizes = np.abs(weight.values)
+    return np.asarray(
+        sizes >= max(thresholds.FLOAT16_CLAMPS[1], sizes[np.isfinite(sizes)].max(initial=0))
+    )

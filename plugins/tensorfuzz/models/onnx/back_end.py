@@ -24,7 +24,7 @@ from tensorfuzz.models.numerics.walks import Visit
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
-    from tensorfuzz.models.onnx.session import Session
+    from tensorfuzz.models.onnx.session import Runner, Session
     from tensorfuzz.models.onnx.tapping import Tapping
     from tensorfuzz.models.onnx.walk import Walk
 
@@ -46,12 +46,12 @@ class Onnx(Plugin):
 
     _note: Callable[[str], None] = PrivateAttr()
     _graph: "Graph" = PrivateAttr()
-    _session: "Session" = PrivateAttr()
+    _session: "Runner" = PrivateAttr()
     _as_it_is: "Session | None" = None
     _plain: "Session | None" = None
     _walk: "Walk | None" = None
     _context: Context = PrivateAttr()
-    _inner: "dict[tuple[str, ...], Session]" = PrivateAttr()
+    _inner: "dict[tuple[str, ...], Runner]" = PrivateAttr()
     """Exposing a tensor stops fusions and so shifts the outputs. Hence sessions of their own."""
     _tapping: "Tapping | None" = None
     _chosen: tuple[str, ...] = ()
@@ -74,7 +74,7 @@ class Onnx(Plugin):
         self._session = (
             self._exposing(tuple(graph.outputs))
             if graph.is_rounded or graph.is_doubled
-            else Session(self.path, self.device)
+            else Session(self.path, self.device, graph.labels)
         )
         self._as_it_is = self._plain = self._walk = None
         self._tapping = (
@@ -119,7 +119,7 @@ class Onnx(Plugin):
 
         if self.precision or not self._graph.is_rounded:
             return None
-        self._as_it_is = self._as_it_is or Session(self.path, self.device)
+        self._as_it_is = self._as_it_is or Session(self.path, self.device, self._graph.labels)
         true, own = (
             each.run(self._graph.typed(inputs)) for each in (self._session, self._as_it_is)
         )
@@ -165,7 +165,9 @@ class Onnx(Plugin):
     def unoptimised(self, inputs: Arrays) -> Arrays:
         from tensorfuzz.models.onnx.session import Session
 
-        plain = self._plain = self._plain or Session(self.path, self.device, optimise=False)
+        plain = self._plain = self._plain or Session(
+            self.path, self.device, self._graph.labels, optimise=False
+        )
         return self._batcher.through(lambda rows: plain.run(self._graph.typed(rows)), inputs)
 
     def _walked(self) -> "Walk":
@@ -179,25 +181,29 @@ class Onnx(Plugin):
         outputs = self._session.run(fed)
         return outputs | (self._exposing(self._wanted).run(fed) if self._wanted else {})
 
-    def _exposing(self, tensors: tuple[str, ...]) -> "Session":
+    def _exposing(self, tensors: tuple[str, ...]) -> "Runner":
         from tensorfuzz.models.onnx.nesting import MAIN, exposing
 
         if tensors not in self._inner:
             self._inner[tensors] = self._edited(exposing(self._graph.model, {MAIN: tensors}))
         return self._inner[tensors]
 
-    def _edited(self, content: bytes) -> "Session":
+    def _edited(self, content: bytes) -> "Runner":
+        from tensorfuzz.models.onnx.float64 import has_own_kernel
         from tensorfuzz.models.onnx.session import Edited, Session
+        from tensorfuzz.models.onnx.stepwise import Stepwise
 
         graph = self._graph
+        if graph.is_doubled and any(has_own_kernel(node.own) for node in graph.nodes):
+            return Stepwise(content, graph.folder, graph.labels)
         edited = Edited(content, graph.folder, graph.is_rounded, graph.weights)
-        return Session(self.path, self.device, edited)
+        return Session(self.path, self.device, graph.labels, edited)
 
 
 def _not_doubled(nodes: Mapping[str, str]) -> tuple[str, ...]:
     kinds = ", ".join(sorted(set(nodes.values())))
     text = (
-        f"ONNX Runtime has no float64 kernel for {kinds}, so digits lost there cannot be seen. To "
+        f"There is no float64 kernel for {kinds}, so digits lost there cannot be seen. To "
         f"accept that, set model.keep_float32 = {json.dumps(list(nodes))}."
     )
     return (text,) if nodes else ()

@@ -9,16 +9,20 @@ import numpy as np
 from onnx import TensorProto, defs, helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
-from tensorfuzz.models.onnx.convolution import as_products
+from tensorfuzz.models.onnx.float64 import has_own_kernel, recurrent
 from tensorfuzz.models.onnx.rounding import subgraphs
 from tensorfuzz.models.onnx.weights import read_tensor
 
 _SINGLE, _DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE
-_FIRST_WITH_EINSUM = 12
 
 
 def double(
-    graph: Any, types: Mapping[str, int], opset: int, folder: Path, kept: Collection[str]
+    graph: Any,
+    types: Mapping[str, int],
+    opset: int,
+    folder: Path,
+    kept: Collection[str],
+    is_nested: bool = False,
 ) -> dict[str, str]:
     """Change it in place, but for the nodes that write `kept`. Return the others that stay in
     float32, for want of a kernel, each with its operator."""
@@ -28,19 +32,17 @@ def double(
     for tensor in graph.initializer:
         _widen(tensor, folder)
     nodes, left = list[Any](), dict[str, str]()
-    stored = {tensor.name: tensor for tensor in graph.initializer}
     for node in list(graph.node):
         is_chosen = any(name in kept for name in node.output)
-        if not is_chosen and (parts := _rewritten(node, stored, opset, folder)):
-            nodes += parts
-            continue
-        is_kept = is_chosen or not _has_kernel(node, opset)
+        # ONNX Runtime runs a loop or a branch as a whole, so only its own kernels serve there.
+        can_be_wide = _has_kernel(node, opset) or (has_own_kernel(node) and not is_nested)
+        is_kept = is_chosen or not can_be_wide
         for attribute in () if is_kept else node.attribute:
             _widen(attribute.t, folder)
             if attribute.name in ("to", "dtype") and attribute.i == _SINGLE:
                 attribute.i = _DOUBLE
         for inner in subgraphs(node):
-            left |= double(inner, types, opset, folder, kept)
+            left |= double(inner, types, opset, folder, kept, is_nested=True)
         before, after = [], []
         for at, name in enumerate(node.input):
             if types.get(name) == _SINGLE and (is_kept or _takes_only_single(node, at, opset)):
@@ -59,14 +61,6 @@ def double(
     return left
 
 
-def _rewritten(node: Any, stored: Mapping[str, Any], opset: int, folder: Path) -> list[Any]:
-    names = [name for name in node.input[1:] if name]
-    if node.op_type != "Conv" or opset < _FIRST_WITH_EINSUM or not stored.keys() >= set(names):
-        return []
-    kernel, *bias = (read_tensor(stored[name], folder) for name in names)
-    return as_products(node, kernel, bias[0] if bias else None)
-
-
 def _widen(tensor: Any, folder: Path) -> None:
     if tensor.data_type == _SINGLE:
         tensor.CopyFrom(
@@ -79,7 +73,9 @@ def _has_kernel(node: Any, opset: int) -> bool:
         return bool(node.attribute[0].name == "value")
     if node.op_type == "ConstantOfShape" and not node.attribute:
         return False
-    return not node.domain and node.op_type in _operators_in_float64(opset)
+    if node.domain or node.op_type in recurrent.OPERATORS:
+        return False
+    return node.op_type in _operators_in_float64(opset)
 
 
 @cache

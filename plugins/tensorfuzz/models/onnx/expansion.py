@@ -8,9 +8,12 @@ import numpy as np
 from onnx import helper
 
 from tensorfuzz import Array
+from tensorfuzz.models.onnx import blocks
 
 QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear")
-_QUANTISED = re.compile(r"Quant|Dequant|^Q[A-Z]|Integer|NBits|Bnb4|^Nhwc")
+_QUANTISED = re.compile(r"Quant|Dequant|^Q[A-Z]|Integer|NBits|Bnb4|FpQ4|^NhwcMaxPool")
+_BLOCKED = ("MatMulNBits", "MatMulBnb4", "GatherBlockQuantized")
+_INT8_ACTIVATIONS = 4  # An `accuracy_level` of MatMulNBits.
 _UNARY = ("Sigmoid", "LeakyRelu", "AveragePool", "GlobalAveragePool", "Softmax")
 
 
@@ -23,7 +26,7 @@ class Expansion:
 
     def __init__(self, node: Any, constants: MutableMapping[str, Array]) -> None:
         self._node, self._constants = node, constants
-        self._inputs = [*node.input, *[""] * 12]
+        self._inputs = [*node.input, *[""] * 18]
         self._attributes = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         self._made: list[Any] = []
 
@@ -31,10 +34,17 @@ class Expansion:
         node, kind, given = self._node, self._node.op_type, self._inputs
         if not is_quantised(node) or kind in (*QUANTISERS, "DequantizeLinear"):
             return iter([node])
-        if self._attributes.pop("channels_last", 0) or kind.startswith("Nhwc"):
-            raise NotImplementedError("the graph was optimised for one CPU's layout")
         plain = kind.removeprefix("QLinear")
-        if kind in ("MatMulInteger", "ConvInteger"):
+        if kind in _BLOCKED:
+            self._blocked()
+        elif kind == "NhwcMaxPool":
+            self._channels_last("MaxPool", given[0], outputs=node.output)
+        elif kind == "QEmbedLayerNormalization":
+            tables = (
+                given[at] and self._real(*given[at::6][:2], given[at + 11]) for at in range(2, 7)
+            )
+            self._last("EmbedLayerNormalization", *given[:2], *tables, given[7], domain=node.domain)
+        elif kind in ("MatMulInteger", "ConvInteger"):
             one, axis = self._constant(np.float32(1)), 0 if kind == "ConvInteger" else -1
             pair = (
                 self._real(given[0], one, given[2]),
@@ -57,6 +67,7 @@ class Expansion:
         elif kind == "QGemm":
             axis = 0 if self._attributes.get("transB") else 1
             pair = self._real(*given[:3]), self._real(*given[3:6], axis=axis)
+            self._attributes["beta"] = self._attributes.get("alpha", 1.0)  # It scales the bias too.
             self._requantised("Gemm", *pair, self._bias(given[6]), at=7)
         elif plain in ("MatMul", "Add", "Mul"):
             pair = self._real(*given[:3]), self._real(*given[3:6], axis=-1)
@@ -96,9 +107,41 @@ class Expansion:
     def _real(self, *tensor_scale_and_zero: str, axis: int = 1) -> str:
         return self._add("DequantizeLinear", *tensor_scale_and_zero, axis=axis)
 
-    def _dynamic(self, name: str) -> str:
+    def _blocked(self) -> None:
+        kind, given, own = self._node.op_type, self._inputs, self._attributes
+        if kind == "GatherBlockQuantized":
+            weight = blocks.of_gather(own, *self._stored(given[0], *given[2:4]))
+            table, axis = self._unpacked(given[0], weight), own.get("gather_axis", 0)
+            self._add("Gather", table, given[1], outputs=self._node.output, axis=axis)
+            return
+        if kind == "MatMulBnb4":
+            weight = blocks.of_matmul_bnb4(own, *self._stored(*given[1:3]))
+        else:
+            weight = blocks.of_matmul_nbits(own, *self._stored(*given[1:5]))
+        left = given[0]
+        if own.get("accuracy_level") == _INT8_ACTIVATIONS:
+            left = self._dynamic(left, block_size=own["block_size"])
+        self._product(left, self._unpacked(given[1], weight), given[5])
+
+    def _stored(self, *names: str) -> list[Any]:
+        if not all(name in self._constants for name in names if name):
+            raise NotImplementedError(f"the weights of {self._node.name!r} are not stored")
+        return [self._constants.get(name) for name in names]
+
+    def _unpacked(self, packed: str, weight: blocks.Unpacked) -> str:
+        self._constants[levels := f"{packed}/levels of {self._node.output[0]}"] = weight.levels
+        scale, zero = self._constant(weight.scale), self._constant(weight.zero)
+        return self._add("DequantizeLinear", levels, scale, zero, **weight.attributes)
+
+    def _channels_last(self, kind: str, first: str, *others: str, outputs: Any = None) -> str:
+        """Einsum moves an axis without being told how many there are."""
+        turned = self._add("Einsum", first, equation="n...c->nc...")
+        result = self._add(kind, turned, *others, **self._attributes)
+        return self._add("Einsum", result, outputs=outputs, equation="nc...->n...c")
+
+    def _dynamic(self, name: str, **attributes: int) -> str:
         parts = [f"{self._name()}/{part}" for part in ("levels", "scale", "zero")]
-        self._add("DynamicQuantizeLinear", name, outputs=parts)
+        self._add("DynamicQuantizeLinear", name, outputs=parts, **attributes)
         return self._real(parts[0], parts[1], parts[2])
 
     def _product(self, left: str, right: str, bias: str) -> None:
@@ -107,8 +150,14 @@ class Expansion:
             self._add("Add", product, bias, outputs=self._node.output)
 
     def _bias(self, name: str) -> str:
-        scale = self._constants[self._inputs[1]] * self._constants[self._inputs[4]]
-        return name and self._real(name, self._constant(scale), "", axis=0)
+        if not name:
+            return ""
+        scales = self._inputs[1], self._inputs[4]
+        if all(each in self._constants for each in scales):
+            scale = self._constant(np.multiply(*self._stored(*scales)))
+        else:
+            scale = self._add("Mul", *scales)
+        return self._real(name, scale, "", axis=-1)
 
     def _gates(self, name: str, scale: str, zero: str) -> str:
         """These are stored transposed, with a scale for each direction or for each column."""
@@ -125,5 +174,8 @@ class Expansion:
         if not self._inputs[at]:
             self._last(kind, *inputs)
             return
-        real = self._add(kind, *inputs, **self._attributes)
+        if self._attributes.pop("channels_last", 0):
+            real = self._channels_last(kind, *inputs)
+        else:
+            real = self._add(kind, *inputs, **self._attributes)
         self._add("QuantizeLinear", real, *self._inputs[at : at + 2], outputs=self._node.output)

@@ -49,6 +49,7 @@ def follow_links(model: Any, path: Path) -> Path:
 
 def _tensors(graph: Any) -> Iterator[Any]:
     yield from graph.initializer
+    yield from (part for each in graph.sparse_initializer for part in (each.values, each.indices))
     for node in graph.node:
         yield from (attribute.t for attribute in node.attribute)
         for inner in subgraphs(node):

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
 from tensorfuzz.models.common.naming import choose_layers
@@ -17,6 +16,8 @@ from tensorfuzz.models.numerics.precision import check_copy, refusal
 from tensorfuzz.models.onnx.doubling import double
 from tensorfuzz.models.onnx.expansion import is_quantised
 from tensorfuzz.models.onnx.external_data import follow_links, set_weights_aside
+from tensorfuzz.models.onnx.kernels import containers_of
+from tensorfuzz.models.onnx.normalising import make_dense, without_functions
 from tensorfuzz.models.onnx.rounding import rounded, subgraphs
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
@@ -38,7 +39,9 @@ class Graph:
             if not whole and precision != "float64":
                 self.model, self.weights = set_weights_aside(self.model)
             if self.model.functions:  # Their tensors could not be watched or rounded.
-                self.model = onnx.inliner.inline_local_functions(self.model)
+                self.model = without_functions(self.model)
+            self.folder = follow_links(self.model, path)
+            make_dense(self.model.graph, self.folder)
             sort_nodes(self.model.graph)
             kept = _set_apart(self.model.graph, keep) if keep else set()
             inferred = onnx.shape_inference.infer_shapes(self.model).graph
@@ -46,7 +49,7 @@ class Graph:
             raise
         except Exception as error:  # protobuf's errors and onnx's share no narrower class.
             raise ConfigError(f"Cannot read {path} as an ONNX model: {error}") from error
-        graph, self.folder = self.model.graph, follow_links(self.model, path)
+        graph = self.model.graph
         self.opset = next((o.version for o in self.model.opset_import if not o.domain), 13)
         self.left_in_float32, self.is_doubled = dict[str, str](), precision == "float64"
         if self.is_doubled:
@@ -63,6 +66,9 @@ class Graph:
             if node.op_type == "Constant" and node.attribute[0].name == "value"
         }
         self.types = dict(_types(inferred))
+        self.containers = containers_of(inferred)
+        self.labels = _labels(graph)
+        """The keys of each map of probabilities, in their order."""
         fed = [each for each in graph.input if each.name not in self.constants]
         if not fed:
             raise ConfigError(f"{path} is not an ONNX model with inputs.")
@@ -87,13 +93,14 @@ class Graph:
             "float16" if halves else "float64" if self.is_doubled else None
         )
         self.is_rounded = bool(precision or (computed_halves and on_cpu))
+        self.sizes = self._sizes(moved)
         self.narrowed: set[str] = set()
         """The tensors that hold narrower values than their type says."""
         if precision:
             self._check_types_are_known(precision)
             check_copy(precision, computed_halves)
             wide = {name for name, code in self.types.items() if code in FLOATS}
-            self.narrowed = wide - self._sizes(moved) - kept
+            self.narrowed = wide - self.sizes - kept
         if self.is_rounded:
             exact = self.types.keys() - self.narrowed
             self.model = rounded(self.model, self.types, precision, exact)
@@ -183,6 +190,17 @@ def _types(graph: Any) -> Iterator[tuple[str, int]]:
             yield each.name, each.type.tensor_type.elem_type
     for inner in (each for node in graph.node for each in subgraphs(node)):
         yield from _types(inner)
+
+
+def _labels(graph: Any) -> dict[str, list[Any]]:
+    found = dict[str, list[Any]]()
+    for node in graph.node:
+        if node.op_type == "ZipMap":
+            strings = [each.decode() for given in node.attribute for each in given.strings]
+            found[node.output[0]] = strings or [n for given in node.attribute for n in given.ints]
+        elif node.op_type == "Identity" and node.input[0] in found:
+            found[node.output[0]] = found[node.input[0]]
+    return found
 
 
 def _spec(value: Any) -> InputSpec:

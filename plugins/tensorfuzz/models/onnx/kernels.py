@@ -1,15 +1,17 @@
 """Runs one node at a time on ONNX Runtime."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper
+from onnx import TensorProto, helper
 
+from tensorfuzz.models.onnx.float64 import Kernel, has_own_kernel, own_kernel
 from tensorfuzz.models.onnx.rounding import subgraphs
-from tensorfuzz.models.onnx.session import quiet_options
+from tensorfuzz.models.onnx.session import DATA_FOLDER, quiet_options
 
 _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 
@@ -17,50 +19,85 @@ _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
 class Kernels:
     """Weights are arguments like any other, so nodes that are alike share a session."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, data_folder: Path) -> None:
         self._opsets, self._version = list(model.opset_import), max(model.ir_version, 4)
-        self._sessions: dict[tuple[Any, ...], Any] = {}
+        self._folder = data_folder
+        self._kernels: dict[tuple[Any, ...], Kernel] = {}
 
     def run(self, node: "Anonymous", arguments: Sequence[Any]) -> list[Any]:
-        key = (node.key, *(getattr(each, "dtype", None) for each in arguments))
-        if key not in self._sessions:
-            self._sessions[key] = self._session(node, arguments)
-        return list(self._sessions[key].run(None, dict(zip(node.inputs, arguments, strict=True))))
+        key = (node.key, *map(_dtype, arguments))
+        if key not in self._kernels:
+            if "float64" in map(str, key[1:]) and has_own_kernel(node.own):
+                opset = next(each.version for each in self._opsets if not each.domain)
+                self._kernels[key] = own_kernel(node.own, opset, partial(self.run, node))
+            else:
+                self._kernels[key] = self._session(node, arguments)
+        return list(self._kernels[key](dict(zip(node.inputs, arguments, strict=True))))
 
-    def _session(self, node: "Anonymous", arguments: Sequence[Any]) -> Any:
-        inputs = [*map(_described, node.inputs, arguments)]
+    def _session(self, node: "Anonymous", arguments: Sequence[Any]) -> Kernel:
+        inputs = [*map(_described, node.inputs, arguments, node.declared)]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.own.output if name]
         graph = helper.make_graph([node.own], "node", inputs, outputs)
         model = helper.make_model(graph, opset_imports=self._opsets, ir_version=self._version)
         options = quiet_options(optimise=False)
+        options.add_session_config_entry(DATA_FOLDER, str(self._folder))
         options.enable_cpu_mem_arena = False  # Each session would hold on to its largest result.
         if not any(kind in node.own.op_type for kind in _HEAVY):  # Each has threads of its own.
             options.intra_op_num_threads = 1
-        return onnxruntime.InferenceSession(
+        session = onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"]
         )
+        return lambda fed: session.run(None, fed)
 
 
 class Anonymous:
     """A node whose tensors go by position. `reads` are its inputs, then what its branches read."""
 
-    def __init__(self, node: Any, reads: Sequence[str]) -> None:
+    def __init__(
+        self, node: Any, reads: Sequence[str], containers: Mapping[str, Any] | None = None
+    ) -> None:
         self.own = own = onnx.NodeProto()
         own.CopyFrom(node)
         self.inputs = list(reads)
+        self.declared = [(containers or {}).get(name) for name in reads]
         if not any(subgraphs(node)):
             own.name = own.doc_string = ""
             del own.metadata_props[:]
             self.inputs = [f"in {at}" for at in range(len(reads))]
             own.input[:] = [name and self.inputs[reads.index(name)] for name in node.input]
             own.output[:] = [name and f"out {at}" for at, name in enumerate(node.output)]
-        self.key = own.SerializeToString()
+        self.key = own.SerializeToString(), *(str(each) for each in self.declared if each)
 
 
-def _described(name: str, value: Any) -> Any:
-    if isinstance(value, list):
-        code = helper.np_dtype_to_tensor_dtype(value[0].dtype if value else np.dtype(np.float32))
-        return helper.make_tensor_sequence_value_info(name, code, None)
-    is_text = value.dtype.kind in "OUT"
-    code = onnx.TensorProto.STRING if is_text else helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, code, None)
+def containers_of(graph: Any) -> dict[str, Any]:
+    """Return the types of the sequences and optionals. An empty one does not show its own."""
+    return {
+        each.name: each.type
+        for each in (*graph.value_info, *graph.output)
+        if each.type.WhichOneof("value") in ("sequence_type", "optional_type")
+    }
+
+
+def _dtype(value: Any) -> Any:
+    return getattr(value[0] if isinstance(value, list) and value else value, "dtype", None)
+
+
+def _described(name: str, value: Any, declared: Any) -> Any:
+    is_optional = declared is not None and declared.HasField("optional_type")
+    if (dtype := _dtype(value)) is None:
+        inner = declared.optional_type.elem_type if is_optional else declared
+        is_sequence = value is not None or inner.HasField("sequence_type")
+        code = (
+            inner
+            and (inner.sequence_type.elem_type if is_sequence else inner).tensor_type.elem_type
+        )
+        if code in (None, TensorProto.FLOAT16, TensorProto.BFLOAT16):
+            code = TensorProto.FLOAT
+    else:
+        is_sequence = isinstance(value, list)
+        code = TensorProto.STRING if dtype.kind in "OUT" else helper.np_dtype_to_tensor_dtype(dtype)
+    own = helper.make_tensor_type_proto(code, None)
+    own = helper.make_sequence_type_proto(own) if is_sequence else own
+    return helper.make_value_info(
+        name, helper.make_optional_type_proto(own) if is_optional else own
+    )

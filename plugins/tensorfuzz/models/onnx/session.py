@@ -1,12 +1,15 @@
 """One ONNX Runtime session, on the device that was asked for and no other."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import onnxruntime
 
 from tensorfuzz import Array, Arrays, ConfigError
+
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 
 
 class Edited(NamedTuple):
@@ -17,17 +20,25 @@ class Edited(NamedTuple):
     """Those that the content lacks."""
 
 
+class Runner(Protocol):
+    def run(self, inputs: Arrays) -> dict[str, Array]: ...
+
+
 class Session:
     """Runs the file, or an `edited` copy of it."""
 
     def __init__(
-        self, path: Path, device: str, edited: Edited | None = None, optimise: bool = True
+        self,
+        path: Path,
+        device: str,
+        labels: Mapping[str, Sequence[Any]],
+        edited: Edited | None = None,
+        optimise: bool = True,
     ) -> None:
-        provider = provider_for(device)
+        provider, self._labels = provider_for(device), labels
         options = quiet_options(optimise)
         if edited:
-            key = "session.model_external_initializers_file_folder_path"
-            options.add_session_config_entry(key, str(edited.data_folder))
+            options.add_session_config_entry(DATA_FOLDER, str(edited.data_folder))
         if edited and edited.weights:
             self._weights = [
                 *map(onnxruntime.OrtValue.ortvalue_from_numpy, edited.weights.values())
@@ -47,7 +58,8 @@ class Session:
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         results = self._session.run(self._names, dict(inputs))
-        return {name: as_array(each) for name, each in zip(self._names, results, strict=True)}
+        named = zip(self._names, results, strict=True)
+        return {name: as_array(each, self._labels.get(name)) for name, each in named}
 
 
 def quiet_options(optimise: bool) -> Any:
@@ -68,8 +80,9 @@ def provider_for(device: str) -> str:
     raise ConfigError(f"ONNX Runtime has no device {device!r} here. It has {list(short)}.")
 
 
-def as_array(result: Any) -> Array:
+def as_array(result: Any, labels: Sequence[Any] | None) -> Array:
     if isinstance(result, list) and result and isinstance(result[0], dict):
-        # Converted scikit-learn classifiers give a map of probabilities for each row.
-        return np.array([list(row.values()) for row in result], np.float32)
+        # Converted scikit-learn classifiers give a map of probabilities for each row. ONNX Runtime
+        # sorts its keys.
+        return np.array([[row[key] for key in labels or row] for row in result], np.float32)
     return np.asarray(result)

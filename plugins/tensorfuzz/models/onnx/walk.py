@@ -1,52 +1,29 @@
 """Runs a graph a node at a time, in float32, with its quantisers rounding nothing."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from onnx import helper
 
 from tensorfuzz import Array, Arrays, Step
 from tensorfuzz.models.numerics.walks import Visit, narrow
-from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
-from tensorfuzz.models.onnx.graph import Graph, reads_of, with_nested
-from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
-from tensorfuzz.models.onnx.levels import Grid, Quantised, dynamic_grid
-from tensorfuzz.models.onnx.rounding import subgraphs
-from tensorfuzz.models.onnx.session import as_array
-from tensorfuzz.models.onnx.weights import MOVES, Weights, attributes_of, read_tensor
-
-_NARROW = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
-
-
-class _Task(NamedTuple):
-    kind: str
-    attributes: dict[str, Any]
-    arguments: list[str]
-    reads: list[str]
-    """The arguments that are given, once each, and what its branches read."""
-    writes: list[str]
-    kernel: Anonymous
-    is_constant: bool
-    steps: dict[str, Step]
+from tensorfuzz.models.onnx.expansion import QUANTISERS
+from tensorfuzz.models.onnx.graph import Graph
+from tensorfuzz.models.onnx.kernels import Kernels
+from tensorfuzz.models.onnx.levels import Grid, Quantised, dynamic_grid, whole_range
+from tensorfuzz.models.onnx.lowering import Lowering
+from tensorfuzz.models.onnx.tasks import Task, format_of, tasks_of
+from tensorfuzz.models.onnx.weights import MOVES, Weights
 
 
 class Walk:
     def __init__(self, graph: Graph) -> None:
-        self._graph, self._kernels = graph, Kernels(graph.model)
-        self._constants = {
-            name: graph.weights[name] if name in graph.weights else read_tensor(each, graph.folder)
-            for name, each in graph.constants.items()
-        }
-        nodes = [
-            part
-            for node in graph.nodes
-            if not set(node.writes) <= self._constants.keys()
-            for part in Expansion(self._checked(node.own), self._constants)
-        ]
-        self.weights = Weights(nodes, self._constants)
-        self._tasks = list(self._plan(nodes))
+        self._graph, self._kernels = graph, Kernels(graph.model, graph.folder)
+        lowered = Lowering(graph, self._kernels)
+        self._constants = lowered.constants
+        self.weights = Weights(lowered.nodes, self._constants)
+        self._tasks = list(tasks_of(graph, lowered.nodes, self._constants, self.weights.grids))
         last = {name: at for at, task in enumerate(self._tasks) for name in task.reads}
         self._spent: list[list[str]] = [[] for _ in self._tasks]
         for name in last.keys() - set(graph.outputs):
@@ -59,7 +36,8 @@ class Walk:
         for name, column in self._graph.typed(inputs).items():
             values[name] = _widened(column)
             if visit and column.dtype.kind in "fiu":
-                step = Step(name=name, node=name, operation="input", format=self._format(name))
+                floats = format_of(self._graph, name)
+                step = Step(name=name, node=name, operation="input", format=floats)
                 values[name] = visit(step, values[name])
         for at, task in enumerate(self._tasks):
             given = [
@@ -82,137 +60,96 @@ class Walk:
     def _stored(self, name: str, weights: Arrays) -> Any:
         given = weights.get(name)
         if (key := (name, id(given))) not in self._memory:
-            stored = self._constants[name]
             value: Any = given
             if grid := self.weights.grids.get(name):
-                value = self.weights.real(name) if given is None else given
-                value = Quantised(value, grid) if "int" in stored.dtype.name else value
-            self._memory[key] = _widened(stored) if value is None else value, given
+                value = self.weights.real(name) if given is None else np.asarray(given, order="C")
+                value = Quantised(value, grid) if name in self.weights.stored_as_levels else value
+            self._memory[key] = _widened(self._constants[name]) if value is None else value, given
         return self._memory[key][0]
 
-    def _carry_out(self, task: _Task, given: list[Any], visit: Visit | None) -> list[Any]:
+    def _carry_out(self, task: Task, given: list[Any], visit: Visit | None) -> list[Any]:
         if task.kind in (*QUANTISERS, "DequantizeLinear"):
             named = dict(zip(task.reads, given, strict=True))
             return self._quantising(task, visit, *(named.get(name) for name in task.arguments))
-        first = given[0] if given else None
-        if isinstance(first, Quantised) and task.kind in MOVES and not first.grid.scale.ndim:
-            moved = self._kernels.run(task.kernel, [first.real, *given[1:]])
-            return [
-                Quantised(each, first.grid) if each.dtype.kind == "f" else each for each in moved
-            ]
-        if any(
-            isinstance(each, Quantised) for each in given
-        ):  # Whole numbers among them are levels.
-            given = [_as_levels(each) for each in given]
-        results = [_widened(each) for each in self._kernels.run(task.kernel, given)]
+        if any(isinstance(each, Quantised) for each in given):
+            results = self._on_levels(task, given)
+        else:
+            results = [_widened(each) for each in self._kernels.run(task.kernel, given)]
         for at, name in enumerate(task.writes) if visit else ():
-            if (
-                name in task.steps
-                and isinstance(results[at], np.ndarray)
-                and results[at].dtype.kind in "fiu"
-            ):
-                results[at] = visit(task.steps[name], results[at])  # type: ignore[misc]
+            if step := task.steps.get(name):
+                results[at] = _visited(visit, step, results[at])  # type: ignore[arg-type]
         return results
 
+    def _on_levels(self, task: Task, given: list[Any]) -> list[Any]:
+        """Run an operator that is given levels, such as Pad or Resize, without rounding them."""
+        grid = next(each.grid for each in given if isinstance(each, Quantised))
+        if task.kind == "Identity" or (task.kind == "Cast" and _holds(task.attributes["to"], grid)):
+            return list(given)
+        if task.kind in MOVES and not grid.scales.ndim:
+            moved = self._kernels.run(task.kernel, [given[0].real, *given[1:]])
+            return [Quantised(each, grid) if _is_float(each) else each for each in moved]
+        results = self._kernels.run(task.kernel, [*map(_as_levels, given)])
+        if task.kind in ("Cast", "CastLike"):
+            return results
+        if grid.scales.ndim:  # The scales may no longer line up with the result.
+            grid = Grid(np.ones((), np.float32), np.zeros((), np.float32), grid.ends)
+        return [Quantised(grid.real(each), grid) if _is_float(each) else each for each in results]
+
     def _quantising(
-        self, task: _Task, visit: Visit | None, value: Any, scale: Any = None, zero: Any = None
+        self, task: Task, visit: Visit | None, value: Any, scale: Any = None, zero: Any = None
     ) -> list[Any]:
-        real, step = (
-            value.real if isinstance(value, Quantised) else value,
-            task.steps.get(task.writes[0]),
-        )
+        real = value.real if isinstance(value, Quantised) else value
+        step = task.steps.get(task.writes[0])
         if task.kind == "DynamicQuantizeLinear":
-            grid = dynamic_grid(real)
+            grid = dynamic_grid(real, task.attributes.get("block_size"))
             real = visit(replace(step, spacing=grid.scale), real) if visit and step else real
             return [Quantised(real, grid), grid.scale, grid.zero.astype(np.uint8)]
-        if (key := (task.writes[0], id(scale), id(zero))) in self._memory:
+        if (key := (task.writes[0], id(scale), id(zero), real.ndim)) in self._memory:
             grid, step = self._memory[key][0]
         else:
             grid = Grid.of(task.attributes, real.shape, scale, zero)
-            step = step and replace(step, spacing=grid.scale, range=grid.range)
+            step = step and replace(step, spacing=np.abs(grid.scale), range=grid.range)
             if all(name in self._constants for name in task.reads[1:]):
                 self._memory[key] = (grid, step), (scale, zero)
         if task.kind == "DequantizeLinear":
             return [value.read_with(grid) if isinstance(value, Quantised) else grid.real(value)]
+        if step and grid.table is not None:
+            step = replace(step, spacing=grid.spacing(grid.levels(real)))
         return [Quantised(visit(step, real) if visit and step else real, grid)]
 
-    def _checked(self, node: Any) -> Any:
-        inner = (each for graph in subgraphs(node) for each in with_nested(graph.node))
-        if any(
-            is_quantised(n) or any(self._graph.types.get(o) in _NARROW for o in n.output)
-            for n in inner
-        ):
-            raise NotImplementedError(f"it rounds inside the loop or branch {node.name!r}")
-        return node
 
-    def _format(self, name: str) -> str | None:
-        graph = self._graph
-        return graph.precision if name in graph.narrowed else _NARROW.get(graph.types.get(name, 0))
-
-    def _plan(self, nodes: list[Any]) -> Iterator[_Task]:
-        constant, moved = set(self._constants), set(self._graph.inputs)
-        # For each tensor, the steps and weights that it comes from with no step between.
-        sources = {name: (name,) for name in (*constant, *moved)}
-        formats = {name: self._format(name) for name in sources}
-        for node in nodes:
-            kind, writes = node.op_type, [name for name in node.output if name]
-            reads = list(dict.fromkeys(name for name in reads_of(node) if name in sources))
-            data = reads[:1] if "uantizeLinear" in kind else reads
-            behind = (
-                () if kind in ("Shape", "Size") else tuple({s: 0 for n in data for s in sources[n]})
-            )
-            is_moved = kind not in ("Shape", "Size") and not moved.isdisjoint(data)
-            # The types after an operator from outside the standard are not known.
-            inherited = next(filter(None, map(formats.get, data)), None)
-            steps = {}
-            for name in writes:
-                formats[name] = self._format(name) if name in self._graph.types else inherited
-                is_step = (
-                    is_moved
-                    and kind != "DequantizeLinear"
-                    and (kind not in QUANTISERS or name == writes[0])
-                )
-                sources[name] = (name,) if is_step else behind * (not is_moved or name == writes[0])
-                if is_step:
-                    steps[name] = Step(
-                        name=name,
-                        node=node.name or name,
-                        operation=kind,
-                        reads=behind,
-                        format=formats[name],
-                    )
-            moved.update(writes[:1] if kind in QUANTISERS and is_moved else writes * is_moved)
-            is_constant = constant.issuperset(reads) and not kind.startswith("Random")
-            constant.update(writes * is_constant)
-            attributes = attributes_of(node)
-            if kind == "DequantizeLinear":  # That is the float type, and not the levels'.
-                attributes.pop("output_dtype", None)
-            kernel = Anonymous(_casting_wide(node), reads)
-            yield _Task(kind, attributes, [*node.input], reads, writes, kernel, is_constant, steps)
+def _visited(visit: Visit, step: Step, value: Any) -> Any:
+    if isinstance(value, Quantised):
+        return Quantised(visit(step, value.real), value.grid)
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "fiu"
+    return visit(step, value) if is_numeric else value
 
 
-def _casting_wide(node: Any) -> Any:
-    if node.op_type != "Cast" or attributes_of(node)["to"] not in _NARROW:
-        return node
-    copy = type(node)()
-    copy.CopyFrom(node)
-    next(each for each in copy.attribute if each.name == "to").i = TensorProto.FLOAT
-    return copy
+def _holds(code: int, grid: Grid) -> bool:
+    """Is this a type of whole numbers that has all of the grid's levels?"""
+    dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    if "int" not in dtype.name or grid.table is not None:
+        return False
+    low, high = whole_range(dtype)
+    return low <= grid.ends[0] and grid.ends[1] <= high
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
 def _widened(value: Any) -> Any:
-    return (
-        value.astype(np.float32)
-        if getattr(value, "itemsize", 0) == 2 and narrow(value.dtype)
-        else value
-    )
+    is_narrow = getattr(value, "itemsize", 0) == 2 and narrow(value.dtype)
+    return value.astype(np.float32) if is_narrow else value
 
 
 def _as_levels(value: Any) -> Any:
+    """Small whole numbers beside a quantised tensor are levels too."""
     if isinstance(value, Quantised):
         return value.levels
-    return value.astype(np.float32) if value.dtype.name in ("int8", "uint8") else value
+    is_small = isinstance(value, np.ndarray) and value.dtype.kind in "iu" and value.itemsize <= 2
+    return value.astype(np.float32) if is_small else value
 
 
 def _output(value: Any) -> Array:
-    return value.levels if isinstance(value, Quantised) else as_array(value)
+    return value.levels if isinstance(value, Quantised) else np.asarray(value)

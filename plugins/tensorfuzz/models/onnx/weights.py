@@ -9,8 +9,10 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Array, Weight
+from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.models.numerics.walks import float_weight, narrow
 from tensorfuzz.models.onnx.levels import Grid
+from tensorfuzz.models.onnx.rounding import subgraphs
 
 # These only pick or arrange the elements of their first argument.
 MOVES = (
@@ -51,39 +53,83 @@ class Weights:
         for node in nodes:
             for name in node.input:
                 self._readers[name].append(node)
-        self.grids = {name: grid for name in constants if (grid := self._grid(name))}
+        self._used = set(_inputs(nodes))
+        self.grids: dict[str, Grid] = {}
+        self.stored_as_levels: set[str] = set()
+        """The other weights that have a grid are floats, which the graph itself quantises."""
+        self._scale_formats: dict[str, str | None] = {}
+        for name in constants:
+            self._find_grid(name)
 
     def __iter__(self) -> Iterator[tuple[str, Weight]]:
         for name, stored in self._constants.items():
-            if grid := self.grids.get(name):
-                yield name, Weight(values=self.real(name), spacing=np.abs(grid.scale))
-            elif (stored.dtype.kind == "f" or narrow(stored.dtype)) and not self._is_scale(name):
+            is_float = stored.dtype.kind == "f" or narrow(stored.dtype)
+            if name in self.grids:
+                yield name, Weight(values=self.real(name), spacing=self._spacing(name))
+            elif is_float and name in self._used and not self._is_scale(name):
                 yield name, float_weight(stored)
 
     def real(self, name: str) -> Array:
-        stored, grid = self._constants[name], self.grids[name]
-        is_levels = "int" in stored.dtype.name
-        return grid.real(stored) if is_levels else grid.rounded(stored.astype(np.float32))
+        return self.grids[name].real(self._levels(name))
+
+    def _levels(self, name: str) -> Array:
+        stored = self._constants[name].astype(np.float32)
+        return stored if name in self.stored_as_levels else self.grids[name].nearest(stored)
+
+    def _spacing(self, name: str) -> Array:
+        grid, levels = self.grids[name], self._levels(name)
+        spacing = grid.spacing(levels)
+        if grid.table is None and (grid.blocks or grid.ends[1] - grid.ends[0] < 16):
+            # A symmetric block's largest value takes the lowest level, and its opposite has none.
+            # So a weight at an end may have been clipped by a whole level.
+            spacing = np.where(np.isin(levels, grid.ends), 2 * spacing, spacing)
+        if floats := self._scale_formats.get(name):  # The scale is rounded, and the weight was.
+            spacing = spacing + np.float32(2 * FORMATS[floats].eps) * np.abs(grid.real(levels))
+        return spacing
 
     def _is_scale(self, name: str) -> bool:
         return any("uantize" in n.op_type and name in n.input[1:] for n in self._readers[name])
 
-    def _grid(self, name: str) -> Grid | None:
-        stored, (node, is_direct) = self._constants[name], self._first_use(name)
+    def _find_grid(self, name: str) -> None:
+        stored, readers = self._constants[name], self._readers[name]
+        node, is_direct = self._first_use(name)
         if node is None:
-            return None
-        if node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
-            is_small = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
-            if is_small and node.op_type == "Cast" and stored.size > _LARGEST_TABLE_OF_INTEGERS:
+            self._find_grid_of_padding(name)
+        elif node.op_type == "DequantizeLinear":
+            self._take_grid(name, node, is_direct, stored.dtype)
+        elif all(each.op_type == "QuantizeLinear" for each in readers):
+            # Other quantisers of floats are steps of the walk, as those of activations are.
+            if all(each in self._constants for each in node.input[1:] if each):
+                self._take_grid(name, node, is_direct, None)
+        elif node.op_type == "Cast" and stored.size > _LARGEST_TABLE_OF_INTEGERS:
+            if stored.dtype.name in ("int8", "uint8", "int4", "uint4"):
                 raise NotImplementedError(f"its weight {name!r} is quantised with no quantiser")
-            return None
-        scale, zero = (self._constants.get(each) for each in [*node.input, ""][1:3])
-        if scale is None or (scale.size > 1 and not is_direct):
+
+    def _find_grid_of_padding(self, name: str) -> None:
+        """Levels are padded with a level, which stands for a rounded number unless that is 0."""
+        pads = (n for n in self._readers[name] if n.op_type == "Pad" and n.input[2:3] == [name])
+        node, stored = next(pads, None), self._constants[name]
+        while node and node.input and "uantize" not in node.op_type:
+            node = self._makers.get(node.input[0])
+        if node and node.op_type == "QuantizeLinear" and stored.dtype.itemsize == 1:
+            zero = self._constants.get([*node.input, ""][2], 0)
+            if np.size(zero) == 1 and stored != zero:
+                self._take_grid(name, node, False, stored.dtype)
+
+    def _take_grid(self, name: str, node: Any, is_direct: bool, dtype: Any) -> None:
+        """`dtype` is that of the levels, if those are what is stored."""
+        given = [self._constants.get(each) for each in node.input[1:] if each]
+        scale, zero, *_ = *given, None
+        is_misaligned = np.size(scale) > 1 and not is_direct
+        if scale is None or any(each is None for each in given) or is_misaligned:
             raise NotImplementedError(f"the scale of its weight {name!r} is not stored with it")
-        if zero is None and "int" in stored.dtype.name:
-            zero = np.zeros((), stored.dtype)
-        later = self._later_scale(node) if scale.size == 1 and scale == 1 else None
-        return Grid.of(attributes_of(node), stored.shape, scale if later is None else later, zero)
+        if scale.size == 1 and scale == 1 and (later := self._later_scale(node)) is not None:
+            scale = later
+        shape = self._constants[name].shape
+        self.grids[name] = Grid.of(attributes_of(node), shape, scale, zero, dtype)
+        self._scale_formats[name] = narrow(scale.dtype)
+        if dtype is not None:
+            self.stored_as_levels.add(name)
 
     def _first_use(self, name: str) -> tuple[Any, bool]:
         is_direct = True
@@ -112,3 +158,10 @@ class Weights:
                 ]
                 return stored[-1].ravel() if stored else None
         return None
+
+
+def _inputs(nodes: Sequence[Any]) -> Iterator[str]:
+    for node in nodes:
+        yield from node.input
+        for graph in subgraphs(node):
+            yield from _inputs(graph.node)

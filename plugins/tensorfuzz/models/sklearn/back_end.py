@@ -65,7 +65,13 @@ class ScikitLearn(Plugin):
         width = getattr(self._model, "n_features_in_", None)
         inputs = {_VECTOR: InputSpec(shape=width and (width,), required=not self._names)}
         inputs |= dict.fromkeys(self._names, InputSpec(shape=(), required=False))
-        return ModelInfo(inputs=inputs, mode="scikit-learn", aliases=_EXPORTED_AS)
+        aliases = dict(_EXPORTED_AS)
+        if not hasattr(self._model, "predict_proba"):  # skl2onnx calls scores probabilities too.
+            aliases["probabilities"] = "scores"
+            # A map has a score for each of two classes, where scikit-learn gives one for both.
+            if len(getattr(self._model, "classes_", ())) > 2:
+                aliases["output_probability"] = "scores"
+        return ModelInfo(inputs=inputs, mode="scikit-learn", aliases=aliases)
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:

@@ -1,0 +1,112 @@
+"""Brings a graph's nodes to the form that the walk runs: float operators, with quantisers and
+dequantisers whose arguments are stored."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper
+
+from tensorfuzz import Array
+from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
+from tensorfuzz.models.onnx.graph import Graph, reads_of, with_nested
+from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
+from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.weights import attributes_of, read_tensor
+
+NARROW_TYPES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
+# The attributes by which an operator is told the type of its result.
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
+
+
+class Lowering:
+    def __init__(self, graph: Graph, kernels: Kernels) -> None:
+        self._graph, self._kernels = graph, kernels
+        self.constants: dict[str, Array] = {
+            name: graph.weights[name] if name in graph.weights else read_tensor(each, graph.folder)
+            for name, each in graph.constants.items()
+        }
+        self._makers = {name: node.own for node in graph.nodes for name in node.writes}
+        self._varying = set(graph.inputs)
+        for _, reads, writes, node in graph.nodes:
+            is_plain = not (is_quantised(node) or is_random(node) or any(subgraphs(node)))
+            if not (is_plain and self._varying.isdisjoint(reads)):
+                self._varying.update(writes)
+        # Exporters share equal zero points through Identity, and cast or reshape stored levels.
+        for node in filter(is_quantised, (each.own for each in graph.nodes)):
+            for name in node.input[node.op_type in QUANTISERS :]:
+                self._fold(name)
+        self.nodes = [
+            _in_float32(part)
+            for node in graph.nodes
+            if not set(node.writes) <= self.constants.keys()
+            for part in Expansion(self._checked(node.own), self.constants)
+        ]
+        self._narrow_ranges()
+
+    def _fold(self, name: str) -> Array | None:
+        """Store a tensor, if it is made from stored ones alone."""
+        if name and name not in self.constants and name not in self._varying:
+            node = self._makers[name]
+            reads = list(dict.fromkeys(reads_of(node)))
+            values = [self._fold(each) for each in reads]
+            if node.op_type != "Identity":
+                values = self._kernels.run(Anonymous(node, reads), values)
+            self.constants.update(zip(filter(None, node.output), values, strict=True))  # type: ignore[arg-type]
+        return self.constants.get(name)
+
+    def _checked(self, node: Any) -> Any:
+        inner = (each for graph in subgraphs(node) for each in with_nested(graph.node))
+        if any(
+            is_quantised(n) or any(self._graph.types.get(o) in NARROW_TYPES for o in n.output)
+            for n in inner
+        ):
+            raise NotImplementedError(f"it rounds inside the loop or branch {node.name!r}")
+        return node
+
+    def _narrow_ranges(self) -> None:
+        """A Clip of a quantiser's levels is how an exporter writes one that has fewer."""
+        for quantiser, clip in list(self._clipped_quantisers()):
+            bounds = [*self.nodes[clip].input[1:], "", ""][:2]
+            if any(name in self._varying for name in bounds if name):
+                continue
+            low, high = (self._fold(name) for name in bounds)
+            ends = [-np.inf if low is None else low.item(), np.inf if high is None else high.item()]
+            self.nodes[quantiser].attribute.append(
+                helper.make_attribute("ends", [*map(float, ends)])
+            )
+            self.nodes[clip].op_type = "Identity"
+            del self.nodes[clip].input[1:]
+
+    def _clipped_quantisers(self) -> Iterator[tuple[int, int]]:
+        readers = Counter(name for node in self.nodes for name in reads_of(node))
+        readers.update(self._graph.outputs)
+        quantisers = dict[str, int]()  # By the tensors that hold their levels.
+        for at, node in enumerate(self.nodes):
+            if node.op_type == "QuantizeLinear":
+                quantisers[node.output[0]] = at
+            elif node.input and (name := node.input[0]) in quantisers and readers[name] == 1:
+                if node.op_type in ("Identity", "Cast"):
+                    quantisers[node.output[0]] = quantisers[name]
+                elif node.op_type == "Clip" and not node.attribute:
+                    yield quantisers[name], at
+
+
+def is_random(node: Any) -> bool:
+    return bool(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")))
+
+
+def _in_float32(node: Any) -> Any:
+    """Return a copy that makes no narrow float, and no map."""
+    copy = onnx.NodeProto()
+    copy.CopyFrom(node)
+    if node.op_type == "ZipMap":
+        return helper.make_node("Identity", node.input, node.output, node.name)
+    if node.op_type == "BitCast" and attributes_of(node)["to"] in NARROW_TYPES:
+        return copy
+    for attribute in copy.attribute:
+        if attribute.name in _TYPE_ATTRIBUTES and attribute.i in NARROW_TYPES:
+            attribute.i = TensorProto.FLOAT
+    return copy

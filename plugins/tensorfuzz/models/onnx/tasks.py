@@ -1,0 +1,80 @@
+"""Decides which of a graph's tensors are steps of its walk, and which never change."""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple
+
+from tensorfuzz import Step
+from tensorfuzz.models.onnx.expansion import QUANTISERS
+from tensorfuzz.models.onnx.graph import Graph, reads_of
+from tensorfuzz.models.onnx.kernels import Anonymous
+from tensorfuzz.models.onnx.lowering import NARROW_TYPES, is_random
+from tensorfuzz.models.onnx.weights import attributes_of
+
+
+class Task(NamedTuple):
+    kind: str
+    attributes: dict[str, Any]
+    arguments: list[str]
+    reads: list[str]
+    """The arguments that are given, once each, and what its branches read."""
+    writes: list[str]
+    kernel: Anonymous
+    is_constant: bool
+    steps: dict[str, Step]
+
+
+def format_of(graph: Graph, name: str) -> str | None:
+    return graph.precision if name in graph.narrowed else NARROW_TYPES.get(graph.types.get(name, 0))
+
+
+def tasks_of(
+    graph: Graph, nodes: Sequence[Any], stored: Collection[str], quantised: Collection[str]
+) -> Iterator[Task]:
+    """`quantised` are the stored tensors whose rounding is that of a weight."""
+    constant, moved = set(stored), set(graph.inputs)
+    # For each tensor, the steps and weights that it comes from with no step between.
+    sources = {name: (name,) for name in (*constant, *moved)}
+    formats = {name: format_of(graph, name) for name in sources}
+    for node in nodes:
+        kind, writes = node.op_type, [name for name in node.output if name]
+        reads = list(dict.fromkeys(name for name in reads_of(node) if name in sources))
+        data = reads[:1] if "uantizeLinear" in kind else reads
+        # The types after an operator from outside the standard are not known.
+        inherited = next(filter(None, map(formats.get, data)), None)
+        formats |= {n: format_of(graph, n) if n in graph.types else inherited for n in writes}
+        if kind in ("Shape", "Size"):
+            data = []
+        is_constant = constant.issuperset(reads) and not is_random(node)
+        # A count that is made from a shape overflows as any other value does.
+        is_count = kind in ("Cast", "CastLike") and not is_constant and writes[0] not in graph.sizes
+        is_moved = (
+            not moved.isdisjoint(data)
+            or (kind in QUANTISERS and data[0] not in quantised)
+            or (is_count and formats[writes[0]] is not None)
+        )
+        behind = tuple({source: 0 for name in data for source in sources[name]})
+        # A dynamic quantiser also gives its scale and its zero point.
+        results = writes[:1] if kind in QUANTISERS else writes
+        steps = {
+            name: Step(
+                name=name,
+                node=node.name or name,
+                operation=kind,
+                reads=behind,
+                format=formats[name],
+            )
+            for name in results
+            if is_moved and kind != "DequantizeLinear"
+        }
+        sources |= dict.fromkeys(writes, ()) | dict.fromkeys(results, behind)
+        sources |= {name: (name,) for name in steps}
+        if is_moved:
+            moved.update(results)
+        elif is_constant:
+            constant.update(writes)
+        attributes = attributes_of(node)
+        if kind == "DequantizeLinear":  # That is the float type, and not the levels'.
+            attributes.pop("output_dtype", None)
+        kernel = Anonymous(node, reads, graph.containers)
+        is_constant &= not is_moved
+        yield Task(kind, attributes, [*node.input], reads, writes, kernel, is_constant, steps)
