@@ -249,5 +249,7 @@ SAMPLED_ELEMENTS = 512
 """Enough to rank tensors by their likeness."""
 SAMPLED_CHANNELS = 4
 """Enough to rule out most wrong weights."""
+MOST_PIECES = 16
+"""Of one matrix: twice the gates of an LSTM that runs both ways."""
 MOST_AXES = 4
 """A tensor with more has too many orders of axes to try."""

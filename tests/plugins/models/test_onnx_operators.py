@@ -4,7 +4,6 @@ A case counts if its inputs and outputs are tensors of NumPy's floats, integers 
 ONNX Runtime passes it. Most have no batch axis, so they go to the walk and not to `compare`.
 """
 
-import re
 import warnings
 from pathlib import Path
 
@@ -14,7 +13,7 @@ import onnxruntime
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
-from tensorfuzz.comparing.twin.intervention import EVERY_STEP, Intervention
+from tensorfuzz.comparing.twin.intervention import limited, rounded
 from tensorfuzz.models.onnx.float64 import has_own_kernel
 from tensorfuzz.models.onnx.graph import Graph
 from tensorfuzz.models.onnx.session import quiet_options
@@ -37,6 +36,8 @@ def arrays(values):
 def agree(given, expected, case):
     def is_close(ours, theirs):
         rtol = max(case.rtol, 4e-3 * (theirs.dtype == np.float16))  # The walk adds up in float32.
+        if theirs.dtype.kind != "f":  # Levels come as floats.
+            return np.allclose(ours, theirs, 0, 0.01)
         return np.allclose(ours, theirs, rtol, max(case.atol, 1e-6), equal_nan=True)
 
     pairs = zip(given, expected, strict=True)
@@ -80,6 +81,11 @@ def opened(case, fed, precision=None):
     return Graph(Path("case.onnx"), precision, on_cpu=False), rows
 
 
+def quantising(step, value):
+    """Chains of float16 nodes are left in float32, as ONNX Runtime leaves them."""
+    return value if step.spacing is None else limited(step, rounded(step, value))
+
+
 def failures(cases, run):
     found = {}
     for case, fed, expected in cases:
@@ -95,14 +101,12 @@ def failures(cases, run):
 def test_the_walk_passes_what_the_runtime_passes(cases):
     def walked(case, fed):
         graph, rows = opened(case, fed)
-        return Walk(graph).run(rows, None, Intervention(rounded=EVERY_STEP, limited=EVERY_STEP))
+        return Walk(graph).run(rows, None, quantising)
 
     failed = failures(cases, walked)
     print(f"The walk passes {len(cases) - len(failed)} of {len(cases)} cases.")
     assert len(cases) > 800
-    assert {
-        n: why for n, why in failed.items() if not any(re.search(p, n) for p in NOT_WALKED)
-    } == {}
+    assert [f"{name}: {why}" for name, why in failed.items() if name not in NOT_WALKED] == []
 
 
 def test_our_float64_kernels_pass_what_the_runtime_passes_in_float32(cases):

@@ -11,6 +11,7 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Weight
 from tensorfuzz.comparing.twin.batch_norms import BatchNorms, FoldedKernel
 from tensorfuzz.comparing.twin.matching import TensorMatcher
+from tensorfuzz.comparing.twin.pieces import from_pieces
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.formats import FORMATS
 
@@ -39,6 +40,7 @@ class RecoveredWeights:
             if (weight.spacing is not None or weight.format) and weight.values.size
         }
         left = [n for n, weight in rounded.items() if not self._take_as_it_is(n, weight, matcher)]
+        left = [name for name in left if not self._take_in_pieces(name, stored[name], source)]
         # Converters fold a batch norm into the layer before it. Kernels show which one it was,
         # and biases then settle its epsilon.
         foldings = {
@@ -99,6 +101,11 @@ class RecoveredWeights:
                 at = np.where(is_lost, np.abs(own), -1).argmax()
                 self.lost[name] = f"the constant {own.flat[at]:.3g} becomes {values.flat[at]:.3g}"
         return True
+
+    def _take_in_pieces(self, name: str, weight: Weight, source: Arrays) -> bool:
+        if (found := from_pieces(weight.values, _slack(weight), source)) is not None:
+            self.values[name] = found.astype(np.float32)
+        return found is not None
 
     def _take_in_doubt(self, name: str, weight: Weight, kernel: FoldedKernel | None) -> None:
         values, spacing = weight.values, spacing_of(weight)

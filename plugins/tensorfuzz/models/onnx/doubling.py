@@ -35,7 +35,8 @@ def double(
     for node in list(graph.node):
         is_chosen = any(name in kept for name in node.output)
         # ONNX Runtime runs a loop or a branch as a whole, so only its own kernels serve there.
-        can_be_wide = _has_kernel(node, opset) or (has_own_kernel(node) and not is_nested)
+        is_ours = has_own_kernel(node) and not (is_nested or _takes_only_single(node, 0, opset))
+        can_be_wide = is_ours or _has_kernel(node, opset)
         is_kept = is_chosen or not can_be_wide
         for attribute in () if is_kept else node.attribute:
             _widen(attribute.t, folder)

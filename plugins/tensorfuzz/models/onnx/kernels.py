@@ -1,6 +1,6 @@
 """Runs one node at a time on ONNX Runtime."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -23,19 +23,41 @@ class Kernels:
         self._opsets, self._version = list(model.opset_import), max(model.ir_version, 4)
         self._folder = data_folder
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
+        self._for_one_shape: dict[tuple[Any, ...], tuple[Any, Kernel]] = {}
 
     def run(self, node: "Anonymous", arguments: Sequence[Any]) -> list[Any]:
-        key = (node.key, *map(_dtype, arguments))
-        if key not in self._kernels:
-            if "float64" in map(str, key[1:]) and has_own_kernel(node.own):
-                opset = next(each.version for each in self._opsets if not each.domain)
-                self._kernels[key] = own_kernel(node.own, opset, partial(self.run, node))
-            else:
-                self._kernels[key] = self._session(node, arguments)
-        return list(self._kernels[key](dict(zip(node.inputs, arguments, strict=True))))
+        fed = dict(zip(node.inputs, arguments, strict=True))
+        if (key := (node.key, *map(_dtype, arguments))) in self._for_one_shape:
+            return self._with_shapes(key, node, fed)
+        try:
+            if key not in self._kernels:
+                self._kernels[key] = self._kernel(node, arguments)
+            return list(self._kernels[key](fed))
+        except Exception:  # If the arguments are at fault, this raises again.
+            return self._with_shapes(key, node, fed)
 
-    def _session(self, node: "Anonymous", arguments: Sequence[Any]) -> Kernel:
-        inputs = [*map(_described, node.inputs, arguments, node.declared)]
+    def _with_shapes(
+        self, key: tuple[Any, ...], node: "Anonymous", fed: dict[str, Any]
+    ) -> list[Any]:
+        """Scan may need to know shapes, and so may an operator that is defined by a function."""
+        shapes = [getattr(each, "shape", None) for each in fed.values()]
+        known, kernel = self._for_one_shape.get(key, (None, None))
+        if kernel is None or known != shapes:
+            kernel = self._session(node, [*fed.values()], shapes)
+        results = list(kernel(fed))
+        self._for_one_shape[key] = shapes, kernel
+        return results
+
+    def _kernel(self, node: "Anonymous", arguments: Sequence[Any]) -> Kernel:
+        if any(str(_dtype(each)) == "float64" for each in arguments) and has_own_kernel(node.own):
+            opset = next(each.version for each in self._opsets if not each.domain)
+            return own_kernel(node.own, opset, partial(self.run, node))
+        return self._session(node, arguments, [None] * len(arguments))
+
+    def _session(
+        self, node: "Anonymous", arguments: Sequence[Any], shapes: Sequence[Any]
+    ) -> Kernel:
+        inputs = [*map(_described, node.inputs, arguments, node.declared, shapes)]
         outputs = [onnx.ValueInfoProto(name=name) for name in node.own.output if name]
         graph = helper.make_graph([node.own], "node", inputs, outputs)
         model = helper.make_model(graph, opset_imports=self._opsets, ir_version=self._version)
@@ -53,13 +75,12 @@ class Kernels:
 class Anonymous:
     """A node whose tensors go by position. `reads` are its inputs, then what its branches read."""
 
-    def __init__(
-        self, node: Any, reads: Sequence[str], containers: Mapping[str, Any] | None = None
-    ) -> None:
+    def __init__(self, node: Any, reads: Sequence[str], declared: Sequence[Any] = ()) -> None:
         self.own = own = onnx.NodeProto()
         own.CopyFrom(node)
         self.inputs = list(reads)
-        self.declared = [(containers or {}).get(name) for name in reads]
+        self.declared = declared or [None] * len(reads)
+        """The types of those that are sequences or optionals."""
         if not any(subgraphs(node)):
             own.name = own.doc_string = ""
             del own.metadata_props[:]
@@ -82,7 +103,7 @@ def _dtype(value: Any) -> Any:
     return getattr(value[0] if isinstance(value, list) and value else value, "dtype", None)
 
 
-def _described(name: str, value: Any, declared: Any) -> Any:
+def _described(name: str, value: Any, declared: Any, shape: Any) -> Any:
     is_optional = declared is not None and declared.HasField("optional_type")
     if (dtype := _dtype(value)) is None:
         inner = declared.optional_type.elem_type if is_optional else declared
@@ -96,7 +117,7 @@ def _described(name: str, value: Any, declared: Any) -> Any:
     else:
         is_sequence = isinstance(value, list)
         code = TensorProto.STRING if dtype.kind in "OUT" else helper.np_dtype_to_tensor_dtype(dtype)
-    own = helper.make_tensor_type_proto(code, None)
+    own = helper.make_tensor_type_proto(code, shape)
     own = helper.make_sequence_type_proto(own) if is_sequence else own
     return helper.make_value_info(
         name, helper.make_optional_type_proto(own) if is_optional else own

@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from tensorfuzz import Array
+from tensorfuzz.models.onnx.branching import Flattened
 from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
 from tensorfuzz.models.onnx.graph import Graph, reads_of, with_nested
 from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
@@ -24,26 +25,32 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 class Lowering:
     def __init__(self, graph: Graph, kernels: Kernels) -> None:
         self._graph, self._kernels = graph, kernels
+        flat = Flattened(graph.written)
+        self.origins = flat.origins
         self.constants: dict[str, Array] = {
             name: graph.weights[name] if name in graph.weights else read_tensor(each, graph.folder)
-            for name, each in graph.constants.items()
+            for name, each in (graph.constants | flat.stored).items()
         }
-        self._makers = {name: node.own for node in graph.nodes for name in node.writes}
+        self._makers = {name: node for node, _ in flat.nodes for name in node.output}
         self._varying = set(graph.inputs)
-        for _, reads, writes, node in graph.nodes:
-            is_plain = not (is_quantised(node) or is_random(node) or any(subgraphs(node)))
-            if not (is_plain and self._varying.isdisjoint(reads)):
-                self._varying.update(writes)
+        for node, _ in flat.nodes:
+            is_plain = not (is_quantised(node) or may_vary(node) or any(subgraphs(node)))
+            if not (is_plain and self._varying.isdisjoint(node.input)):
+                self._varying.update(filter(None, node.output))
         # Exporters share equal zero points through Identity, and cast or reshape stored levels.
-        for node in filter(is_quantised, (each.own for each in graph.nodes)):
+        for node in (each for each, _ in flat.nodes if is_quantised(each)):
             for name in node.input[node.op_type in QUANTISERS :]:
                 self._fold(name)
-        self.nodes = [
-            _in_float32(part)
-            for node in graph.nodes
-            if not set(node.writes) <= self.constants.keys()
-            for part in Expansion(self._checked(node.own), self.constants)
+        parts = [
+            (_in_float32(part), guard)
+            for node, guard in flat.nodes
+            if not set(node.output) <= self.constants.keys()
+            for part in Expansion(self._checked(node), self.constants)
         ]
+        # What a range does is learnt from the seeds, which may never take its branch.
+        for node in (each for each, guard in parts if guard and each.op_type == "QuantizeLinear"):
+            raise NotImplementedError(f"its quantiser {node.name!r} is in a branch")
+        self.nodes, self.guards = [node for node, _ in parts], [guard for _, guard in parts]
         self._narrow_ranges()
 
     def _fold(self, name: str) -> Array | None:
@@ -63,7 +70,7 @@ class Lowering:
             is_quantised(n) or any(self._graph.types.get(o) in NARROW_TYPES for o in n.output)
             for n in inner
         ):
-            raise NotImplementedError(f"it rounds inside the loop or branch {node.name!r}")
+            raise NotImplementedError(f"it rounds inside the loop {node.name!r}")
         return node
 
     def _narrow_ranges(self) -> None:
@@ -94,8 +101,11 @@ class Lowering:
                     yield quantisers[name], at
 
 
-def is_random(node: Any) -> bool:
-    return bool(node.op_type.startswith(("Random", "Bernoulli", "Multinomial")))
+def may_vary(node: Any) -> bool:
+    """Even if its arguments do not. The result of an If may come from its other branch."""
+    return node.op_type == "If" or bool(
+        node.op_type.startswith(("Random", "Bernoulli", "Multinomial"))
+    )
 
 
 def _in_float32(node: Any) -> Any:

@@ -27,7 +27,9 @@ class Stepwise:
         for node in graph.node:
             reads = list(dict.fromkeys(name for name in reads_of(node) if name in known))
             known.update(writes := [name for name in node.output if name])
-            self._nodes.append((Anonymous(node, reads, containers), reads, writes))
+            self._nodes.append(
+                (Anonymous(node, reads, [*map(containers.get, reads)]), reads, writes)
+            )
         self._last_reader = {name: node for node, reads, _ in self._nodes for name in reads}
 
     def run(self, inputs: Arrays) -> dict[str, Array]:

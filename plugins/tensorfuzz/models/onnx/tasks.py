@@ -1,13 +1,13 @@
 """Decides which of a graph's tensors are steps of its walk, and which never change."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from tensorfuzz import Step
 from tensorfuzz.models.onnx.expansion import QUANTISERS
 from tensorfuzz.models.onnx.graph import Graph, reads_of
 from tensorfuzz.models.onnx.kernels import Anonymous
-from tensorfuzz.models.onnx.lowering import NARROW_TYPES, is_random
+from tensorfuzz.models.onnx.lowering import NARROW_TYPES, Lowering, may_vary
 from tensorfuzz.models.onnx.weights import attributes_of
 
 
@@ -21,32 +21,39 @@ class Task(NamedTuple):
     kernel: Anonymous
     is_constant: bool
     steps: dict[str, Step]
+    guard: str
+    """In a branch: the tensor that is true when that is taken."""
 
 
 def format_of(graph: Graph, name: str) -> str | None:
     return graph.precision if name in graph.narrowed else NARROW_TYPES.get(graph.types.get(name, 0))
 
 
-def tasks_of(
-    graph: Graph, nodes: Sequence[Any], stored: Collection[str], quantised: Collection[str]
-) -> Iterator[Task]:
+def tasks_of(graph: Graph, lowered: Lowering, quantised: Collection[str]) -> Iterator[Task]:
     """`quantised` are the stored tensors whose rounding is that of a weight."""
-    constant, moved = set(stored), set(graph.inputs)
+
+    def origin(name: str) -> str:
+        return lowered.origins.get(name, name)
+
+    constant, moved = set(lowered.constants), set(graph.inputs)
     # For each tensor, the steps and weights that it comes from with no step between.
     sources = {name: (name,) for name in (*constant, *moved)}
-    formats = {name: format_of(graph, name) for name in sources}
-    for node in nodes:
+    formats = {name: format_of(graph, origin(name)) for name in sources}
+    for node, guard in zip(lowered.nodes, lowered.guards, strict=True):
         kind, writes = node.op_type, [name for name in node.output if name]
         reads = list(dict.fromkeys(name for name in reads_of(node) if name in sources))
         data = reads[:1] if "uantizeLinear" in kind else reads
         # The types after an operator from outside the standard are not known.
         inherited = next(filter(None, map(formats.get, data)), None)
-        formats |= {n: format_of(graph, n) if n in graph.types else inherited for n in writes}
+        for name in writes:
+            is_known = origin(name) in graph.types
+            formats[name] = format_of(graph, origin(name)) if is_known else inherited
         if kind in ("Shape", "Size"):
             data = []
-        is_constant = constant.issuperset(reads) and not is_random(node)
+        is_constant = constant.issuperset(reads) and not may_vary(node)
         # A count that is made from a shape overflows as any other value does.
         is_count = kind in ("Cast", "CastLike") and not is_constant and writes[0] not in graph.sizes
+        is_count &= not guard  # Which tensors only work out sizes is not known in a branch.
         is_moved = (
             not moved.isdisjoint(data)
             or (kind in QUANTISERS and data[0] not in quantised)
@@ -75,6 +82,8 @@ def tasks_of(
         attributes = attributes_of(node)
         if kind == "DequantizeLinear":  # That is the float type, and not the levels'.
             attributes.pop("output_dtype", None)
-        kernel = Anonymous(node, reads, graph.containers)
+        kernel = Anonymous(node, reads, [graph.containers.get(origin(name)) for name in reads])
         is_constant &= not is_moved
-        yield Task(kind, attributes, [*node.input], reads, writes, kernel, is_constant, steps)
+        yield Task(
+            kind, attributes, [*node.input], reads, writes, kernel, is_constant, steps, guard
+        )

@@ -23,7 +23,7 @@ class Walk:
         lowered = Lowering(graph, self._kernels)
         self._constants = lowered.constants
         self.weights = Weights(lowered.nodes, self._constants)
-        self._tasks = list(tasks_of(graph, lowered.nodes, self._constants, self.weights.grids))
+        self._tasks = list(tasks_of(graph, lowered, self.weights.grids))
         last = {name: at for at, task in enumerate(self._tasks) for name in task.reads}
         self._spent: list[list[str]] = [[] for _ in self._tasks]
         for name in last.keys() - set(graph.outputs):
@@ -40,6 +40,8 @@ class Walk:
                 step = Step(name=name, node=name, operation="input", format=floats)
                 values[name] = visit(step, values[name])
         for at, task in enumerate(self._tasks):
+            if task.guard and not values.get(task.guard, False):
+                continue
             given = [
                 values[n] if n in values else self._stored(n, weights or {}) for n in task.reads
             ]
@@ -71,7 +73,9 @@ class Walk:
         if task.kind in (*QUANTISERS, "DequantizeLinear"):
             named = dict(zip(task.reads, given, strict=True))
             return self._quantising(task, visit, *(named.get(name) for name in task.arguments))
-        if any(isinstance(each, Quantised) for each in given):
+        if task.kind == "If":
+            results = given[:1]
+        elif any(isinstance(each, Quantised) for each in given):
             results = self._on_levels(task, given)
         else:
             results = [_widened(each) for each in self._kernels.run(task.kernel, given)]

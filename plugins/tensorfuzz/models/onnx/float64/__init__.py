@@ -18,7 +18,7 @@ Kernel: TypeAlias = Callable[[dict[str, Any]], Sequence[Any]]
 _BY_THE_REFERENCE = (
     "Acos Acosh Asin Asinh Atan Atanh Attention CastLike Celu Col2Im Cosh Det Elu GlobalAveragePool "
     "GlobalMaxPool HardSigmoid HardSwish Hardmax InstanceNormalization LRN Mean Mish NonZero PRelu "
-    "Resize RotaryEmbedding Selu Sinh Softplus Softsign Swish Tan ThresholdedRelu"
+    "Resize Selu Sinh Softplus Softsign Swish Tan ThresholdedRelu"
 )
 _erf = np.vectorize(math.erf, otypes=[float])
 

@@ -1,0 +1,105 @@
+"""Weights that are quantised in blocks, or to float8, by ONNX Runtime's own tools."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.quantization import CalibrationMethod, QuantFormat, QuantType
+from onnxruntime.quantization import matmul_nbits_quantizer as nbits
+from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+
+import exports
+from exports import causes, compare
+
+_rng = np.random.default_rng(0)
+# No block size divides 72 or 40.
+_SHAPES = {"table": (30, 72), "w": (72, 40), "v": (40, 24), "b": (40,)}
+WEIGHTS = {n: np.float32(_rng.normal(size=s) / np.sqrt(s[0])) for n, s in _SHAPES.items()}
+WEIGHTS["table"] *= 5
+SEEDS = _rng.integers(0, 30, (12, 3))
+_PARTS = {
+    "e": "Gather(table, x)",
+    "m": "MatMul(e, w)",
+    "h": "Add(m, b)",
+    "r": "LeakyRelu<alpha = 0.1>(h)",
+    "y": "MatMul(r, v)",
+}
+
+
+def network(file="source.onnx", **changes):
+    parts, weights = ({n: changes.get(n, v) for n, v in d.items()} for d in (_PARTS, WEIGHTS))
+    return exports.graph(file, "(int64[n,3] x) => (float[n,3,24] y)", parts, **weights)
+
+
+def saved(quantiser):
+    quantiser.process()
+    quantiser.model.save_model_to_file("blocks.onnx")
+    return Path("blocks.onnx")
+
+
+def in_blocks(bits=4, **options):
+    config = nbits.DefaultWeightOnlyQuantConfig(block_size=32, bits=bits, **options)
+    return lambda f: saved(nbits.MatMulNBitsQuantizer(onnx.load(f), bits, algo_config=config))
+
+
+def by_hqq(file):
+    config = nbits.HQQWeightOnlyQuantConfig(block_size=32)
+    return saved(nbits.MatMulNBitsQuantizer(onnx.load(file), algo_config=config))
+
+
+def in_float8(file):
+    onnx.save(onnx.version_converter.convert_version(onnx.load(file), 21), "newer.onnx")
+    return exports.static(
+        "newer.onnx",
+        np.arange(30).reshape(-1, 3),
+        activation_type=QuantType.QFLOAT8E4M3FN,
+        weight_type=QuantType.QFLOAT8E4M3FN,
+        calibrate_method=CalibrationMethod.Distribution,
+        op_types_to_quantize=["MatMul"],
+        reduce_range=False,
+    )
+
+
+CONVERTERS = {
+    "symmetric": in_blocks(is_symmetric=True),
+    "zero points": in_blocks(),
+    "2 bits": in_blocks(2),
+    "8 bits": in_blocks(8, is_symmetric=True),
+    "int8 activations": in_blocks(8, accuracy_level=4),
+    "fused bias": lambda file: exports.fused(in_blocks()(file)),
+    "float16": lambda file: in_blocks(is_symmetric=True)(exports.half(file)),
+    "float16 afterwards": lambda file: exports.half(in_blocks(8)(file)),
+    "hqq": by_hqq,
+    "int4": in_blocks(is_symmetric=True, quant_format=QuantFormat.QDQ),
+    "uint4": in_blocks(quant_format=QuantFormat.QDQ),
+    "gather": in_blocks(op_types_to_quantize=("Gather",)),
+    "symmetric gather": in_blocks(is_symmetric=True, op_types_to_quantize=("Gather", "MatMul")),
+    "fp4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 0, 64)),
+    "nf4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 1, 16)),
+    "float8": in_float8,
+}
+
+
+def against_the_source(model):
+    limits = {"x": {"range": (0, 29)}}
+    return compare(model, SEEDS, reference=network(), inputs=limits, executions=60)
+
+
+@pytest.mark.parametrize("name", CONVERTERS)
+def test_a_sound_file_only_rounds(name):
+    result = against_the_source(CONVERTERS[name](network("copy.onnx")))
+    assert (causes(result), result.unchecked) == ([("budget",)] if name == "2 bits" else [], ())
+
+
+@pytest.mark.parametrize("name", CONVERTERS)
+def test_an_error_far_below_the_rounding_is_a_defect_of_its_node(name):
+    broken = network("broken.onnx", r="LeakyRelu<alpha = 0.12>(h)")
+    assert ("defect", "R") in causes(against_the_source(CONVERTERS[name](broken)))
+
+
+@pytest.mark.parametrize("name", ["symmetric", "zero points", "int4", "nf4"])
+def test_a_weight_that_is_two_percent_too_large_is_a_defect(name):
+    broken = network("broken.onnx", v=WEIGHTS["v"] * np.float32(1.02))
+    ((kind, node),) = causes(against_the_source(CONVERTERS[name](broken)))
+    assert (kind, node[0]) == ("defect", "Y")
