@@ -66,9 +66,9 @@ def static(source, data=CALIBRATION, file="int8.onnx", **options):
     return Path(file)
 
 
-def operators(source):
+def operators(source, data=CALIBRATION):
     unsigned = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
-    return static(source, quant_format=quantization.QuantFormat.QOperator, **unsigned)
+    return static(source, data, quant_format=quantization.QuantFormat.QOperator, **unsigned)
 
 
 def dynamic(source):

@@ -216,11 +216,11 @@ class Executor:
         if len(own) == len(theirs) == 1:
             self.reference_names = {theirs[0]: own[0]}
         else:
-            aliases = {
-                **self.model.info.aliases,
-                **{n: a for a, n in self.reference.info.aliases.items()},
-            }
+            aliases = [
+                *self.model.info.aliases.items(),
+                *((n, a) for a, n in self.reference.info.aliases.items()),
+            ]
             self.reference_names = {
-                n: a for n, a in aliases.items() if n in theirs and n not in own and a in own
+                n: a for n, a in aliases if n in theirs and n not in own and a in own
             }
         return frozen({self.reference_names.get(name, name): reference[name] for name in theirs})

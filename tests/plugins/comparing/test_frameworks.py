@@ -206,3 +206,13 @@ def test_litert_passes_if_sound_and_names_a_wrong_activation(how):
 def test_litert_calibrated_on_dim_images_fails():
     result = against_keras(converted(keras_network(), "int8", brightness=0.4))
     assert [each.kind for each in result.findings] == ["calibration"]
+
+
+def test_a_constant_that_litert_saturates_is_an_overflow():
+    gains = np.float32([5e3] * 6 + [3e5] * 2)
+    model = keras.Sequential([keras.Input((8,)), keras.layers.Dense(8, use_bias=False)])
+    model.set_weights([np.diag(gains)])
+    seeds = np.float32(np.random.default_rng(0).random((12, 8)))
+    result = compare(converted(model, "float16"), seeds, reference=model, executions=60)
+    assert [each.kind for each in result.findings] == ["overflow"]
+    assert "the constant 3e+05 becomes 6.55e+04" in result.findings[0].cause

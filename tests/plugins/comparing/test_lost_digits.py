@@ -83,13 +83,55 @@ def test_compare_fails_lost_digits_and_passes_a_sound_network():
 
 
 def test_an_operator_with_no_float64_kernel_gives_no_verdict_until_it_is_accepted():
-    text = "g (float[n,6] x) => (float[n,6] y) { [erf] h = Erf(x) y = Tanh(h) }"
-    model = {"path": networks.save_onnx(Path("erf.onnx"), text), "precision": "float64"}
-    result = fuzz(model, SEEDS, executions=200)
+    nodes = "[pool] h = LpPool<kernel_shape = [2]>(x) y = Erf(h)"
+    text = f"g (float[n,1,6] x) => (float[n,1,5] y) {{ {nodes} }}"
+    model = {"path": networks.save_onnx(Path("pool.onnx"), text), "precision": "float64"}
+    result = fuzz(model, SEEDS[:, None], executions=200)
     assert (result.findings, result.clean) == ((), False)
-    assert "kernel for Erf" in result.unchecked[0]
-    assert 'model.keep_float32 = ["erf"]' in result.unchecked[0]
-    assert fuzz(model | {"keep_float32": ["erf"]}, SEEDS, executions=200).clean
+    assert "kernel for LpPool," in result.unchecked[0]
+    assert 'model.keep_float32 = ["pool"]' in result.unchecked[0]
+    assert fuzz(model | {"keep_float32": ["pool"]}, SEEDS[:, None], executions=200).clean
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "h = Erf(x) y = GlobalAveragePool(h)",
+        "y = AveragePool<kernel_shape = [3, 2], strides = [2, 3], ceil_mode = 1>(x)",
+        "y = AveragePool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], "
+        "ceil_mode = 1, count_include_pad = 1>(x)",
+        'y = Conv<auto_pad = "SAME_LOWER", strides = [2, 2]>(x, w)',
+        "y = ConvTranspose<strides = [2, 3], pads = [1, 0, 0, 1], output_padding = [1, 1], "
+        "group = 2>(x, w)",
+        'y = Resize<nearest_mode = "floor", coordinate_transformation_mode = "asymmetric">'
+        "(x, , scales)",
+        'y = Resize<mode = "linear">(x, , scales)',
+    ],
+)
+def test_what_the_runtime_lacks_in_float64_is_computed_all_the_same(nodes):
+    rng = np.random.default_rng(0)
+    stored = {"w": np.float32(rng.random((2, 2, 2, 3))), "scales": np.float32([1, 1, 1.4, 0.6])}
+    text = f"g (float[n,2,5,6] x) => (float[n,c,a,b] y) {{ {nodes} }}"
+    path = networks.save_onnx(Path("model.onnx"), text, **stored)
+    seeds = np.float32(rng.random((4, 2, 5, 6)))
+    assert compare(path, seeds, precision="float64", executions=40).clean
+
+
+@pytest.mark.parametrize(
+    ("kind", "gates", "options"),
+    [("LSTM", 4, ""), ("GRU", 3, ""), ("GRU", 3, ", linear_before_reset = 1"), ("RNN", 1, "")],
+)
+def test_a_recurrent_layer_is_computed_in_float64(kind, gates, options):
+    rng = np.random.default_rng(0)
+    shapes = {"w": (2, 3 * gates, 2), "u": (2, 3 * gates, 3), "b": (2, 6 * gates)}
+    stored = {name: np.float32(rng.normal(size=shape) / 2) for name, shape in shapes.items()}
+    text = f"""g (float[n,4,2] x, int32[n] lengths) => (float[n,4,2,3] y, float[n,2,3] last) {{
+        t = Transpose<perm = [1, 0, 2]>(x)
+        all, h = {kind}<hidden_size = 3, direction = "bidirectional"{options}>(t, w, u, b, lengths)
+        y = Transpose<perm = [2, 0, 1, 3]>(all) last = Transpose<perm = [1, 0, 2]>(h) }}"""
+    path = networks.save_onnx(Path("recurrent.onnx"), text, **stored)
+    seeds = {"x": np.float32(rng.normal(size=(4, 4, 2))), "lengths": np.int32([1, 2, 3, 4])}
+    assert compare(path, seeds, precision="float64", executions=40).clean
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,7 @@ TOKENS = {
     "attention_mask": np.int64(np.arange(5) < _rng.integers(4, 6, (6, 1))),
     "token_type_ids": _rng.integers(0, 2, (6, 5)),
 }
+IDS = {"input_ids": {"range": (0, 29)}}  # A fused attention takes no mask with holes.
 
 
 def kinds(file):
@@ -54,8 +55,8 @@ def with_a_gain(file):
     return Path("broken.onnx")
 
 
-def check(model, operators, source, seeds, **settings):
-    assert set(operators.split()) <= kinds(model)
+def check(model, expected, source, seeds, **settings):
+    assert set(expected.split()) <= kinds(model)
     settings |= {"reference": source, "executions": 30}
     result = compare(model, seeds, **settings)
     assert (causes(result), result.unchecked) == ([], ())
@@ -100,14 +101,14 @@ FOR_BERT = {
 }
 
 
-@pytest.mark.parametrize("operators", FOR_BERT)
-def test_an_optimised_transformer(bert, operators):
-    check(FOR_BERT[operators](bert), operators, bert, TOKENS)
+@pytest.mark.parametrize("expected", FOR_BERT)
+def test_an_optimised_transformer(bert, expected):
+    check(FOR_BERT[expected](bert), expected, bert, TOKENS, inputs=IDS)
 
 
 def test_a_fast_gelu_needs_a_tolerance(bert):
     model = optimised(bert, enable_gelu_approximation=True)
-    check(model, "FastGelu", bert, TOKENS, objectives={"defect": {"tolerance": 0.005}})
+    check(model, "FastGelu", bert, TOKENS, inputs=IDS, objectives={"defect": {"tolerance": 0.005}})
 
 
 class Recurrent(torch.nn.Module):
@@ -158,6 +159,14 @@ def pooling_network():
     return exports.graph("pooling.onnx", "(float[n,1,8,8] x) => (float[n,5] y)", parts, **stored)
 
 
+def operators(source):
+    unsigned = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
+    every = {"extra_options": {"ForceQuantizeNoInputCheck": True}}
+    return exports.static(
+        source, quant_format=quantization.QuantFormat.QOperator, **unsigned, **every
+    )
+
+
 def for_this_cpu(source):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = "layout.onnx", 4
@@ -169,8 +178,8 @@ _QLINEAR = (
     "Conv LeakyRelu Sigmoid Mul Add Where AveragePool GlobalAveragePool Concat MatMul Softmax"
 )
 FOR_POOLING = {
-    " ".join(f"QLinear{each}" for each in _QLINEAR.split()) + " QGemm": exports.operators,
-    "QLinearConv Transpose": lambda file: for_this_cpu(exports.operators(file)),
+    " ".join(f"QLinear{each}" for each in _QLINEAR.split()) + " QGemm": operators,
+    "QLinearConv Transpose": lambda file: for_this_cpu(operators(file)),
     "QLinearConv": lambda file: fused(exports.static(file)),
     "ConvInteger": exports.dynamic,
     "FusedConv": fused,
@@ -178,7 +187,7 @@ FOR_POOLING = {
 }
 
 
-@pytest.mark.parametrize("operators", FOR_POOLING, ids=lambda names: names[-24:])
-def test_an_optimised_convolutional_network(operators):
+@pytest.mark.parametrize("expected", FOR_POOLING, ids=lambda names: names[-24:])
+def test_an_optimised_convolutional_network(expected):
     source = pooling_network()
-    check(FOR_POOLING[operators](source), operators, source, exports.IMAGES[20:32])
+    check(FOR_POOLING[expected](source), expected, source, exports.IMAGES[20:32])

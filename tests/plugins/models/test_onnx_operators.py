@@ -20,7 +20,7 @@ from tensorfuzz.models.onnx.session import quiet_options
 from tensorfuzz.models.onnx.stepwise import Stepwise
 from tensorfuzz.models.onnx.walk import Walk
 
-NOT_WALKED = {}
+NOT_WALKED = {"test_linear_attention_fp16_expanded": "It rounds to float16 inside a Scan."}
 
 
 def arrays(values):

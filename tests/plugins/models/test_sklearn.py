@@ -12,10 +12,12 @@ from skl2onnx import to_onnx
 from sklearn.compose import ColumnTransformer
 from sklearn.ensemble import GradientBoostingClassifier
 from sklearn.impute import SimpleImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, SGDClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import SVC, LinearSVC
 
+from exports import compare
 from support import SEEDS, command, fuzz, seeds_of
 from tensorfuzz import ConfigError
 
@@ -51,6 +53,18 @@ def test_a_sound_export_agrees_with_its_pipeline(options):
     assert result.clean
     assert "label" in result.plan.objectives["disagreement"]
     assert fuzz(pipeline, "table.csv", reference="model.onnx").clean
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes"), [(LinearSVC, 2), (LinearSVC, 3), (SVC, 3), (SGDClassifier, 3)]
+)
+def test_a_classifier_with_only_scores_is_matched_with_its_export(kind, classes):
+    rows = np.float32(np.random.default_rng(0).random((60, 4)))
+    source = kind(random_state=0).fit(rows, labels := (rows[:, 0] * classes).astype(int))
+    Path("model.onnx").write_bytes(to_onnx(source, rows[:1]).SerializeToString())
+    assert compare("model.onnx", rows[:20], reference=source, executions=60).clean
+    source.fit(rows[:40], labels[:40])
+    assert compare("model.onnx", rows[:20], reference=source, executions=60).findings
 
 
 def test_a_label_that_flips_beside_a_trees_threshold_is_found_from_the_command_line():

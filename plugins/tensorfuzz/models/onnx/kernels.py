@@ -7,13 +7,14 @@ from typing import Any
 
 import onnx
 import onnxruntime
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from tensorfuzz.models.onnx.float64 import Kernel, has_own_kernel, own_kernel
 from tensorfuzz.models.onnx.rounding import subgraphs
 from tensorfuzz.models.onnx.session import DATA_FOLDER, quiet_options
 
 _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")
+_MOST_AXES = 8
 
 
 class Kernels:
@@ -23,43 +24,45 @@ class Kernels:
         self._opsets, self._version = list(model.opset_import), max(model.ir_version, 4)
         self._folder = data_folder
         self._kernels: dict[tuple[Any, ...], Kernel] = {}
-        self._for_one_shape: dict[tuple[Any, ...], tuple[Any, Kernel]] = {}
+        self._specialised: dict[tuple[Any, ...], tuple[Any, Kernel]] = {}
 
     def run(self, node: "Anonymous", arguments: Sequence[Any]) -> list[Any]:
         fed = dict(zip(node.inputs, arguments, strict=True))
-        if (key := (node.key, *map(_dtype, arguments))) in self._for_one_shape:
-            return self._with_shapes(key, node, fed)
+        if (key := (node.key, *map(_dtype, arguments))) in self._specialised:
+            return self._run_specialised(key, node, fed)
         try:
             if key not in self._kernels:
                 self._kernels[key] = self._kernel(node, arguments)
             return list(self._kernels[key](fed))
         except Exception:  # If the arguments are at fault, this raises again.
-            return self._with_shapes(key, node, fed)
-
-    def _with_shapes(
-        self, key: tuple[Any, ...], node: "Anonymous", fed: dict[str, Any]
-    ) -> list[Any]:
-        """Scan may need to know shapes, and so may an operator that is defined by a function."""
-        shapes = [getattr(each, "shape", None) for each in fed.values()]
-        known, kernel = self._for_one_shape.get(key, (None, None))
-        if kernel is None or known != shapes:
-            kernel = self._session(node, [*fed.values()], shapes)
-        results = list(kernel(fed))
-        self._for_one_shape[key] = shapes, kernel
-        return results
+            return self._run_specialised(key, node, fed)
 
     def _kernel(self, node: "Anonymous", arguments: Sequence[Any]) -> Kernel:
-        if any(str(_dtype(each)) == "float64" for each in arguments) and has_own_kernel(node.own):
+        if arguments and str(_dtype(arguments[0])) == "float64" and has_own_kernel(node.own):
             opset = next(each.version for each in self._opsets if not each.domain)
             return own_kernel(node.own, opset, partial(self.run, node))
-        return self._session(node, arguments, [None] * len(arguments))
+        return self._session(node, [*map(_described, node.inputs, arguments, node.declared)], [])
 
-    def _session(
-        self, node: "Anonymous", arguments: Sequence[Any], shapes: Sequence[Any]
-    ) -> Kernel:
-        inputs = [*map(_described, node.inputs, arguments, node.declared, shapes)]
+    def _run_specialised(
+        self, key: tuple[Any, ...], node: "Anonymous", fed: dict[str, Any]
+    ) -> list[Any]:
+        """Scan may need to know shapes and axes as it is loaded, and so may an operator that is
+        defined by a function. Only the last such session is kept."""
+        axes = {name: each for name, each in fed.items() if _may_hold_axes(each)}
+        shapes = [getattr(each, "shape", None) for each in fed.values()]
+        facts = shapes, [each.tolist() for each in axes.values()]
+        known, kernel = self._specialised.get(key, (None, None))
+        if kernel is None or known != facts:
+            inputs = map(_described, fed, fed.values(), node.declared, shapes)
+            stored = [*map(numpy_helper.from_array, axes.values(), axes)]
+            kernel = self._session(node, [each for each in inputs if each.name not in axes], stored)
+        results = list(kernel({name: each for name, each in fed.items() if name not in axes}))
+        self._specialised[key] = facts, kernel
+        return results
+
+    def _session(self, node: "Anonymous", inputs: list[Any], stored: list[Any]) -> Kernel:
         outputs = [onnx.ValueInfoProto(name=name) for name in node.own.output if name]
-        graph = helper.make_graph([node.own], "node", inputs, outputs)
+        graph = helper.make_graph([node.own], "node", inputs, outputs, stored)
         model = helper.make_model(graph, opset_imports=self._opsets, ir_version=self._version)
         options = quiet_options(optimise=False)
         options.add_session_config_entry(DATA_FOLDER, str(self._folder))
@@ -99,20 +102,23 @@ def containers_of(graph: Any) -> dict[str, Any]:
     }
 
 
+def _may_hold_axes(value: Any) -> bool:
+    return (
+        str(getattr(value, "dtype", "")) == "int64" and value.ndim <= 1 and value.size <= _MOST_AXES
+    )
+
+
 def _dtype(value: Any) -> Any:
     return getattr(value[0] if isinstance(value, list) and value else value, "dtype", None)
 
 
-def _described(name: str, value: Any, declared: Any, shape: Any) -> Any:
+def _described(name: str, value: Any, declared: Any, shape: Any = None) -> Any:
     is_optional = declared is not None and declared.HasField("optional_type")
     if (dtype := _dtype(value)) is None:
-        inner = declared.optional_type.elem_type if is_optional else declared
+        inner = declared.optional_type.elem_type if is_optional else declared or onnx.TypeProto()
         is_sequence = value is not None or inner.HasField("sequence_type")
-        code = (
-            inner
-            and (inner.sequence_type.elem_type if is_sequence else inner).tensor_type.elem_type
-        )
-        if code in (None, TensorProto.FLOAT16, TensorProto.BFLOAT16):
+        code = (inner.sequence_type.elem_type if is_sequence else inner).tensor_type.elem_type
+        if code in (TensorProto.UNDEFINED, TensorProto.FLOAT16, TensorProto.BFLOAT16):
             code = TensorProto.FLOAT
     else:
         is_sequence = isinstance(value, list)

@@ -93,6 +93,7 @@ class Weights:
     def _find_grid(self, name: str) -> None:
         stored, readers = self._constants[name], self._readers[name]
         node, is_direct = self._first_use(name)
+        is_small = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
         if node is None:
             self._find_grid_of_padding(name)
         elif node.op_type == "DequantizeLinear":
@@ -101,9 +102,8 @@ class Weights:
             # Other quantisers of floats are steps of the walk, as those of activations are.
             if all(each in self._constants for each in node.input[1:] if each):
                 self._take_grid(name, node, is_direct, None)
-        elif node.op_type == "Cast" and stored.size > _LARGEST_TABLE_OF_INTEGERS:
-            if stored.dtype.name in ("int8", "uint8", "int4", "uint4"):
-                raise NotImplementedError(f"its weight {name!r} is quantised with no quantiser")
+        elif node.op_type == "Cast" and is_small and stored.size > _LARGEST_TABLE_OF_INTEGERS:
+            raise NotImplementedError(f"its weight {name!r} is quantised with no quantiser")
 
     def _find_grid_of_padding(self, name: str) -> None:
         """Levels are padded with a level, which stands for a rounded number unless that is 0."""

@@ -8,7 +8,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 
 from tensorfuzz import Array
-from tensorfuzz.models.onnx.float64 import recurrent, windows
+from tensorfuzz.models.onnx.float64 import recurrent, resizing, windows
 from tensorfuzz.models.onnx.weights import attributes_of
 
 Kernel: TypeAlias = Callable[[dict[str, Any]], Sequence[Any]]
@@ -16,9 +16,9 @@ Kernel: TypeAlias = Callable[[dict[str, Any]], Sequence[Any]]
 # Not every operator of ONNX's reference will do: some compute in float32, some ignore attributes,
 # and some loop over each element in Python.
 _BY_THE_REFERENCE = (
-    "Acos Acosh Asin Asinh Atan Atanh Attention CastLike Celu Col2Im Cosh Det Elu GlobalAveragePool "
-    "GlobalMaxPool HardSigmoid HardSwish Hardmax InstanceNormalization LRN Mean Mish NonZero PRelu "
-    "Resize Selu Sinh Softplus Softsign Swish Tan ThresholdedRelu"
+    "Acos Acosh Asin Asinh Atan Atanh Attention CastLike Celu Col2Im Cosh Det Elu "
+    "GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Hardmax InstanceNormalization LRN Mean "
+    "Mish NonZero PRelu Selu Sinh Softplus Softsign Swish Tan ThresholdedRelu"
 )
 _erf = np.vectorize(math.erf, otypes=[float])
 
@@ -49,24 +49,22 @@ _OWN: dict[str, Callable[..., Any]] = {
 
 
 def has_own_kernel(node: Any) -> bool:
-    if node.domain or node.op_type not in (*_OWN, *_BY_THE_REFERENCE.split()):
+    if node.domain:
         return False
-    return node.op_type not in recurrent.OPERATORS or recurrent.is_plain(attributes_of(node))
+    for family in (recurrent, resizing):
+        if node.op_type in family.OPERATORS:
+            return bool(family.is_plain(attributes_of(node)))
+    return node.op_type in (*_OWN, *_BY_THE_REFERENCE.split())
 
 
 def own_kernel(node: Any, opset: int, runtime: Callable[[list[Any]], list[Any]]) -> Kernel:
     """`runtime` runs the node on ONNX Runtime, given arguments of a type that it takes."""
     options, kind = attributes_of(node), node.op_type
-    is_pick = kind == "Resize" and options.get("mode", b"nearest") == b"nearest"
-    is_pick &= options.get("coordinate_transformation_mode") != b"tf_crop_and_resize"
+    if kind in resizing.OPERATORS:
+        return resizing.Resizer(options, runtime)
     reference = None if kind in _OWN else ReferenceEvaluator(node, opsets={"": opset})
 
     def kernel(fed: dict[str, Any]) -> Sequence[Any]:
-        if is_pick:  # Between two elements, the runtime's own arithmetic chooses.
-            x, *others = fed.values()
-            return [
-                x.take(runtime([np.arange(x.size, dtype=np.int32).reshape(x.shape), *others])[0])
-            ]
         with np.errstate(all="ignore"):
             if reference:
                 return [*map(np.asarray, reference.run([n for n in node.output if n], fed))]
