@@ -40,6 +40,7 @@ class RefittedRanges(OnnxRemedy):
             for part in Expansion(node, dict(self._constants))
             if part.op_type == "QuantizeLinear"
             and len(part.input) == 3
+            and "int" in self._constants.get(part.input[2], np.zeros(0)).dtype.name
             and all(np.size(self._constants.get(name, ())) == 1 for name in part.input[1:])
         }
         self._ranges: dict[_Pair, tuple[float, float]] = {}

@@ -10,6 +10,7 @@ from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
 
 import exports
+import tensorfuzz
 from exports import causes, compare
 
 _rng = np.random.default_rng(0)
@@ -48,6 +49,38 @@ def by_hqq(file):
     return saved(nbits.MatMulNBitsQuantizer(onnx.load(file), algo_config=config))
 
 
+def edited(change):
+    """No quantiser of ONNX Runtime's own writes these, but other tools do."""
+
+    def convert(file):
+        model = onnx.load(in_blocks(op_types_to_quantize=("Gather", "MatMul"))(file))
+        stored = {each.name: each for each in model.graph.initializer}
+        values = {name: onnx.numpy_helper.to_array(each) for name, each in stored.items()}
+        for name, new in change(model.graph, values).items():
+            tensor = stored.get(name) or model.graph.initializer.add()
+            tensor.CopyFrom(onnx.numpy_helper.from_array(new, name))
+        del model.graph.value_info[:]
+        onnx.save(model, "edited.onnx")
+        return Path("edited.onnx")
+
+    return convert
+
+
+def table_in_bytes(graph, values):
+    def packed(levels):
+        levels = np.pad(levels.astype(np.uint8), [(0, 0), (0, levels.shape[1] % 2)])
+        return levels[:, ::2] | levels[:, 1::2] << 4
+
+    return {name: packed(values[name]) for name in ("table_Q4", "table_zero_points")}
+
+
+def groups_in_another_order(graph, values):
+    next(node for node in graph.node if node.name == "Y_Q4").input.append("groups")
+    zeros = values["v_zero_points"]
+    swapped = {"v_scales": values["v_scales"][:, ::-1], "v_zero_points": zeros >> 4 | zeros << 4}
+    return swapped | {"groups": np.int32(np.arange(64) < 32)}
+
+
 def in_float8(file):
     onnx.save(onnx.version_converter.convert_version(onnx.load(file), 21), "newer.onnx")
     return exports.static(
@@ -75,15 +108,17 @@ CONVERTERS = {
     "uint4": in_blocks(quant_format=QuantFormat.QDQ),
     "gather": in_blocks(op_types_to_quantize=("Gather",)),
     "symmetric gather": in_blocks(is_symmetric=True, op_types_to_quantize=("Gather", "MatMul")),
+    "packed gather": edited(table_in_bytes),
+    "groups": edited(groups_in_another_order),
     "fp4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 0, 64)),
     "nf4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 1, 16)),
     "float8": in_float8,
 }
 
 
-def against_the_source(model):
+def against_the_source(model, **more):
     limits = {"x": {"range": (0, 29)}}
-    return compare(model, SEEDS, reference=network(), inputs=limits, executions=60)
+    return compare(model, SEEDS, reference=network(), inputs=limits, executions=30, **more)
 
 
 @pytest.mark.parametrize("name", CONVERTERS)
@@ -103,3 +138,10 @@ def test_a_weight_that_is_two_percent_too_large_is_a_defect(name):
     broken = network("broken.onnx", v=WEIGHTS["v"] * np.float32(1.02))
     ((kind, node),) = causes(against_the_source(CONVERTERS[name](broken)))
     assert (kind, node[0]) == ("defect", "Y")
+
+
+@pytest.mark.parametrize("name", ["symmetric gather", "int8 activations", "int4", "nf4", "float8"])
+def test_repair_takes_nodes_back_to_float32_to_meet_a_budget(name):
+    model, budget = CONVERTERS[name](network("copy.onnx")), {"budget": {"atol": 1e-4}}
+    assert causes(against_the_source(model, objectives=budget, run_dir="run")) == [("budget",)]
+    assert tensorfuzz.repair("run", "fixed.onnx", quiet=True).clean

@@ -49,6 +49,15 @@ def cast_levels(file, slope):
     return leaky(file, slope, tail | {"y": "MatMul(r, d)"}, scale=scale, levels=levels)
 
 
+def dequantised_by_hand(file, slope):
+    scale = np.ptp(W, axis=0) / 255
+    zero = np.rint(-W.min(axis=0) / scale)
+    parts = {"c": "Cast<to = 1>(levels)", "s": "Sub(c, zero)", "w": "Mul(scale, s)"}
+    parts |= {"h": "MatMul(x, w)", "r": f"LeakyRelu<alpha = {slope}>(h)", "y": "MatMul(r, v)"}
+    levels = np.uint8(np.clip(np.rint(W / scale) + zero, 0, 255))
+    return exports.graph(file, SIGNATURE, parts, levels=levels, scale=scale, zero=zero, v=V)
+
+
 def quantised_after_a_product(file, slope):
     tail = {"m": "Mul(halved, two)", "q": "QuantizeLinear(m, scale, zero)"}
     tail |= {"d": "DequantizeLinear(q, scale, zero)", "y": "MatMul(r, d)"}
@@ -122,6 +131,7 @@ def cast_and_clip_of_levels(file, slope):
     [
         shared_zero_point,
         cast_levels,
+        dequantised_by_hand,
         quantised_after_a_product,
         external_data_in_a_branch,
         external_data_in_a_loop,

@@ -1,11 +1,8 @@
 """Brings a graph's nodes to the form that the walk runs: float operators, with quantisers and
 dequantisers whose arguments are stored."""
 
-from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
@@ -13,11 +10,13 @@ from tensorfuzz import Array
 from tensorfuzz.models.onnx.branching import Flattened
 from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
 from tensorfuzz.models.onnx.graph import Graph, reads_of, with_nested
+from tensorfuzz.models.onnx.idioms import Idioms
 from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
 from tensorfuzz.models.onnx.rounding import subgraphs
 from tensorfuzz.models.onnx.weights import attributes_of, read_tensor
 
 NARROW_TYPES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
+_BYTES = (TensorProto.INT8, TensorProto.UINT8)
 # The attributes by which an operator is told the type of its result.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
 
@@ -41,6 +40,9 @@ class Lowering:
         for node in (each for each, _ in flat.nodes if is_quantised(each)):
             for name in node.input[node.op_type in QUANTISERS :]:
                 self._fold(name)
+        for node in (each for each, _ in flat.nodes if each.op_type == "Clip"):
+            for name in (n for n in node.input[1:] if graph.types.get(n) in _BYTES):
+                self._fold(name)
         parts = [
             (_in_float32(part), guard)
             for node, guard in flat.nodes
@@ -50,8 +52,11 @@ class Lowering:
         # What a range does is learnt from the seeds, which may never take its branch.
         for node in (each for each, guard in parts if guard and each.op_type == "QuantizeLinear"):
             raise NotImplementedError(f"its quantiser {node.name!r} is in a branch")
+        idioms = Idioms([node for node, _ in parts], graph.outputs, self.constants)
+        idioms.narrow_ranges()
+        spent = idioms.name_dequantisers()
+        parts = [(node, guard) for node, guard in parts if node.output[0] not in spent]
         self.nodes, self.guards = [node for node, _ in parts], [guard for _, guard in parts]
-        self._narrow_ranges()
 
     def _fold(self, name: str) -> Array | None:
         """Store a tensor, if it is made from stored ones alone."""
@@ -72,33 +77,6 @@ class Lowering:
         ):
             raise NotImplementedError(f"it rounds inside the loop {node.name!r}")
         return node
-
-    def _narrow_ranges(self) -> None:
-        """A Clip of a quantiser's levels is how an exporter writes one that has fewer."""
-        for quantiser, clip in list(self._clipped_quantisers()):
-            bounds = [*self.nodes[clip].input[1:], "", ""][:2]
-            if any(name in self._varying for name in bounds if name):
-                continue
-            low, high = (self._fold(name) for name in bounds)
-            ends = [-np.inf if low is None else low.item(), np.inf if high is None else high.item()]
-            self.nodes[quantiser].attribute.append(
-                helper.make_attribute("ends", [*map(float, ends)])
-            )
-            self.nodes[clip].op_type = "Identity"
-            del self.nodes[clip].input[1:]
-
-    def _clipped_quantisers(self) -> Iterator[tuple[int, int]]:
-        readers = Counter(name for node in self.nodes for name in reads_of(node))
-        readers.update(self._graph.outputs)
-        quantisers = dict[str, int]()  # By the tensors that hold their levels.
-        for at, node in enumerate(self.nodes):
-            if node.op_type == "QuantizeLinear":
-                quantisers[node.output[0]] = at
-            elif node.input and (name := node.input[0]) in quantisers and readers[name] == 1:
-                if node.op_type in ("Identity", "Cast"):
-                    quantisers[node.output[0]] = quantisers[name]
-                elif node.op_type == "Clip" and not node.attribute:
-                    yield quantisers[name], at
 
 
 def may_vary(node: Any) -> bool:

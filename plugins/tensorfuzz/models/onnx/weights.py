@@ -43,6 +43,11 @@ def read_tensor(stored: Any, folder: Path) -> Array:
     return np.asarray(onnx.numpy_helper.to_array(stored, str(folder)))
 
 
+def holds_levels(stored: Array) -> bool:
+    is_narrow = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
+    return is_narrow and stored.size > _LARGEST_TABLE_OF_INTEGERS
+
+
 class Weights:
     """`nodes` have no quantised operator left but quantisers and dequantisers."""
 
@@ -93,7 +98,6 @@ class Weights:
     def _find_grid(self, name: str) -> None:
         stored, readers = self._constants[name], self._readers[name]
         node, is_direct = self._first_use(name)
-        is_small = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
         if node is None:
             self._find_grid_of_padding(name)
         elif node.op_type == "DequantizeLinear":
@@ -102,7 +106,7 @@ class Weights:
             # Other quantisers of floats are steps of the walk, as those of activations are.
             if all(each in self._constants for each in node.input[1:] if each):
                 self._take_grid(name, node, is_direct, None)
-        elif node.op_type == "Cast" and is_small and stored.size > _LARGEST_TABLE_OF_INTEGERS:
+        elif node.op_type == "Cast" and holds_levels(stored):
             raise NotImplementedError(f"its weight {name!r} is quantised with no quantiser")
 
     def _find_grid_of_padding(self, name: str) -> None:
