@@ -88,20 +88,28 @@ def _default(comparison: Comparison) -> Limits:
     metric, seeds = comparison.metric, comparison.bench.seeds
     is_open = isinstance(comparison.mode, BlackBox)
     limit = thresholds.TOO_MUCH_FOR_A_BLACK_BOX if is_open else thresholds.TOO_MUCH_ROUNDING
+    is_coarse = comparison.twin and comparison.twin.has_4_bit_weights
+    leeway = thresholds.FOUR_BIT_LEEWAY if is_coarse else 1
+
+    def exceeds(ours: Arrays, theirs: Arrays, most: float) -> Array:
+        by_scores = (
+            metric.measure("typical", metric.scores, ours, theirs) / thresholds.SCORES_LEEWAY
+        )
+        return np.asarray(metric.exceeds(ours, theirs, leeway * most) | (by_scores > most))
 
     def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
-        far = metric.error(ours, theirs) > limit if is_open else metric.exceeds(ours, theirs, limit)
+        far = metric.error(ours, theirs) > limit if is_open else exceeds(ours, theirs, limit)
         return np.asarray(far | metric.overturned(ours, theirs, thresholds.CONFIDENT))
 
     def is_ruined(ours: Arrays, theirs: Arrays) -> Array:
-        far = metric.exceeds(ours, theirs, thresholds.MILD_ROUNDING)
+        far = exceeds(ours, theirs, thresholds.MILD_ROUNDING)
         return np.asarray(far | metric.overturned(ours, theirs, thresholds.CERTAIN))
 
     ways = []
     if metric.scores:
         ways.append("a confident label changes, or the scores are lost,")
     if is_open or set(metric.floats or metric.discrete) - set(metric.scores):
-        ways.append(f"a result is over {limit:.0%} off")
+        ways.append(f"a result is over {leeway * limit:.0%} off")
     several = f"{' or '.join(ways)} on more than a stray seed"
     limits = Limits(on_seeds={several: set(), _RUINED: set()})
     # What another objective reports is not said twice.

@@ -111,6 +111,11 @@ OVERFLOWS_SHARE = 0.25
 """The format's range must do this share of a row's error, or this much outright, to be blamed."""
 TOO_MUCH_ROUNDING = 0.35
 """Published int8 encoders that work well are up to 21% off for each token."""
+FOUR_BIT_LEEWAY = 10 / 7
+"""With ONNX Runtime's default 4-bit blocks, all-MiniLM-L6-v2 is 30% off on the median sentence and
+46% on the worst. So values are harmed at 50%, not 35%. Class scores have leeway enough."""
+FOUR_BIT_LEVELS = 16
+"""No weight of a 4-bit tensor is so many levels from 0, and the largest of a wider one is."""
 TOO_MUCH_FOR_A_BLACK_BOX = 0.2
 """Less, since a defect may be in it."""
 SCORES_LEEWAY = 2

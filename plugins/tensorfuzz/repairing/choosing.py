@@ -64,7 +64,7 @@ def remedy_for(
 
     link_neighbours(Path(workshop.model["path"]), scratch)
     model = load_whole(Path({**workshop.model, **options}["path"]))
-    if twin.quantisers:
+    if twin.quantisers or (twin.has_quantised_weights and not twin.narrow):
         return RefittedRanges(workshop, scratch, model, comparison)
     return WidenedNodes(workshop, scratch, model, twin.weights.exact)
 

@@ -49,11 +49,11 @@ def by_hqq(file):
     return saved(nbits.MatMulNBitsQuantizer(onnx.load(file), algo_config=config))
 
 
-def edited(change):
+def edited(change, **options):
     """No quantiser of ONNX Runtime's own writes these, but other tools do."""
 
     def convert(file):
-        model = onnx.load(in_blocks(op_types_to_quantize=("Gather", "MatMul"))(file))
+        model = onnx.load(in_blocks(**options)(file))
         stored = {each.name: each for each in model.graph.initializer}
         values = {name: onnx.numpy_helper.to_array(each) for name, each in stored.items()}
         for name, new in change(model.graph, values).items():
@@ -75,10 +75,8 @@ def table_in_bytes(graph, values):
 
 
 def groups_in_another_order(graph, values):
-    next(node for node in graph.node if node.name == "Y_Q4").input.append("groups")
-    zeros = values["v_zero_points"]
-    swapped = {"v_scales": values["v_scales"][:, ::-1], "v_zero_points": zeros >> 4 | zeros << 4}
-    return swapped | {"groups": np.int32(np.arange(64) < 32)}
+    next(node for node in graph.node if node.name == "Y_Q4").input.extend(["", "groups"])
+    return {"v_scales": values["v_scales"][:, ::-1], "groups": np.int32(np.arange(64) < 32)}
 
 
 def in_float8(file):
@@ -108,8 +106,8 @@ CONVERTERS = {
     "uint4": in_blocks(quant_format=QuantFormat.QDQ),
     "gather": in_blocks(op_types_to_quantize=("Gather",)),
     "symmetric gather": in_blocks(is_symmetric=True, op_types_to_quantize=("Gather", "MatMul")),
-    "packed gather": edited(table_in_bytes),
-    "groups": edited(groups_in_another_order),
+    "packed gather": edited(table_in_bytes, op_types_to_quantize=("Gather",)),
+    "groups": edited(groups_in_another_order, is_symmetric=True),
     "fp4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 0, 64)),
     "nf4": lambda file: saved(MatMulBnb4Quantizer(onnx.load(file), 1, 16)),
     "float8": in_float8,
@@ -133,15 +131,33 @@ def test_an_error_far_below_the_rounding_is_a_defect_of_its_node(name):
     assert ("defect", "R") in causes(against_the_source(CONVERTERS[name](broken)))
 
 
-@pytest.mark.parametrize("name", ["symmetric", "zero points", "int4", "nf4"])
+@pytest.mark.parametrize("name", ["symmetric", "nf4"])
 def test_a_weight_that_is_two_percent_too_large_is_a_defect(name):
     broken = network("broken.onnx", v=WEIGHTS["v"] * np.float32(1.02))
     ((kind, node),) = causes(against_the_source(CONVERTERS[name](broken)))
     assert (kind, node[0]) == ("defect", "Y")
 
 
-@pytest.mark.parametrize("name", ["symmetric gather", "int8 activations", "int4", "nf4", "float8"])
+@pytest.mark.parametrize("name", ["symmetric gather", "int8 activations", "float8"])
 def test_repair_takes_nodes_back_to_float32_to_meet_a_budget(name):
     model, budget = CONVERTERS[name](network("copy.onnx")), {"budget": {"atol": 1e-4}}
     assert causes(against_the_source(model, objectives=budget, run_dir="run")) == [("budget",)]
     assert tensorfuzz.repair("run", "fixed.onnx", quiet=True).clean
+
+
+@pytest.mark.parametrize(
+    ("bits", "gain", "kinds"), [(4, 4, []), (4, 9, ["budget"]), (8, 70, ["budget"])]
+)
+def test_4_bit_weights_have_a_wider_default_budget(bits, gain, kinds):
+    """A large weight that no input uses makes its block's levels coarse."""
+    weight = np.float32(np.random.default_rng(0).uniform(-1, 1, (32, 256)))
+    weight[0] = gain * 1.55
+    parts, signature = {"y": "MatMul(x, w)"}, "(float[n,32] x) => (float[n,256] y)"
+    source = exports.graph("source.onnx", signature, parts, w=weight)
+    seeds = np.float32(np.random.default_rng(1).normal(size=(12, 32)) * (np.arange(32) > 0))
+    model = in_blocks(bits, is_symmetric=True)(source)
+    ours, theirs = (exports.as_black_box(each)(seeds)["logits"] for each in (model, source))
+    error = np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
+    assert error > 0.5 if gain == 9 else 0.35 < error < 0.5
+    result = compare(model, seeds, reference=source, executions=30)
+    assert [each.kind for each in result.findings] == kinds

@@ -4,6 +4,8 @@ Optimisers join the matrices of queries, keys and values, and exporters cut such
 reorder an LSTM's gates. Each row stays whole, so runs of rows are matched by their values.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from tensorfuzz import Array, Arrays
@@ -26,18 +28,20 @@ def from_pieces(values: Array, slack: Array, source: Arrays) -> Array | None:
 def _in_runs(rows: Array, slack: Array, matrices: list[Array]) -> Array | None:
     runs, done = [], 0
     for _ in range(thresholds.MOST_PIECES):
-        options = (_longest_run(rows[done:], slack[done:], each) for each in matrices)
-        if not len(run := max(options, key=len, default=rows[:0])):
+        options = [run for each in matrices for run in _runs(rows[done:], slack[done:], each)]
+        if not options:
             return None
-        runs.append(run)
+        runs.append(run := max(options, key=len))
+        if any(len(each) == len(run) and not np.array_equal(each, run) for each in options):
+            return None  # The stored rows tell too little to choose between the two.
         if (done := done + len(run)) == len(rows):
             return np.concatenate(runs)
     return None
 
 
-def _longest_run(rows: Array, slack: Array, theirs: Array) -> Array:
-    """Return consecutive rows of `theirs` that round to the first of `rows`."""
-    starts, best = np.arange(len(theirs)), theirs[:0]
+def _runs(rows: Array, slack: Array, theirs: Array) -> Iterator[Array]:
+    """Yield consecutive rows of `theirs` that round to the first of `rows`."""
+    starts = np.arange(len(theirs))
     for at in range(rows.shape[1]):
         starts = starts[np.abs(theirs[starts, at] - rows[0, at]) <= slack[0, at]]
         if len(starts) <= 1:
@@ -46,5 +50,4 @@ def _longest_run(rows: Array, slack: Array, theirs: Array) -> Array:
         if (np.abs(theirs[start] - rows[0]) <= slack[0]).all():
             run = theirs[start : start + len(rows)]
             fits = (np.abs(run - rows[: len(run)]) <= slack[: len(run)]).all(axis=1)
-            best = max(best, run[: np.argmin([*fits, False])], key=len)
-    return best
+            yield run[: np.argmin([*fits, False])]

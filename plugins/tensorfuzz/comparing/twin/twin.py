@@ -13,7 +13,7 @@ from tensorfuzz.comparing.seeds import Seed, evenly
 from tensorfuzz.comparing.twin.folding import Folding
 from tensorfuzz.comparing.twin.intervention import EVERY_STEP, Intervention
 from tensorfuzz.comparing.twin.source import source_weights
-from tensorfuzz.comparing.twin.weights import RecoveredWeights
+from tensorfuzz.comparing.twin.weights import RecoveredWeights, are_mostly_4_bit
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.errors import Metric
 
@@ -34,6 +34,7 @@ class Twin:
         self.has_quantised_weights = any(each.spacing is not None for each in stored.values())
         is_rounded = self.has_quantised_weights or any(each.format for each in stored.values())
         self.weights = RecoveredWeights(stored, source_weights(bench) if is_rounded else {})
+        self.has_4_bit_weights = are_mostly_4_bit(stored)
         self.is_exact = not (self.quantisers or self.narrow or is_rounded)
         """The model is its own twin, but for what its runtime's optimiser does."""
         folding = Folding(bench, self.steps, self.weights.values)

@@ -130,6 +130,16 @@ def spacing_of(weight: Weight) -> Array:
     return np.asarray(np.ldexp(np.float32(floats.eps), np.frexp(sizes)[1] - 1))
 
 
+def are_mostly_4_bit(stored: Mapping[str, Weight]) -> bool:
+    """Of those that are quantised. Fewer bits count too."""
+    sizes = {True: 0, False: 0}
+    for each in stored.values():
+        if each.spacing is not None:
+            is_near = np.abs(each.values) < thresholds.FOUR_BIT_LEVELS * spacing_of(each)
+            sizes[bool(is_near.all())] += each.values.size
+    return sizes[True] > sizes[False]
+
+
 def _slack(weight: Weight) -> Array:
     """Return how far rounding may have moved each element."""
     sizes = np.abs(weight.values)

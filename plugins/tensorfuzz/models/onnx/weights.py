@@ -124,7 +124,7 @@ class Weights:
         """`dtype` is that of the levels, if those are what is stored."""
         given = [self._constants.get(each) for each in node.input[1:] if each]
         scale, zero, *_ = *given, None
-        is_misaligned = np.size(scale) > 1 and not is_direct
+        is_misaligned = scale is not None and scale.size > 1 and not is_direct
         if scale is None or any(each is None for each in given) or is_misaligned:
             raise NotImplementedError(f"the scale of its weight {name!r} is not stored with it")
         if scale.size == 1 and scale == 1 and (later := self._later_scale(node)) is not None:

@@ -70,7 +70,8 @@ def _unrolled(
     arguments: Sequence[Any],
 ) -> tuple[Array, ...]:
     """Return every hidden state, and the last of each kind of state."""
-    x, weights, matrices, biases, lengths, *initial = [*arguments, *[None] * 7][: 5 + state_count]
+    x, weights, matrices, *optional = arguments
+    biases, lengths, *initial = [*optional, *[None] * 4][: 2 + state_count]
     shape = len(weights), x.shape[1], matrices.shape[2]
     states = [np.zeros(shape) if each is None else each.copy() for each in initial]
     lengths = np.full(x.shape[1], len(x)) if lengths is None else lengths

@@ -69,7 +69,8 @@ def transposed_convolution(
         matrices = kernel[place].reshape(groups, -1, kernel.shape[1]).swapaxes(1, 2)
         total[window] += _mixed(matrices, x)
     before, after = geometry.pads
-    return _with_bias(total[(..., *map(slice, before, whole - after))], bias)
+    inside: Any = (..., *map(slice, before, whole - after))
+    return _with_bias(total[inside], bias)
 
 
 def average_pool(options: dict[str, Any], x: Array) -> Array:
