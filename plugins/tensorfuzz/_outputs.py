@@ -45,9 +45,12 @@ def choose_outputs(
     context: Context,
     key: str,
     kinds: str = "biuf",
-    diagnostics: bool = False,
+    everything: bool = False,
 ) -> list[str]:
-    """Return the outputs that an option names or, without it, the model's own of these kinds."""
+    """Return the outputs that an option names or, without it, the model's own of these kinds.
+
+    Summaries stand in for the rest, unless `everything` is wanted, which takes in diagnostics too.
+    """
     outputs = context.seed_outputs
     for name in as_names(option):
         if name not in outputs:
@@ -57,6 +60,7 @@ def choose_outputs(
             raise ConfigError(f"{key}: the model has no output or layer {name!r}. {hint}")
         if outputs[name].dtype.kind not in kinds:
             raise ConfigError(f"{key}: {name!r} holds {outputs[name].dtype}, which is no use here.")
-    added = (*context.layers, *(() if diagnostics else context.model.diagnostics))
+    added = (*context.layers, *(() if everything else context.model.diagnostics))
     own = [name for name in outputs if name not in added]
+    own = own if everything else [name for name in own if name in context.model.summaries] or own
     return as_names(option) or [name for name in own if outputs[name].dtype.kind in kinds]

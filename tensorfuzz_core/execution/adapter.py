@@ -36,6 +36,8 @@ class Adapter:
         self._wanted, self._own, self._title, self._note = wanted, own, title, note
         self.info = replace(own, channels=wanted.channels or own.channels)
         """The model as the rest of the engine sees it."""
+        if wanted.postprocess:  # Then every output is the user's own.
+            self.info = own = replace(self.info, summaries=(), optional_outputs=())
         self._binding: dict[str, str] | None = None
         self.processor = processor
         self._orders: dict[str, str | None] = {}

@@ -67,8 +67,8 @@ class RunnerSpecimen:
         self._executor.rows_rerun += row_count(rows)
         with np.errstate(all="ignore"):
             outputs = runner.run_together(rows) if together else runner.run(rows).outputs
-        names = self._executor.reference_names if self._runner is self._executor.reference else {}
-        return {names.get(name, name): output for name, output in outputs.items()}
+        is_reference = self._runner is self._executor.reference
+        return self._executor.as_paired(outputs) if is_reference else outputs
 
 
 class _Seeds(Mapping[int, tuple[Arrays, Arrays, Arrays]]):

@@ -10,6 +10,8 @@ from tensorfuzz_core.spec.shapes import Shape
 
 CHANNEL_COUNTS = (1, 3, 4)
 _ROW_NUMBER = re.compile(r"(.*_)?(id|idx|index)", re.IGNORECASE)
+_NO_INPUT = re.compile(r"(.*_)?(id|idx|index|labels?|target|class|category)", re.IGNORECASE)
+_PAIR = ("text", "text_pair")
 
 
 def bind(
@@ -31,6 +33,9 @@ def bind(
             if len(candidates) == 1:
                 binding, missing = {lone: candidates[0]}, []
                 break
+    texts = [n for n in columns if columns[n].dtype.kind == "T" and not _NO_INPUT.fullmatch(n)]
+    if not binding and model.inputs.keys() >= set(_PAIR) and len(texts) == len(_PAIR):
+        binding, missing = dict(zip(_PAIR, texts, strict=True)), []
     if len(missing) > 1:  # Names aside, the shapes may leave only one way.
         spare = [name for name in columns if name not in binding]
         ways = [[c for c in spare if _suits(c, columns[c], model.inputs[n])] for n in missing]

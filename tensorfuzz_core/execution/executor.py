@@ -1,6 +1,7 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Self
@@ -8,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from tensorfuzz_core.execution.diagnosis import raised_on_every_seed
+from tensorfuzz_core.execution.pairing import Pairing, pair
 from tensorfuzz_core.execution.runner import NOTHING, RISKS, Runner, Watch
 from tensorfuzz_core.execution.traces import blank_risks, blank_trace, join_traces, take_trace
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
@@ -89,7 +91,10 @@ class Executor:
         """For each model, with taps and without: the form of its results."""
         self.reference_names: dict[str, str] = {}
         """The reference's outputs that are renamed to match the model's."""
+        self._pairing: Pairing | None = None
         self.rows_rerun = self._decision_bytes = 0
+        for runner in self.runners:
+            runner.ignores_padding = bool(reference or runner.info.summaries)
         model.watch = RISKS
         if decisions:
             model.watch = _EVERYTHING if reference else RISKS | {"decisions"}
@@ -124,6 +129,8 @@ class Executor:
         for start, piece in zip(accumulate([0, *counts]), pieces, strict=False):
             errors[start] = piece.error
         traces = [self._join(pieces, at, bool(watch), inputs) for at in range(len(self.runners))]
+        if self.reference and not self._pairing:
+            self._pair(next(each.traces for each in pieces if len(each.traces) == len(traces)))
         if tapped == NOTHING and (like := self._examples.get((0, True))):
             traces[0] = replace(traces[0], risks=blank_risks(like, len(seed_ids)))
         depths = np.repeat([len(piece.traces) for piece in pieces], counts)
@@ -132,13 +139,21 @@ class Executor:
             inputs={},
             seed_ids=seed_ids,
             model=replace(traces[0], decisions={**traces[0].decisions, **theirs}),
-            reference=self._matched(traces[1].outputs, traces[0].outputs) if traces[1:] else None,
+            reference=self.as_paired(traces[1].outputs) if traces[1:] else None,
             errors=errors,
             ran=depths > 0,
             complete=depths == len(traces),
         )
         run = run.take(places_before(groups)) if is_regrouped else run
         return replace(run, inputs=inputs, seed_ids=seed_ids)
+
+    def pair_first(self, row: Arrays) -> None:
+        """Only its partner's name may show that an output has padding, so no row can go before."""
+        if self.reference and any(
+            runner.mask in (runner.own.inputs or ()) for runner in self.runners
+        ):
+            with suppress(TensorFuzzError):  # The seeds run next, and meet the error again.
+                self.execute(row, np.zeros(1, int), tapped=False)
 
     def expect_only(self, decisions: Iterable[str]) -> None:
         """A model that shows no decision on the seeds has no branch to hide one behind."""
@@ -208,19 +223,14 @@ class Executor:
             [p.traces[at] if p.traces[at:] else blank_trace(like, p.count) for p in pieces]
         )
 
-    def _matched(self, reference: Arrays, outputs: Arrays) -> Arrays:
-        assert self.reference is not None
-        added = (*self.model.layers, *self.model.info.diagnostics)
-        own = [name for name in outputs if name not in added]
-        theirs = [name for name in reference if name not in self.reference.info.diagnostics]
-        if len(own) == len(theirs) == 1:
-            self.reference_names = {theirs[0]: own[0]}
-        else:
-            aliases = [
-                *self.model.info.aliases.items(),
-                *((n, a) for a, n in self.reference.info.aliases.items()),
-            ]
-            self.reference_names = {
-                n: a for n, a in aliases if n in theirs and n not in own and a in own
-            }
-        return frozen({self.reference_names.get(name, name): reference[name] for name in theirs})
+    def _pair(self, traces: list[Trace]) -> None:
+        """The first rows that both models have run settle which outputs go together."""
+        model, reference = self.runners
+        own = {n: each for n, each in traces[0].outputs.items() if n not in model.layers}
+        self._pairing = pair(own, traces[1].outputs, model.info, reference.info)
+        self.reference_names = reference.other_names = dict(self._pairing.names)
+        model.other_names = {ours: theirs for theirs, ours in self.reference_names.items()}
+
+    def as_paired(self, reference: Arrays) -> Arrays:
+        """Return the reference's outputs under the model's names."""
+        return frozen(self._pairing.renamed(reference)) if self._pairing else reference

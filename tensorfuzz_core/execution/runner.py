@@ -9,9 +9,11 @@ import numpy as np
 
 from tensorfuzz_core.execution.adapter import Adapter
 from tensorfuzz_core.execution.binding import bind
+from tensorfuzz_core.execution.padding import goes_by_token, without_padding
 from tensorfuzz_core.execution.traces import join_traces, take_trace
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.inputs.masks import MASK
 from tensorfuzz_core.spec.arrays import (
     Array,
     Arrays,
@@ -52,6 +54,14 @@ class Runner:
         self.gave_values = False
         self._stand_in: Callable[[Arrays], Any] | None = None
         self._is_text: dict[str, bool] = {}
+        self.ignores_padding = False
+        self.other_names: Mapping[str, str] = {}
+        """What the other model of the pair calls each output."""
+
+    @property
+    def mask(self) -> str:
+        """The input that marks the padding, if the model has one."""
+        return (self.adapter.processor and self.adapter.processor.mask) or MASK
 
     @property
     def summary(self) -> str:
@@ -201,7 +211,22 @@ class Runner:
 
     def _run_batch(self, inputs: Arrays, watch: Watch) -> Trace:
         # After the split, so that a tokeniser pads a row that runs alone as it would alone.
-        count, inputs = row_count(inputs), self.adapter.inputs(inputs)
+        fed = self.adapter.inputs(inputs)
+        trace = self._run_fed(fed, row_count(inputs), watch)
+        # What a decoder gives goes by its own positions.
+        if not self.ignores_padding or self.mask not in fed or "decoder_input_ids" in fed:
+            return trace
+        # A text has no padding of its own, and the other model may have been given none.
+        mask, is_cut = fed[self.mask], any(each.dtype.kind == "T" for each in inputs.values())
+        unpadded = {
+            name: without_padding(output, mask, is_cut)
+            for name, output in trace.outputs.items()
+            if goes_by_token(output, (name, self.other_names.get(name, "")), mask)
+            and name not in (*self.layers, *self.info.diagnostics)
+        }
+        return replace(trace, outputs=frozen({**trace.outputs, **unpadded}))
+
+    def _run_fed(self, inputs: Arrays, count: int, watch: Watch) -> Trace:
         if self._stand_in:
             return Trace(self._checked(self._stand_in(inputs), inputs, count), {})
         if not (watch and self.component.has("trace")):

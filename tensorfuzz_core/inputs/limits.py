@@ -11,6 +11,7 @@ from tensorfuzz_core.config.settings import InputConfig
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.inputs.axes import Axes
 from tensorfuzz_core.inputs.checks import check_values
+from tensorfuzz_core.inputs.masks import masks_in
 from tensorfuzz_core.inputs.numeric_limits import NumericLimits
 from tensorfuzz_core.inputs.one_hot import OneHot
 from tensorfuzz_core.inputs.text_limits import TextLimits
@@ -90,6 +91,7 @@ class Limits:
         """The choices of each column of text that has some."""
         self._projections: dict[str, _Projection] = {}
         self.one_hots = {name: each for name, each in one_hots.items() if name in mutated}
+        self._masks = masks_in(seeds, mutated)
         self.columns = {
             name: Column(
                 shape=column.shape[1:], dtype=column.dtype, axes=axes.by_column.get(name, ())
@@ -158,6 +160,7 @@ class Limits:
             for name, one_hot in self.one_hots.items():
                 seeds = fitted(self.seeds[name][seed_ids], rows[name].shape[1:])
                 limited[name][...] = one_hot.nearest(limited[name], seeds)
+            limited |= {name: mask.nearest(limited[name]) for name, mask in self._masks.items()}
             for name, text_limits in self.texts.items():
                 limited[name] = text_limits.enforce(rows[name], seed_ids)
             for name, choices in self.categories.items():

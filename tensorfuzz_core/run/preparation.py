@@ -36,8 +36,8 @@ from tensorfuzz_core.search.mutation import MutationStage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.scheduler import MutatorScheduler, find_targets
 from tensorfuzz_core.search.sizing import Sizing
-from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, row_count, take
-from tensorfuzz_core.spec.descriptions import Context
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged, row_count, take
+from tensorfuzz_core.spec.descriptions import Context, ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import shape_groups
 
@@ -66,6 +66,7 @@ class Preparation:
         self.reporting = Reporting(self._pipeline.reporters, self._assembler.problems)
         self._randomness = Randomness(config.random_seed)
         self.components: list[Component] = []
+        self._partner: ModelInfo | None = None
         self._context = Context(note=self.reporting.note, rng=np.random.default_rng(0))
 
     def prepare(
@@ -97,6 +98,7 @@ class Preparation:
                 "`decisions` needs a sampler that follows closeness, such as `promising`."
             )
         executor = self._executor()
+        executor.pair_first(take(limits.seeds, slice(1)))
         budget = Budget(config)
         first_rows = row_count(limits.seeds) + len(regressions)
         if len(regressions) and budget.affordable(first_rows) < first_rows:
@@ -109,6 +111,7 @@ class Preparation:
         )
         seed_run = self._run_seeds(limits, sizing, budget, steering, timed=earlier is None)
         executor.expect_only(seed_run.model.decisions)
+        sizing = replace(sizing, growth=max(growth, _text_growth(limits, executor, seed_run)))
         corpus = self._corpus(seed_run.inputs, sizing, limits)
         if steering and not executor.model.component.has("trace"):
             note("This back end cannot watch risky operations, so the search steers by outputs.")
@@ -226,14 +229,12 @@ class Preparation:
         models = [
             self._assembler.model(k, v) for k, v in given.items() if v is not None or k == "model"
         ]
-        return [
-            Runner(
-                self._pool.remote(component) if self._pool else self._set_up(component),
-                adaptation,
-                self.reporting.note,
-            )
-            for component, adaptation in models
-        ]
+        runners = list[Runner]()
+        for component, adaptation in models:
+            ready = self._pool.remote(component) if self._pool else self._set_up(component)
+            runners.append(Runner(ready, adaptation, self.reporting.note))
+            self._partner = runners[0].own
+        return runners
 
     @cached_property
     def _pool(self) -> "Pool | None":
@@ -306,7 +307,8 @@ class Preparation:
         return tuple(layers)
 
     def _context_for(self, component: Component) -> Context:
-        return replace(self._context, rng=self._randomness.for_setup(component))
+        partner = self._partner if component.key == "reference" else None
+        return replace(self._context, rng=self._randomness.for_setup(component), partner=partner)
 
     def _reset(self, component: Component) -> None:
         component.call("setup", context=self._context_for(component))
@@ -322,6 +324,15 @@ class Preparation:
             component.call("load_state", state=earlier.state)
         self.components.append(component)
         return component
+
+
+def _text_growth(limits: Limits, executor: Executor, seed_run: Execution) -> float:
+    """Return how many times the first seed's length a text can reach, if outputs grow with it."""
+    outputs = seed_run.model.outputs.values()
+    if not (executor.model.info.summaries or any(map(is_ragged, outputs))):
+        return 1
+    first = {name: np.strings.str_len(limits.seeds[name][:1]).max() for name in limits.texts}
+    return max([1, *(limits.texts[name].max_length / max(1, n) for name, n in first.items())])
 
 
 def _of_commonest_shape(run: Execution) -> Execution:

@@ -77,6 +77,11 @@ class ModelInfo:
     """The coarsest float type that it computes in, if its outputs' own types may not show that."""
     diagnostics: tuple[str, ...] = ()
     """Outputs that the back end adds, to be checked for NaN and infinity and for nothing else."""
+    summaries: tuple[str, ...] = ()
+    """Outputs of one size that the back end works out from the model's own. They steer the search,
+    and a pair is compared by its own outputs."""
+    optional_outputs: tuple[str, ...] = ()
+    """Names or patterns of the outputs that the other model of a pair need not have."""
     values: tuple[str, ...] = ()
     """Outputs that are not one choice among classes, whatever their names suggest."""
     aliases: Mapping[str, str] = field(default_factory=dict)
@@ -113,6 +118,8 @@ class Processor:
     process: Callable[[Arrays], Arrays]
     lengths: Callable[[Arrays], Array] | None = None
     """If it pads rows to the longest: their lengths. Only rows of one length then run together."""
+    mask: str | None = None
+    """The input that it makes to mark the padding."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -151,6 +158,8 @@ class Context:
     note: Callable[[str], None]
     """Tells the user something that they should know about this run, now or later."""
     rng: np.random.Generator
+    partner: ModelInfo | None = None
+    """Only for a back end that is the reference: what the model under test says of itself."""
     columns: Mapping[str, Column] = field(default_factory=dict)
     stated_ranges: tuple[str, ...] = ()
     """The columns whose `range` the user set, as opposed to the seeds or their source."""

@@ -4,10 +4,11 @@ which miss nothing that labels would show."""
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from fnmatch import fnmatchcase
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, ConfigError, Context
+from tensorfuzz import Array, Arrays, ConfigError, Context, ModelInfo
 from tensorfuzz._outputs import choose_outputs, flat
 from tensorfuzz.metrics import thresholds, tolerances
 from tensorfuzz.metrics.agreement import Choice, Labels, Values
@@ -22,13 +23,40 @@ def paired_outputs(
     """Return the outputs to compare, and what the reference gave on the seeds."""
     if (reference := context.seed_reference) is None:
         raise ConfigError(f"{key} needs a `reference` to compare the model with.")
-    names, theirs = choose_outputs(option, context, f"{key}.output", "biufcT"), list(reference)
-    if not set(names) <= set(theirs) or (option is None and set(names) != set(theirs)):
+    assert context.reference is not None
+    model, outputs = context.model, context.seed_outputs
+    names = choose_outputs(option, context, f"{key}.output", "biufcT", everything=True)
+    needed = []
+    if option is None:
+        names = [n for n in names if n in reference or not _may_be_left_out(n, model)]
+        names = [n for n in names if n not in model.diagnostics]
+        names = [n for n in names if n not in model.summaries] or names
+        own = {name: context.reference_names.get(name, name) for name in reference}
+        needed = [n for n in reference if not _may_be_left_out(own[n], context.reference)]
+    if not names or not set(needed) <= set(names) <= set(reference):
+        ours = {n: o for n, o in outputs.items() if n not in (*context.layers, *model.diagnostics)}
         raise ConfigError(
-            f"The model's outputs {names} cannot be matched with the reference's {theirs}. "
-            f"Give them the same names, or list the ones to compare in {key}.output."
+            f"The model's outputs {_listed(ours)} cannot be matched with the reference's "
+            f"{_listed(reference)}. Give them the same names in the option `outputs`, or list the "
+            f"ones to compare in {key}.output."
         )
+    for name in names:
+        ours, theirs = {name: outputs[name]}, reference[name]
+        if outputs[name].ndim != theirs.ndim and outputs[name].size != theirs.size:
+            raise ConfigError(
+                f"The model's output {_listed(ours)} cannot be compared with the reference's "
+                f"{_listed({context.reference_names.get(name, name): theirs})}. If they are not "
+                "the same thing, `postprocess` can make one from the other."
+            )
     return names, reference
+
+
+def _may_be_left_out(name: str, model: ModelInfo) -> bool:
+    return any(fnmatchcase(name, each) for each in (*model.summaries, *model.optional_outputs))
+
+
+def _listed(outputs: Arrays) -> str:
+    return ", ".join(f"{name!r} {list(output.shape[1:])}" for name, output in outputs.items())
 
 
 def by_value(name: str, context: Context, atol: float | None, rtol: float | None) -> Values:

@@ -32,7 +32,7 @@ class NonFinite(Plugin):
         key, allowed = "objectives.nonfinite", self.allow_negative_infinity
         # Whole numbers too: what is one on the seeds may be a float, and NaN, on other rows.
         self._names = choose_outputs(
-            self.outputs, context, f"{key}.outputs", "biufc", diagnostics=True
+            self.outputs, context, f"{key}.outputs", "biufc", everything=True
         )
         self._steering = context.steering
         if isinstance(allowed, bool):

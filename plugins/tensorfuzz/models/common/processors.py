@@ -1,9 +1,9 @@
 """Hugging Face tokenisers, image processors and feature extractors, fitted to any model."""
 
 import json
-import re
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
+from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,27 +11,16 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec, ModelInfo, Processor
+from tensorfuzz.models.common.tokenising import TEXT_INPUTS, Tokeniser, characters_for, token_inputs
 
-_CHARACTERS_IN_A_TOKEN, _MOST_TOKENS = 5, 4096
-# Exports name their inputs as they please. The first pattern that fits tells what an input holds.
-_TOKEN_INPUTS = {
-    "attention_mask": "mask",
-    "token_type_ids": "type|segment",
-    "position_ids": "position",
-    "input_ids": r"ids?\b|token",
-}
 _SOUND_INPUTS = ("input_features", "input_values")
-
-
-def characters_for(tokens: int) -> int:
-    return _CHARACTERS_IN_A_TOKEN * min(tokens, _MOST_TOKENS)
 
 
 def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Processor | None:
     """Return what is saved with a model's file. Hub repositories keep exports one folder down."""
     folder = file.absolute().parent
     for place in (folder, folder.parent)[: 1 + (folder.name.lower() == "onnx")]:
-        is_text = _token_inputs(model) is not None
+        is_text = token_inputs(model) is not None
         files = (
             ("tokenizer.json", "tokenizer_config.json")
             if is_text
@@ -49,6 +38,19 @@ def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Process
             note(problem := f"The processor {origin} cannot be loaded: {error}")
             return None if is_text else _refusing(model, problem)
     return None
+
+
+def of_a_live_model(live: Any, model: ModelInfo, note: Callable[[str], None]) -> Processor | None:
+    """Return what is on this machine of the folder that a Transformers model was loaded from."""
+    from huggingface_hub import try_to_load_from_cache
+    from huggingface_hub.errors import HFValidationError
+
+    if not (source := live.name_or_path):
+        return None
+    config: Any = Path(source, "config.json")
+    with suppress(HFValidationError):  # It was a folder, which is gone.
+        config = config if config.is_file() else try_to_load_from_cache(source, "config.json")
+    return beside(Path(config), model, note) if isinstance(config, str | Path) else None
 
 
 def _refusing(model: ModelInfo, problem: str) -> Processor:
@@ -95,6 +97,8 @@ def fitted_to(
 ) -> Processor | None:
     """Return None if the model takes other things than the processor makes."""
     specs = model.inputs or {}
+    if loaded is None:
+        return None
     if hasattr(loaded, "vocab_size"):
         return _for_text(model, lambda: loaded, origin, most_tokens or loaded.model_max_length)
     rate = getattr(loaded, "sampling_rate", None)
@@ -127,12 +131,12 @@ def _for_media(
 def _for_text(
     model: ModelInfo, load: Callable[[], Any], origin: str, most_tokens: int | None
 ) -> Processor | None:
-    if (roles := _token_inputs(model)) is None:
+    if (roles := token_inputs(model)) is None:
         return None
     specs, most = model.inputs or {}, most_tokens if (most_tokens or 0) < 10**6 else None
-    tokens = _Tokeniser(load, roles, specs, most)
+    tokens = Tokeniser(load, roles, specs, most)
     takes = ModelInfo(
-        inputs={"text": InputSpec(dtype=np.dtype("T"))},
+        inputs=TEXT_INPUTS,
         max_length=tokens.most and characters_for(tokens.most),
     )
     return Processor(
@@ -143,25 +147,8 @@ def _for_text(
         ),
         process=tokens,
         lengths=None if tokens.fixed_length else tokens.lengths,
+        mask=next((name for name, role in roles.items() if role == "attention_mask"), None),
     )
-
-
-def _token_inputs(model: ModelInfo) -> dict[str, str] | None:
-    """Return what each input holds, if a tokeniser can feed them all."""
-    roles = {}
-    for name, spec in (model.inputs or {}).items():
-        is_whole = (
-            spec.dtype is not None and spec.dtype.kind in "iu" and len(spec.shape or (0,)) == 1
-        )
-        fitting = (
-            role for role, pattern in _TOKEN_INPUTS.items() if re.search(pattern, name.lower())
-        )
-        role = name if name in _TOKEN_INPUTS else next(fitting, None) if is_whole else None
-        if name == "text" or (spec.required and role is None):
-            return None
-        if role and (spec.required or role != "position_ids"):
-            roles[name] = role
-    return roles if "input_ids" in roles.values() else None
 
 
 def _media_input(model: ModelInfo) -> str | None:
@@ -170,57 +157,6 @@ def _media_input(model: ModelInfo) -> str | None:
     shapes = [spec.shape or () for spec in specs.values()]
     is_lone_image = len(shapes) == 1 and len(shapes[0]) == 3 and shapes[0][0] == 3
     return named or ("pixel_values" if is_lone_image else None)
-
-
-class _Tokeniser:
-    def __init__(
-        self,
-        load: Callable[[], Any],
-        roles: Mapping[str, str],
-        specs: Mapping[str, InputSpec],
-        most: int | None,
-    ) -> None:
-        self._load, self._roles, self._specs = load, roles, specs
-        self.fixed_length = next((s.shape[0] for n in roles if (s := specs[n]).shape), None)
-        self.most = self.fixed_length or most
-
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return self._load()
-
-    @cached_property
-    def _pad_id(self) -> int:
-        own = self._tokenizer
-        ids = (own.pad_token_id, own.eos_token_id, own.unk_token_id, 0)
-        return int(next(each for each in ids if each is not None))
-
-    def lengths(self, columns: Arrays) -> Array:
-        return np.array([len(row) for row in self._ids(columns)])
-
-    def __call__(self, columns: Arrays) -> Arrays:
-        rows = self._ids(columns)
-        lengths = np.array([[len(row)] for row in rows])
-        mask = np.arange(self.fixed_length or lengths.max()) < lengths
-        mask = mask[:, ::-1] if self._tokenizer.padding_side == "left" else mask
-        ids = np.full(mask.shape, self._pad_id)
-        ids[mask] = np.concatenate(rows)
-        made = {
-            "input_ids": ids,
-            "attention_mask": mask,
-            "token_type_ids": np.zeros_like(ids),
-            "position_ids": (mask.cumsum(axis=1) - 1).clip(0),
-        }
-        return {
-            n: made[role].astype(self._specs[n].dtype or np.int64)
-            for n, role in self._roles.items()
-        }
-
-    def _ids(self, columns: Arrays) -> list[list[int]]:
-        tokenizer, texts = self._tokenizer, columns["text"].tolist()
-        rows = tokenizer(texts, truncation=bool(self.most), max_length=self.most)["input_ids"]
-        # A text of no tokens starts from the token that begins a text.
-        start = self._pad_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        return [row or [start] for row in rows]
 
 
 def _is_photo(column: Array) -> bool:

@@ -22,12 +22,14 @@ from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.common.transformers_models import takes_tensors, with_side_outputs
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
 
 if TYPE_CHECKING:
+    from tensorfuzz.models.huggingface.loading import Request
     from tensorfuzz.models.huggingface.media import MediaModel
     from tensorfuzz.models.huggingface.tasks import TextModel
 
@@ -41,12 +43,12 @@ class HuggingFace(Plugin):
     name: str | None = None
     """Its name on the hub, in place of `path`."""
     path: Path | None = None
-    task: Literal["classifier", "encoder", "causal", "seq2seq"] | None = None
+    task: Literal["classifier", "encoder", "forward", "causal", "seq2seq"] | None = None
     """Default: what the model's config says it is."""
     max_new_tokens: PositiveInt = 16
     """How much a generator writes. It always takes the likeliest token."""
     precision: Literal["float32", Precision] | None = None
-    """Default: the type that the weights are stored in."""
+    """Default: the type that the weights are stored in, and float32 for a reference."""
     keep_float32: tuple[str, ...] = ()
     """Submodules that the copy leaves in float32, by name or pattern."""
     device: str = "cpu"
@@ -71,32 +73,37 @@ class HuggingFace(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         require("huggingface", "transformers", "torch")
-        from tensorfuzz.models.huggingface.loading import load
+        from tensorfuzz.models.huggingface.loading import Request, load
         from tensorfuzz.models.huggingface.media import MediaModel
         from tensorfuzz.models.huggingface.tasks import TextModel
 
         source, self._context = self.name or str(self.path), context
-        loaded = load(source, self.task, self.precision, self.device, self.allow_code, context.note)
+        # A checkpoint that is stored in a narrow float would otherwise round as the export does.
+        precision = self.precision or ("float32" if context.partner else None)
+        request = Request(
+            source, self.task, precision, self.device, self.allow_code, context.partner
+        )
+        loaded = load(request, context.note)
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
         self._unchecked = loaded.unchecked
         is_copy, self._is_watched = narrow(self.precision), True
-        self._narrowing = self._keep(loaded.model, source) if is_copy else None
+        self._narrowing = self._keep(loaded.model, request) if is_copy else None
         self._wide = (
             WideSource(self, context, lambda: {"precision": "float32"}) if is_copy else None
         )
 
-    def _keep(self, model: Any, source: str) -> Narrowing:
+    def _keep(self, model: Any, request: "Request") -> Narrowing:
         from tensorfuzz.models.huggingface.loading import load
         from tensorfuzz.models.torch.keeping import keep_float32
         from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
 
         if kept := choose_layers(self.keep_float32, keepable(model, False)):
-            wide = load(source, self.task, "float32", self.device, self.allow_code, lambda _: None)
+            wide = load(request._replace(precision="float32"), lambda _: None)
             keep_float32(model, wide.model, kept)
         usage = [
-            f"def load(source={source!r}):",
+            f"def load(source={request.source!r}):",
             f"    from transformers import {type(model).__name__} as Model",
             "",
             f"    keep = {kept!r}",
@@ -108,14 +115,14 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:
-        if model.inputs == self._model.takes.inputs:
+        if model.inputs == self._model.takes.inputs and not takes_tensors(model):
             return None
         origin = f"of {self.name or Path(self.path or '').name}"
         return fitted_to(model, self._processor, origin, self._model.most_tokens)
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        return replace(
+        info = replace(
             self._model.takes,
             layers=tuple(name for name in self._model.layers if name not in self._chosen)
             + tuple(self._model.vocabularies),
@@ -125,17 +132,19 @@ class HuggingFace(Plugin):
             mode=self._model.mode,
             precision=self.precision or self._model.precision,
             diagnostics=self._model.diagnostics,
+            summaries=self._model.summaries,
             values=self._model.values,
             narrowing=self._narrowing,
             unchecked=self._unchecked,
         )
+        return with_side_outputs(info, self._model.submodules[""].config, ("sentence_embedding",))
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        from tensorfuzz.models.huggingface.outputs import joined
         from tensorfuzz.models.torch.tensors import to_numpy
 
-        outputs = self._model.predict(inputs, [*self._chosen, *layers])
-        return {name: to_numpy(output) for name, output in outputs.items()}
+        return joined(self._model.parts(inputs, [*self._chosen, *layers]), to_numpy)
 
     @hookimpl
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: frozenset[str]) -> Trace:
@@ -168,9 +177,12 @@ class HuggingFace(Plugin):
 
         provenance = Provenance()
         with (watcher := Watcher(provenance, self._model.submodules)):
-            results = self._model.predict(inputs, [*self._chosen, *layers])
-        values = {name: watcher.value(each) for name, each in results.items() if name != "text"}
-        return provenance.causes(values, outputs)
+            parts = list(self._model.parts(inputs, [*self._chosen, *layers]))
+        causes = dict[str, str]()
+        for _, results in parts:
+            values = {name: watcher.value(each) for name, each in results.items() if name != "text"}
+            causes |= provenance.causes(values, outputs)
+        return causes
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:
@@ -180,6 +192,7 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
+        from tensorfuzz.models.huggingface.outputs import joined
         from tensorfuzz.models.torch.tensors import to_numpy
         from tensorfuzz.models.torch.walk import Walker
 
@@ -187,8 +200,8 @@ class HuggingFace(Plugin):
             return self._wide.walk(inputs, visit)
         layers = self._model.submodules
         with (walker := Walker(layers[""], layers, weights, visit)):
-            outputs = self._model.predict(inputs, self._chosen)
-        return {name: to_numpy(walker.wide(output)) for name, output in outputs.items()}
+            parts = list(self._model.parts(inputs, self._chosen))
+        return joined(parts, lambda output: to_numpy(walker.wide(output)))
 
     @hookimpl
     def close(self) -> None:

@@ -6,149 +6,151 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import transformers
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-from tensorfuzz import ConfigError
+from tensorfuzz import ConfigError, ModelInfo
 from tensorfuzz.models.common.processors import load_processor
-from tensorfuzz.models.huggingface.heads import OTHER_HEADS, run_as_a_tagger
+from tensorfuzz.models.common.transformers_models import takes_tensors
+from tensorfuzz.models.huggingface.architectures import Architecture, architecture_of
+from tensorfuzz.models.huggingface.sentences import sentence_head
 from tensorfuzz.models.numerics.precision import left_wide
 from tensorfuzz.models.torch.tensors import weight_types, working_device
 
-_CLASSES = {
-    "classifier": "AutoModelForSequenceClassification",
-    "encoder": "AutoModel",
-    "causal": "AutoModelForCausalLM",
-    "seq2seq": "AutoModelForSeq2SeqLM",
-}
-_HEADS = ("ForTokenClassification", "ForQuestionAnswering", "ForMaskedLM")
 # An encoder's file often still holds what it was pre-trained with.
 _REMAINS = re.compile(r"^(cls\.|lm_head\.|vocab_)|position_ids$")
+_ACCEPT = 'To accept that, set the model\'s task = "encoder".'
+
+
+class Request(NamedTuple):
+    source: str
+    task: str | None
+    precision: str | None
+    device: str
+    allow_code: bool
+    partner: ModelInfo | None
+    """The model that this one is the reference of."""
 
 
 class Loaded(NamedTuple):
     model: Any
     task: str
     processor: Any
-    """Makes the model's inputs."""
+    """Makes the model's inputs. None if the folder has none."""
     tokenizer: Any
     """For a model that reads or writes text."""
+    export: ModelInfo | None
+    """The partner, if that stands for one pass of this model."""
     unchecked: tuple[str, ...]
 
 
-def load(
-    source: str,
-    task: str | None,
-    precision: str | None,
-    device: str,
-    allow_code: bool,
-    note: Callable[[str], None],
-) -> Loaded:
-    place, is_task_given = working_device(device), task is not None
+def load(request: Request, note: Callable[[str], None]) -> Loaded:
+    source, place = request.source, working_device(request.device)
+    with _loading(request):
+        config = transformers.AutoConfig.from_pretrained(
+            source, trust_remote_code=request.allow_code
+        )
+        architecture = architecture_of(config, request.task, request.partner)
+        model, report = architecture.kind.from_pretrained(
+            source,
+            dtype=request.precision or "auto",
+            trust_remote_code=request.allow_code,
+            weights_only=not request.allow_code,
+            output_loading_info=True,
+        )
+        processor, tokenizer = _processors(request, architecture)
+    task = architecture.task
+    _check_weights(model, architecture, report["missing_keys"], source)
+    if model.main_input_name != architecture.main_input:
+        raise ConfigError(f"{source} does not name its architecture. Give it as a PyTorch module.")
+    if request.precision and (wide := left_wide(request.precision, weight_types(model))):
+        # That is how transformers itself runs this model in that type.
+        count, name = len(wide), min(wide)
+        note(f"transformers keeps {count} weights out of {request.precision}, such as {name}.")
+    unchecked = tuple[str, ...]()
+    if task == "encoder" and model.config.is_encoder_decoder and hasattr(model, "decoder"):
+        model = model.get_encoder()
+    elif task == "encoder" and request.task is None and not config.is_encoder_decoder:
+        unchecked = _lost_head(model, architecture, report["unexpected_keys"])
+    if task == "encoder" and architecture.main_input == "input_ids":
+        unchecked += _add_sentence_head(model, request)
+    export = request.partner if takes_tensors(request.partner) else None
+    return Loaded(model.to(place).eval(), task, processor, tokenizer, export, unchecked)
+
+
+@contextmanager
+def _loading(request: Request) -> Iterator[None]:
     try:
         with quiet():
-            config = transformers.AutoConfig.from_pretrained(source, trust_remote_code=allow_code)
-            architecture = (config.architectures or [""])[0]
-            kind, head = getattr(transformers, architecture or "PreTrainedModel", None), None
-            main_input = getattr(kind, "main_input_name", "input_ids")
-            if main_input == "input_ids":
-                head = None if task else _head(architecture, is_known=kind is not None)
-                task = task or _task(config, architecture, head, note)
-                if head not in OTHER_HEADS:
-                    kind = getattr(transformers, f"AutoModel{head}" if head else _CLASSES[task])
-                if task == "encoder" and not head and _has_a_decoder(config, architecture):
-                    kind = transformers.AutoModelForTextEncoding
-            elif task == "encoder":
-                kind = transformers.AutoModel
-            else:
-                task = _media_task(kind, architecture)
-            processor = load_processor(source, main_input, allow_code)
-            tokenizer = processor if main_input == "input_ids" else None
-            if tokenizer is None and task in ("seq2seq", "ctc"):
-                tokenizer = load_processor(source, "input_ids", allow_code)
-            model, report = kind.from_pretrained(  # type: ignore[union-attr]
-                source,
-                dtype=precision or "auto",
-                trust_remote_code=allow_code,
-                weights_only=not allow_code,
-                output_loading_info=True,
-            )
+            yield
     except Exception as error:  # From the hub's client, the file formats or the model's own code.
-        if not allow_code and "trust_remote_code" in str(error):
+        if not request.allow_code and "trust_remote_code" in str(error):
             raise ConfigError(
-                f"{source} comes with code of its own. If you trust it, set allow_code = true."
+                f"{request.source} comes with code of its own. If you trust it, set "
+                "allow_code = true."
             ) from error
         reason = str(error).strip().partition("\n")[0]
-        raise ConfigError(f"Cannot load {source}: {reason}") from error
-    # transformers fills these with random numbers. A text encoder's pooler is never used here,
-    # and speech is masked only in training.
-    unused = ("pooler" if task == "encoder" and tokenizer else "", "masked_spec_embed")
-    missing = [key for key in report["missing_keys"] if not any(u and u in key for u in unused)]
+        raise ConfigError(f"Cannot load {request.source}: {reason}") from error
+
+
+def _processors(request: Request, architecture: Architecture) -> tuple[Any, Any]:
+    """Seeds that are tensors already need none, so a folder may lack them."""
+    source, main_input = request.source, architecture.main_input
+    is_text = main_input == "input_ids"
+    names = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
+    processor = tokenizer = None
+    if is_text or architecture.task in ("seq2seq", "ctc"):
+        is_needed = architecture.task in ("causal", "seq2seq", "ctc")
+        if is_needed or _has_any(source, names):
+            tokenizer = load_processor(source, "input_ids", request.allow_code)
+        # Without its files, transformers makes up a tokeniser that knows no words.
+        if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
+            tokenizer = None
+        if is_needed and tokenizer is None:
+            raise ConfigError("it has no tokeniser. Save one there with save_pretrained().")
+    if not is_text and _has_any(source, ("preprocessor_config.json", "processor_config.json")):
+        processor = load_processor(source, main_input, request.allow_code)
+    return tokenizer if is_text else processor, tokenizer
+
+
+def _has_any(source: str, names: Collection[str]) -> bool:
+    find = transformers.utils.cached_file
+    return any(find(source, name, _raise_exceptions_for_missing_entries=False) for name in names)
+
+
+def _check_weights(
+    model: Any, architecture: Architecture, missing: Collection[str], source: str
+) -> None:
+    """transformers fills in missing weights with random numbers."""
+    # Speech is masked only in training.
+    missing = [key for key in missing if "masked_spec_embed" not in key]
+    if architecture.task == "encoder" and any(key.startswith("pooler.") for key in missing):
+        model.pooler, missing = None, [key for key in missing if not key.startswith("pooler.")]
     if missing:
-        advice = ' To test it without its head, set task = "encoder".' if head else ""
-        raise ConfigError(
-            f"{source} lacks the weights {min(missing)!r}, which a {task} needs.{advice}"
-        )
-    if model.main_input_name != main_input:
-        raise ConfigError(f"{source} does not name its architecture. Give it as a PyTorch module.")
-    # Without its files, transformers makes up a tokeniser that knows no words.
-    if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
-        raise ConfigError(f"{source} has no tokeniser. Save one there with save_pretrained().")
-    if precision and (wide := left_wide(precision, weight_types(model))):
-        # That is how transformers itself runs this model in that type.
-        note(f"transformers keeps {len(wide)} weights out of {precision}, such as {min(wide)}.")
-    if head in OTHER_HEADS:
-        run_as_a_tagger(model)
-    is_bare = task == "encoder" and not (is_task_given or head)
-    unchecked = _lost_head(model, architecture, report["unexpected_keys"]) if is_bare else ()
-    return Loaded(model.to(place).eval(), task, processor, tokenizer, unchecked)
+        has_encoder = architecture.task == "forward"
+        advice = ' To test it without its head, set task = "encoder".' * has_encoder
+        raise ConfigError(f"{source} lacks the weights {min(missing)!r}, which it needs.{advice}")
 
 
-def _head(architecture: str, is_known: bool) -> str | None:
-    """Return the end of the architecture's name, if its head can be run beside an encoder."""
-    is_causal = architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
-    heads = _HEADS + OTHER_HEADS * (is_known and not is_causal)
-    return next((each for each in heads if architecture.endswith(each)), None)
-
-
-def _lost_head(model: Any, architecture: str, unused: Collection[str]) -> tuple[str, ...]:
+def _lost_head(model: Any, architecture: Architecture, unused: Collection[str]) -> tuple[str, ...]:
     lost = [key for key in unused if not _REMAINS.search(key)]
-    if type(model).__name__ == architecture or not (lost or re.search("For|Head", architecture)):
+    if type(model).__name__ == architecture.name or not (lost or architecture.has_a_head):
         return ()
     weights = f", which has the weights {min(lost)!r}," if lost else ""
     return (
-        f"The head of {architecture or 'the model'}{weights} cannot be run, so only its encoder "
-        'was tested. To accept that, set the model\'s task = "encoder".',
+        f"The head of {architecture.name or 'the model'}{weights} cannot be run, so only its "
+        f"encoder was tested. {_ACCEPT}",
     )
 
 
-def _task(config: Any, architecture: str, head: str | None, note: Callable[[str], None]) -> str:
+def _add_sentence_head(model: Any, request: Request) -> tuple[str, ...]:
+    """Return what could not be checked."""
+    try:
+        head = sentence_head(request.source)
+    except NotImplementedError as step:
+        text = f"The sentence embedding cannot be computed, because of {step}. {_ACCEPT}"
+        return () if request.task else (text,)
     if head:
-        note(f"{architecture} runs as an encoder. Its head is checked only for NaN and infinity.")
-        return "encoder"
-    if architecture.endswith("ForSequenceClassification"):
-        return "classifier"
-    if config.is_encoder_decoder and not architecture.endswith("EncoderModel"):
-        return "seq2seq"
-    if architecture in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values() or "CausalLM" in architecture:
-        return "causal"
-    return "encoder"
-
-
-def _has_a_decoder(config: Any, architecture: str) -> bool:
-    """AutoModel would build the decoder too, which needs inputs of its own."""
-    return bool(config.is_encoder_decoder or architecture.endswith("EncoderModel"))
-
-
-def _media_task(kind: Any, architecture: str) -> str:
-    if architecture.endswith("Classification"):
-        return "classifier"
-    return (
-        "ctc"
-        if architecture.endswith("ForCTC")
-        else "seq2seq"
-        if kind.can_generate()
-        else "encoder"
-    )
+        model.sentence_head = head.to(model.dtype)
+    return ()
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo
 from tensorfuzz.models.common.batching import row_count
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.huggingface.loading import Loaded, quiet
-from tensorfuzz.models.huggingface.tasks import STEPS, extremes
+from tensorfuzz.models.huggingface.outputs import STEPS, Part, extremes, holds_values, own_outputs
 
 _MASKS = ("attention_mask", "pixel_mask")
 
@@ -26,70 +26,62 @@ class MediaModel:
         )
         self._max_new_tokens, self.submodules = max_new_tokens, dict(model.named_modules())
         taken = inspect.signature(model.forward).parameters
-        names = [model.main_input_name, *(name for name in _MASKS if name in taken)]
-        processor = fitted_to(
-            ModelInfo(inputs=dict.fromkeys(names, InputSpec())), loaded.processor, ""
-        )
-        if processor is None:
+        exported = (loaded.export and loaded.export.inputs) or {}
+        more = [name for name in taken if name in _MASKS or name in exported]
+        names = list(dict.fromkeys([model.main_input_name, *more]))
+        tensors = ModelInfo(inputs={n: InputSpec(required=n == names[0]) for n in names})
+        self._processor, self.most_tokens = fitted_to(tensors, loaded.processor, ""), None
+        if loaded.processor is not None and self._processor is None:
             raise ConfigError(f"The model takes {names[0]!r}, which is not text, a photo or sound.")
-        self._process, self.takes, self.most_tokens = processor.process, processor.takes, None
+        # Beside an export it takes tensors too, and both borrow its processor for the same seeds.
+        self._is_raw = bool(self._processor) and not loaded.export
+        self.takes = self._processor.takes if self._processor and self._is_raw else tensors
         depth = getattr(model.config, "num_hidden_layers", -1) if task != "seq2seq" else -1
         self.layers = [f"hidden_{n}" for n in range(depth + 1)]
         self.precision = str(model.dtype).removeprefix("torch.")
         self.mode = f"Hugging Face {task}, {self.precision}, {model.device}"
         self.diagnostics = (STEPS,) * (task in ("seq2seq", "ctc"))
-        is_choice = getattr(model.config, "problem_type", None) in (
-            None,
-            "single_label_classification",
+        self.summaries = {"ctc": ("text", "state"), "encoder": ("embedding", "pooled")}.get(
+            task, ()
         )
-        self.values = () if is_choice and task == "classifier" else ("logits",)
-
+        self.values = holds_values(model, task)
         self.vocabularies: dict[str, tuple[str, ...]] = {}
 
     def feeds(self, inputs: Arrays) -> Iterator[tuple[list[int], dict[str, Any]]]:
-        tensors = {
-            n: torch.tensor(c, device=self._model.device) for n, c in self._process(inputs).items()
-        }
+        # A `preprocess` function may give photos where the export's gives pixel values.
+        is_photo = any(each.ndim == 4 and each.shape[3] == 3 for each in inputs.values())
+        is_raw = self._is_raw or is_photo
+        arrays = self._processor.process(inputs) if self._processor and is_raw else inputs
+        tensors = {n: torch.tensor(c, device=self._model.device) for n, c in arrays.items()}
         fed = {
             n: t.to(self._model.dtype) if t.is_floating_point() else t for n, t in tensors.items()
         }
         yield list(range(row_count(inputs))), fed
 
-    def predict(self, inputs: Arrays, layers: Sequence[str]) -> dict[str, Any]:
-        """Return tensors, and an array for text."""
-        ((_, fed),) = self.feeds(inputs)
-        with torch.inference_mode(), quiet():
-            if self._task != "seq2seq":
-                return self._read(fed, layers)
-            # Alone, since a speech model picks a language and may start again for each row.
-            count = len(next(iter(fed.values())))
-            rows = [
-                self._generate({n: t[at : at + 1] for n, t in fed.items()}) for at in range(count)
-            ]
-            return {
-                n: (np.concatenate if n == "text" else torch.cat)([r[n] for r in rows])
-                for n in rows[0]
-            }
+    def parts(self, inputs: Arrays, layers: Sequence[str]) -> Iterator[Part]:
+        ((rows, fed),) = self.feeds(inputs)
+        # A speech model writes for each row alone, since it picks a language and may start again.
+        for some in [[at] for at in rows] if self._task == "seq2seq" else [rows]:
+            with torch.inference_mode(), quiet():
+                outputs = (
+                    self._generate({name: each[some] for name, each in fed.items()})
+                    if self._task == "seq2seq"
+                    else self._read(fed, layers)
+                )
+            yield some, outputs
 
     def _read(self, fed: dict[str, Any], layers: Sequence[str]) -> dict[str, Any]:
         result = self._model(**fed, output_hidden_states=bool(layers))
-        hidden = {name: _mean(result.hidden_states[self.layers.index(name)]) for name in layers}
+        outputs = own_outputs(result)
         if self._task == "ctc":
             texts = self._tokenizer.batch_decode(result.logits.argmax(dim=-1))
-            scores = {"state": _mean(result.logits), STEPS: extremes(result.logits.flatten(1))}
-            return {"text": np.array(texts, "T")} | scores | hidden
-        if self._task == "classifier":
-            return {"logits": result.logits} | hidden
-        if self._model.base_model is self._model:
-            pooled = (
-                {}
-                if result.get("pooler_output") is None
-                else {"pooled": result.pooler_output.flatten(1)}
-            )
-            return {"embedding": _mean(result.last_hidden_state)} | pooled | hidden
-        return {
-            n: t for n, t in result.items() if torch.is_tensor(t) and "hidden_state" not in n
-        } | hidden
+            outputs["text"], outputs["state"] = np.array(texts, "T"), _mean(result.logits)
+            outputs[STEPS] = extremes(result.logits.flatten(1))
+        elif self._task == "encoder":
+            outputs["embedding"] = _mean(result.last_hidden_state)
+            if "pooler_output" in outputs:
+                outputs["pooled"] = result.pooler_output.flatten(1)
+        return outputs | {n: _mean(result.hidden_states[self.layers.index(n)]) for n in layers}
 
     def _generate(self, fed: dict[str, Any]) -> dict[str, Any]:
         states, steps = list[Any](), list[Any]()

@@ -1,4 +1,4 @@
-"""Runs text through a transformer, to outputs whose shapes do not depend on its length."""
+"""Runs text through a transformer: in one pass, or to a reply."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -9,11 +9,13 @@ import numpy as np
 import torch
 
 from tensorfuzz import Arrays, InputSpec, ModelInfo
-from tensorfuzz.models.common.processors import characters_for
+from tensorfuzz.models.common.tokenising import TEXT_INPUTS, characters_for
 from tensorfuzz.models.huggingface.loading import Loaded
-from tensorfuzz.models.huggingface.tokens import TOKEN_COLUMNS, Tokens
+from tensorfuzz.models.huggingface.outputs import STEPS, Part, extremes, holds_values, own_outputs
+from tensorfuzz.models.huggingface.sentences import SENTENCE
+from tensorfuzz.models.huggingface.tokens import Tokens
 
-STEPS, _HEAD, _TOKENS = "step_logits", "head_logits", "token_log_probabilities"
+_HEAD, _TOKENS = "head_logits", "token_log_probabilities"
 
 
 class TextModel:
@@ -21,9 +23,9 @@ class TextModel:
         model, tokenizer, task = loaded.model, loaded.tokenizer, loaded.task
         self._model, self._tokenizer, self._task = model, tokenizer, task
         self._max_new_tokens, self.submodules = max_new_tokens, dict(model.named_modules())
-        self._tokens = Tokens(model, tokenizer, task, max_new_tokens)
+        self._tokens = Tokens(loaded, max_new_tokens)
         self.most_tokens = self._tokens.room
-        inputs = dict.fromkeys(("text", *TOKEN_COLUMNS), InputSpec(required=False))
+        inputs = dict.fromkeys((*TEXT_INPUTS, *self._tokens.names), InputSpec(required=False))
         self.takes = ModelInfo(
             inputs=inputs,
             max_length=characters_for(self._tokens.room) if self._tokens.has_limit else None,
@@ -35,13 +37,13 @@ class TextModel:
         self.precision = str(model.dtype).removeprefix("torch.")
         self.mode = f"Hugging Face {task}, {self.precision}, {model.device}"
         self._generates = task in ("causal", "seq2seq")
-        self._has_head = task == "encoder" and model.base_model is not model
-        self.diagnostics = (STEPS,) * self._generates + (_HEAD,) * self._has_head
-        is_choice = getattr(model.config, "problem_type", None) in (
-            None,
-            "single_label_classification",
-        )
-        self.values = () if is_choice else ("logits",)
+        self._sentence_head = getattr(model, "sentence_head", None)
+        self._has_choices = type(model).__name__.endswith("ForMultipleChoice")
+        # The export of a sentence model is to pool as the folder says, and in no other way.
+        is_pooled = task == "classifier" or (loaded.export and self._sentence_head)
+        self.summaries = () if self._generates or is_pooled else ("embedding",)
+        self.diagnostics = (STEPS,) * self._generates + (_HEAD,) * (task == "forward")
+        self.values = holds_values(model, task)
 
     @cached_property
     def vocabularies(self) -> dict[str, tuple[str, ...]]:
@@ -55,45 +57,32 @@ class TextModel:
         for rows, given in self._tokens.batches(inputs):
             yield rows, {name: each.to(self._model.device) for name, each in given.items()}
 
-    def predict(self, inputs: Arrays, layers: Sequence[str]) -> dict[str, Any]:
-        """Return tensors, and an array for text."""
-        positions, parts = [], []
-        with torch.inference_mode():
-            for rows, tokens in self.feeds(inputs):
+    def parts(self, inputs: Arrays, layers: Sequence[str]) -> Iterator[Part]:
+        for rows, tokens in self.feeds(inputs):
+            with torch.inference_mode():
                 outputs, states = (
                     self._generate(tokens, _TOKENS in layers)
                     if self._generates
-                    else self._read(tokens)
+                    else self._read(tokens, bool(layers))
                 )
-                parts.append(
-                    outputs | {n: states[self.layers.index(n)] for n in layers if n != _TOKENS}
-                )
-                positions += rows
-            order = np.argsort(positions)
-            return {
-                name: (np.concatenate if name == "text" else torch.cat)([p[name] for p in parts])[
-                    order
-                ]
-                for name in parts[0]
-            }
+            yield rows, outputs | {n: states[self.layers.index(n)] for n in layers if n != _TOKENS}
 
-    def _read(self, tokens: dict[str, Any]) -> tuple[dict[str, Any], list[Any]]:
-        result, mask = self._model(**tokens, output_hidden_states=True), tokens["attention_mask"]
-        every = result.get("hidden_states") or result["encoder_hidden_states"]
-        # Some models shorten the sequence in their inner layers.
-        states = [
-            _mean(state, mask if state.shape[1] == mask.shape[1] else None) for state in every
-        ]
-        if self._task == "classifier":
-            return {"logits": result.logits}, states
-        if not self._has_head:
-            return {"embedding": _mean(result.last_hidden_state, mask)}, states
-        logits = [
-            each.reshape(*mask.shape, -1) for name, each in result.items() if "logits" in name
-        ]
-        ends = extremes(torch.cat(logits, dim=2), mask.bool())
-        last = result.get("decoder_hidden_states", every)[-1]
-        return {"embedding": _mean(last, mask), _HEAD: extremes(ends.flatten(1))}, states
+    def _read(self, tokens: dict[str, Any], with_layers: bool) -> tuple[dict[str, Any], list[Any]]:
+        mask, has_head = tokens["attention_mask"], self._task == "forward"
+        if self._has_choices and mask.dim() == 2:  # A text is a question with one choice.
+            tokens = {name: each.unsqueeze(1) for name, each in tokens.items()}
+        result = self._model(**tokens, output_hidden_states=with_layers or has_head)
+        outputs = own_outputs(result)
+        every = result.get("hidden_states") or result.get("encoder_hidden_states") or ()
+        if has_head:
+            ends = [_extremes_of_real(each, mask) for n, each in outputs.items() if "logits" in n]
+            outputs[_HEAD] = extremes(torch.cat(ends or [torch.zeros(len(mask), 1)], dim=1))
+        if self._sentence_head:
+            outputs[SENTENCE] = self._sentence_head(result.last_hidden_state, mask)
+        if self.summaries:
+            last = result.get("decoder_hidden_states", every)[-1] if has_head else result[0]
+            outputs["embedding"] = _mean(last, mask)
+        return outputs, [_mean(state, mask) for state in every] if with_layers else []
 
     def _generate(
         self, tokens: dict[str, Any], with_scores: bool
@@ -142,14 +131,17 @@ class TextModel:
         return outputs, states
 
 
-def extremes(logits: Any, counts: Any = None) -> Any:
-    """Return the least and the greatest along the last axis. NaN anywhere shows in both."""
-    both = torch.stack([logits.amin(dim=-1), logits.amax(dim=-1)], dim=-1).float()
-    return both if counts is None else torch.where(counts.unsqueeze(-1), both, 0)
+def _extremes_of_real(logits: Any, mask: Any) -> Any:
+    if logits.shape[:2] != mask.shape:
+        return logits.flatten(1).float()
+    return extremes(logits.reshape(*mask.shape, -1), mask.bool()).flatten(1)
 
 
 def _mean(states: Any, mask: Any) -> Any:
     """Average over the real tokens. What padding holds, even NaN, stays out."""
-    real = (torch.ones_like(states[..., 0]) if mask is None else mask).bool().unsqueeze(-1)
+    states = states.reshape(len(mask), -1, states.shape[-1])
+    # Some models shorten the sequence in their inner layers.
+    fits = states.shape[:2] == mask.shape
+    real = (mask if fits else torch.ones_like(states[..., 0])).bool().unsqueeze(-1)
     total = torch.where(real, states.float(), 0).sum(dim=1)
     return (total / real.sum(dim=1).clamp(min=1)).to(states.dtype)

@@ -9,8 +9,13 @@ import numpy as np
 import torch
 
 from tensorfuzz import Arrays, ConfigError
+from tensorfuzz.models.common.tokenising import encoded, padding_id
+from tensorfuzz.models.huggingface.loading import Loaded
 
-TOKEN_COLUMNS = ("input_ids", "attention_mask", "token_type_ids")
+_COLUMNS = (
+    *("input_ids", "attention_mask", "token_type_ids", "position_ids"),
+    *("decoder_input_ids", "decoder_attention_mask"),
+)
 _MOST_TOKENS, _NO_LIMIT = 4096, 2**16 - 1
 # Any other setting for generating may read the tokens so far, and with them the padding.
 _BLIND_TO_PADDING = (
@@ -29,12 +34,17 @@ _BLIND_TO_PADDING = (
 
 
 class Tokens:
-    def __init__(self, model: Any, tokenizer: Any, task: str, max_new_tokens: int) -> None:
+    def __init__(self, loaded: Loaded, max_new_tokens: int) -> None:
+        model, tokenizer, task = loaded.model, loaded.tokenizer, loaded.task
         self._tokenizer, self._pads_left = tokenizer, task == "causal"
         config, taken = model.config.get_text_config(), inspect.signature(model.forward).parameters
-        self._names = [name for name in TOKEN_COLUMNS if name in taken or name in TOKEN_COLUMNS[:2]]
-        ids = (tokenizer.pad_token_id, tokenizer.eos_token_id, tokenizer.unk_token_id, 0)
-        self.pad_id = next(each for each in ids if each is not None)
+        self.names = [name for name in _COLUMNS if name in taken or name in _COLUMNS[:2]]
+        """The columns of tokens that the model takes."""
+        exported = (loaded.export and loaded.export.inputs) or {}
+        self._feeds_decoder = "decoder_input_ids" in exported
+        # Some models add an embedding for the types even if they are all 0, unless they get none.
+        self._needs_types = not loaded.export or "token_type_ids" in exported
+        self.pad_id = 0 if tokenizer is None else padding_id(tokenizer)
         # Generating is slow for each call, so there rows share one wherever padding is harmless.
         settings = model.generation_config.to_diff_dict() if task in ("causal", "seq2seq") else None
         self._may_pad = (
@@ -51,8 +61,12 @@ class Tokens:
                 and getattr(module, "padding_idx", None) is not None
             ):
                 positions = min(positions, module.num_embeddings - module.padding_idx - 1)
-        self.room = min(positions, tokenizer.model_max_length) - max_new_tokens * self._pads_left
-        self.has_limit = min(positions, tokenizer.model_max_length) < _NO_LIMIT
+        most = positions if tokenizer is None else min(positions, tokenizer.model_max_length)
+        self.room, self.has_limit = most - max_new_tokens * self._pads_left, most < _NO_LIMIT
+        # An export of a fixed length is given no more than that.
+        self.room = min(
+            [self.room, *(s.shape[0] for s in exported.values() if s.shape and s.shape[0])]
+        )
         if self.room < 1:
             raise ConfigError(
                 f"max_new_tokens must be less than the model's {positions} positions."
@@ -61,24 +75,24 @@ class Tokens:
     def batches(self, inputs: Arrays) -> Iterator[tuple[list[int], dict[str, Any]]]:
         """Yield the positions of some rows, and their tokens."""
         given = inputs.get("input_ids", inputs.get("text"))
-        if given is not None and given.dtype.kind in "iu" and given.ndim == 2:
+        if given is not None and given.dtype.kind in "iu" and given.ndim >= 2:
             arrays = {"attention_mask": np.ones_like(given), **inputs, "input_ids": given}
             tokens = {
-                n: torch.tensor(arrays[n].astype(np.int64)) for n in self._names if n in arrays
+                n: torch.tensor(arrays[n].astype(np.int64)) for n in self.names if n in arrays
             }
             yield list(range(len(given))), tokens
             return
         if given is None or given.dtype.kind != "T" or given.ndim != 1:
             raise ConfigError("A Hugging Face model takes a text, or token ids, in each row.")
-        encoded = self._tokenizer(
-            given.tolist(), truncation=True, max_length=self.room, return_attention_mask=True
-        )
-        # A text of no tokens starts from the token that begins a text.
-        start = (
-            self.pad_id if self._tokenizer.bos_token_id is None else self._tokenizer.bos_token_id
-        )
-        empty = {"input_ids": [start], "attention_mask": [1], "token_type_ids": [0]}
-        columns = {n: [row or empty[n] for row in encoded[n]] for n in self._names if n in encoded}
+        if self._tokenizer is None:
+            raise ConfigError("The model has no tokeniser. Save one with it, by save_pretrained().")
+        columns = encoded(self._tokenizer, inputs, self.room)
+        columns["attention_mask"] = [[1] * len(row) for row in columns["input_ids"]]
+        if not (self._needs_types or any(map(any, columns.get("token_type_ids", ())))):
+            columns.pop("token_type_ids", None)
+        if self._feeds_decoder:  # As a borrowed tokeniser feeds the export's.
+            columns["decoder_input_ids"] = columns["input_ids"]
+        columns = {name: rows for name, rows in columns.items() if name in self.names}
         groups = defaultdict(list)
         for at, ids in enumerate(columns["input_ids"]):
             groups[0 if self._may_pad else len(ids)].append(at)

@@ -8,8 +8,13 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.processors import beside
+from tensorfuzz.models.common.processors import beside, of_a_live_model
 from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.common.transformers_models import (
+    is_transformer,
+    wants_the_encoder,
+    with_side_outputs,
+)
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
@@ -59,11 +64,16 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.passes import Passes
         from tensorfuzz.models.torch.subject import Subject
 
-        model = self._model = load(self.path, self.allow_code) if self.path else self.module
+        model: Any = load(self.path, self.allow_code) if self.path else self.module
+        if is_transformer(model) and wants_the_encoder(model.config, context.partner):
+            model = model.get_encoder()
+        self._model = model
         self._subject = Subject(
             model, self.training, self.precision, self.device, self.layers, self.keep_float32
         )
         self._info = self._subject.describe()
+        if is_transformer(model):
+            self._info = with_side_outputs(self._info, model.config)
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context
         self._wide = WideSource(self, context, self._as_source) if narrow(self.precision) else None
@@ -84,6 +94,8 @@ class Torch(Plugin):
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:
+        if is_transformer(self._model) and not self.path:
+            return of_a_live_model(self._model, model, self._context.note)
         return beside(self.path, model, self._context.note) if self.path else None
 
     @hookimpl
