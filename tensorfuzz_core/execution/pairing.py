@@ -14,7 +14,7 @@ from tensorfuzz_core.spec.descriptions import ModelInfo
 
 # Unrelated outputs are as far apart as they are large, and a rounded copy is far nearer.
 _NEAR = 0.5
-_BY_POSITION = re.compile(r"output(_\d+)?")
+_UNNAMED = re.compile(r"output|.*\d")
 
 
 @dataclass(frozen=True)
@@ -56,24 +56,25 @@ def _by_value(ours: Arrays, theirs: Arrays, summaries: Collection[str]) -> dict[
     for name, output in ours.items():
         left = [each for each in theirs if each not in names]
         alike = [each for each in left if _form(theirs[each]) == _form(output)]
-        distances = sorted((_distance(output, theirs[each]), each) for each in alike)
-        nearest, second = [*(distance for distance, _ in distances), np.inf, np.inf][:2]
         is_next = alike[:1] == left[:1] != [] and left[0] not in summaries
-        if nearest < min(_NEAR, second / 2):
-            names[distances[0][1]] = name
-        elif is_next and (len(alike) == 1 or _has_no_name(name, alike[0])):
-            names[alike[0]] = name
-    # Callers read unnamed outputs by position, so two that have swapped places are no pair.
-    order, unnamed = list(theirs), [each for each in names if _has_no_name(each, names[each])]
-    for form in {_form(theirs[each]) for each in unnamed}:
-        places = [order.index(each) for each in unnamed if _form(theirs[each]) == form]
+        own = [each for each in alike if each not in summaries]
+        if near := _nearest(output, theirs, own) or _nearest(output, theirs, alike):
+            names[near] = name
+        elif is_next and (len(own) == 1 or any(map(_UNNAMED.fullmatch, (name, left[0])))):
+            names[left[0]] = name
+    # Callers may read outputs by position, so two that have swapped places are no pair.
+    for form in {_form(theirs[each]) for each in names}:
+        places = [list(theirs).index(each) for each in names if _form(theirs[each]) == form]
         if places != sorted(places):
             return {}
     return names
 
 
-def _has_no_name(*names: str) -> bool:
-    return any(map(_BY_POSITION.fullmatch, names))
+def _nearest(output: Array, theirs: Arrays, names: Collection[str]) -> str | None:
+    """Return the one that is near, and clearly nearer than the others."""
+    distances = {name: _distance(output, theirs[name]) for name in names}
+    nearest, second = sorted([*distances.values(), np.inf, np.inf])[:2]
+    return min(names, key=distances.__getitem__) if nearest < min(_NEAR, second / 2) else None
 
 
 def _form(output: Array) -> tuple[object, ...]:

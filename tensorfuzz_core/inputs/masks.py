@@ -9,6 +9,8 @@ from tensorfuzz_core.config.settings import InputConfig
 from tensorfuzz_core.spec.arrays import Array, Arrays
 
 MASK = "attention_mask"
+BESIDE_TOKENS = (MASK, "token_type_ids")
+"""A tokeniser makes these, which hold one value throughout for single texts of one length."""
 
 
 class Mask(NamedTuple):

@@ -8,6 +8,7 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
 from tensorfuzz_core.inputs.checks import check_values, choose_mutated
+from tensorfuzz_core.inputs.masks import BESIDE_TOKENS
 from tensorfuzz_core.inputs.one_hot import OneHot, keep_one_hot, one_hot_in
 from tensorfuzz_core.spec.arrays import Array, Arrays, as_rows, is_ragged
 from tensorfuzz_core.spec.descriptions import ModelInfo
@@ -82,7 +83,7 @@ class Seeding:
                 theirs = {k: v for k, v in theirs.items() if k not in ("range", "levels", "whole")}
             chosen[name] = validate(InputConfig, theirs | own, files, "seeds")
         return {
-            n: config for n, config in chosen.items() if not _is_constant(seeds[n], config)
+            n: config for n, config in chosen.items() if not _is_constant(n, seeds[n], config)
         } or chosen
 
     def has_stated_range(self, name: str) -> bool:
@@ -138,11 +139,12 @@ class Seeding:
         return seeds
 
 
-def _is_constant(column: Array, config: InputConfig) -> bool:
+def _is_constant(name: str, column: Array, config: InputConfig) -> bool:
     """It has one valid value, or is listed only to name its axes, as a mask of ones may be."""
     if config.choices:
         return len(set(config.choices)) == 1
-    return bool(config.shape and not config.range and (column == column.flat[0]).all())
+    is_passive = config.shape or name in BESIDE_TOKENS
+    return bool(is_passive and not config.range and (column == column.flat[0]).all())
 
 
 def _shown(name: str) -> str:

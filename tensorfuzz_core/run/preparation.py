@@ -129,6 +129,7 @@ class Preparation:
         objectives = [Objective(each, limits, seed_run, executor) for each in pipeline.objectives]
         gradients = Gradients(executor, objectives, limits)
         wanted = steering and any(each.wants("mutate", "gradient") for each in pipeline.mutators)
+        summaries = executor.model.info.summaries
         differentiable = wanted and gradients.probe(take(ran.inputs, slice(1)), budget)
         self._context = replace(
             self._context,
@@ -136,8 +137,8 @@ class Preparation:
             stated_ranges=tuple(filter(seeding.has_stated_range, limits.mutated)),
             seeds=limits.widest_seeds,
             thresholds=frozen(thresholds),
-            seed_outputs=ran.model.outputs,
-            seed_reference=ran.reference,
+            seed_outputs=_with_all(summaries, ran.model.outputs, whole.model.outputs),
+            seed_reference=ran.reference and _with_all(summaries, ran.reference, whole.reference),
             layers=executor.model.layers,
             model=executor.model.info,
             reference=executor.reference.info if executor.reference else None,
@@ -333,6 +334,12 @@ def _text_growth(limits: Limits, executor: Executor, seed_run: Execution) -> flo
         return 1
     first = {name: np.strings.str_len(limits.seeds[name][:1]).max() for name in limits.texts}
     return max([1, *(limits.texts[name].max_length / max(1, n) for name, n in first.items())])
+
+
+def _with_all(names: Collection[str], some: Arrays, every: Arrays | None) -> Arrays:
+    """A summary has one shape for every seed, though the outputs that it sums up do not."""
+    whole = {n: each for n, each in (every or {}).items() if n in names and not is_ragged(each)}
+    return frozen({**some, **whole})
 
 
 def _of_commonest_shape(run: Execution) -> Execution:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, ConfigError
-from tensorfuzz.models.common.transformers_models import CACHES
+from tensorfuzz.models.common.transformers_models import is_cache
 
 _DEEPEST, _MOST_LISTED = 12, 30
 
@@ -83,7 +83,7 @@ def _parts(result: Any, name: str) -> list[tuple[str, Any]] | None:
     if hasattr(result, "_asdict"):
         result = result._asdict()
     if isinstance(result, Mapping) and hasattr(result, "to_tuple"):  # A Transformers model's.
-        result = {key: part for key, part in result.items() if key not in CACHES}
+        result = {key: part for key, part in result.items() if not is_cache(key, part)}
     if isinstance(result, tuple | list):
         return [(f"{name or 'output'}_{index}", part) for index, part in enumerate(result)]
     if not isinstance(result, Mapping):

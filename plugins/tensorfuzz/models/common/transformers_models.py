@@ -6,8 +6,6 @@ from typing import Any
 from tensorfuzz import ModelInfo
 from tensorfuzz.models.common.tokenising import token_inputs
 
-CACHES = ("past_key_values", "cache_params", "mems")
-"""What a model returns only to be handed back on its next call."""
 _MEDIA_INPUTS = {"input_features", "input_values", "pixel_values"}
 _SIDE_OUTPUTS = ("*hidden_state*", "*attentions*", "pooler_output", "*_embeds", "extract_features")
 _ALIASES = {
@@ -20,6 +18,11 @@ _SELF_FEEDING = ("bart", "bigbird_pegasus", "fsmt", "led", "mbart", "mvp", "plba
 
 def is_transformer(model: Any) -> bool:
     return any(each.__name__ == "PreTrainedModel" for each in type(model).__mro__)
+
+
+def is_cache(name: str, output: Any) -> bool:
+    """A model returns that only to be handed it back on its next call."""
+    return name in ("past_key_values", "mems") or "Cache" in type(output).__name__
 
 
 def takes_tensors(model: ModelInfo | None) -> bool:

@@ -133,7 +133,7 @@ class TextModel:
 
 def _extremes_of_real(logits: Any, mask: Any) -> Any:
     if logits.shape[:2] != mask.shape:
-        return logits.flatten(1).float()
+        return logits.reshape(len(mask), -1).float()
     return extremes(logits.reshape(*mask.shape, -1), mask.bool()).flatten(1)
 
 
