@@ -103,18 +103,18 @@ def _float16(subject: Subject, path: Path) -> None:
     OnnxModel(converted).save_model_to_file(str(path))
 
 
-def _dynamic(subject: Subject, path: Path) -> None:
+def _dynamic(subject: Subject, path: Path, **options: Any) -> None:
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(_plain(subject), path)
+    quantize_dynamic(_plain(subject), path, **options)
 
 
-def _static(subject: Subject, path: Path, form: str) -> None:
+def _static(subject: Subject, path: Path, form: str, **options: Any) -> None:
     from onnxruntime.quantization import QuantFormat, quantize_static
 
     pending = iter([subject.architecture.rows(_ROWS_TO_CALIBRATE, 1)])
     reader = SimpleNamespace(get_next=lambda: next(pending, None))
-    quantize_static(_plain(subject), path, reader, quant_format=QuantFormat[form])
+    quantize_static(_plain(subject), path, reader, quant_format=QuantFormat[form], **options)
 
 
 def _four_bits(subject: Subject, path: Path) -> None:
@@ -201,6 +201,13 @@ TOOLS = {
     "ORT dynamic": Tool(_TORCH, _dynamic, "dynamic.onnx", rounds=True),
     "ORT QDQ": Tool(_TORCH, partial(_static, form="QDQ"), "qdq.onnx", rounds=True),
     "ORT QOperator": Tool(_TORCH, partial(_static, form="QOperator"), "qop.onnx", rounds=True),
+    # Without this option, the integer kernels of CPUs that lack VNNI saturate.
+    "ORT dynamic, reduce_range": Tool(
+        _TORCH, partial(_dynamic, reduce_range=True), "dynamic7.onnx", rounds=True
+    ),
+    "ORT QDQ, reduce_range": Tool(
+        _TORCH, partial(_static, form="QDQ", reduce_range=True), "qdq7.onnx", rounds=True
+    ),
     "ORT 4 bits": Tool(_TORCH, _four_bits, "4bits.onnx", rounds=True),
     "torch.export": Tool(_TORCH, _exported),
     "torch.compile": Tool(_TORCH, _compiled),
@@ -217,7 +224,7 @@ TOOLS = {
 def plain_outputs(model: Any, architecture: Architecture, rows: Arrays) -> list[Array]:
     """Run a source or an export on its own library, with nothing of TensorFuzz's."""
     if isinstance(model, Path):
-        return _of_onnx(model, rows) if model.suffix == ".onnx" else _of_litert(model, rows)
+        return of_onnx(model, rows) if model.suffix == ".onnx" else _of_litert(model, rows)
     if architecture.family == "sklearn":
         return [getattr(model, "predict_proba", model.predict)(*rows.values())]
     if architecture.family == "keras":
@@ -235,10 +242,14 @@ def plain_outputs(model: Any, architecture: Architecture, rows: Arrays) -> list[
     return [each.numpy() for each in (result if isinstance(result, tuple) else [result])]
 
 
-def _of_onnx(path: Path, rows: Arrays) -> list[Array]:
+def of_onnx(path: Path, rows: Arrays, saturating: bool = True) -> list[Array]:
+    """Without `saturating`, the runtime takes slower integer kernels, which are exact."""
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(path)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.x64quantprecision", str(int(not saturating)))
+    session = onnxruntime.InferenceSession(path, options)
     feeds = dict(zip((each.name for each in session.get_inputs()), rows.values(), strict=True))
     outputs = session.run(None, feeds)
     if isinstance(outputs[-1], list):  # A classifier's maps of probabilities.

@@ -8,12 +8,13 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays
 from zoo_networks import MOST_TOKENS, Architecture, sentences, tokens
-from zoo_tools import Tool, plain_outputs
+from zoo_tools import Tool, of_onnx, plain_outputs
 
 SEED_COUNT = 16
 LEAST_DEFECT = 0.01
 # For a tool that rounds, and one that does not: sound up to the first, and broken from the second.
 _LIMITS = {True: (0.2, 0.6), False: (1e-4, 0.01)}
+_HARMFUL_SATURATION = 0.15
 
 
 def _batches(architecture: Architecture) -> Iterator[Arrays]:
@@ -48,16 +49,27 @@ def worst_error(export: Any, source: Any, architecture: Architecture, is_exact: 
             if not number:  # The tool's result is unusable, which its user sees unaided.
                 raise
             return np.inf
-        for one, other in zip(ours, theirs, strict=True):
-            one, other = _real(one, rows), _real(other, rows)
-            size = np.median(np.linalg.norm(other - other.mean(), axis=1))
-            errors.append(np.linalg.norm(one - other, axis=1).max() / size)
+        errors.append(_error(ours, theirs, rows))
+    return max(errors)
+
+
+def _error(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
+    errors = []
+    for one, other in zip(ours, theirs, strict=True):
+        one, other = _real(one, rows), _real(other, rows)
+        size = np.median(np.linalg.norm(other - other.mean(), axis=1))
+        errors.append(np.linalg.norm(one - other, axis=1).max() / size)
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
-def truth_of(error: float, tool: Tool) -> str:
+def truth_of(export: Any, error: float, architecture: Architecture, tool: Tool) -> str:
     """For the export of a sound model. A tool may break it, or round too much to say."""
     sound, broken = _LIMITS[tool.rounds]
+    if tool.rounds and str(tool.file).endswith(".onnx") and error < broken:
+        rows = architecture.rows(SEED_COUNT, 0)
+        saturation = _error(of_onnx(export, rows), of_onnx(export, rows, saturating=False), rows)
+        if saturation > _LIMITS[False][0]:
+            return "broken" if saturation >= _HARMFUL_SATURATION else "unclear"
     return "sound" if error <= sound else "broken" if error >= broken else "unclear"
 
 

@@ -13,7 +13,11 @@ _MOST_ROWS, _MOST_BYTES = 2048, 2**23
 
 def grades(failed: Array, severity: Array | None) -> Array:
     """Put rows in one order: those that pass, those that fail by severity, and then NaN."""
-    ordered = 0.0 if severity is None else np.nan_to_num(severity, nan=np.inf, posinf=np.inf, neginf=_MILDEST)
+    ordered = (
+        0.0
+        if severity is None
+        else np.nan_to_num(severity, nan=np.inf, posinf=np.inf, neginf=_MILDEST)
+    )
     return np.where(failed, ordered, PASSED)
 
 

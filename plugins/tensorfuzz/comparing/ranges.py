@@ -71,7 +71,9 @@ def too_narrow(usage: Mapping[str, Usage]) -> list[str]:
 
 
 def too_wide(usage: Mapping[str, Usage]) -> list[str]:
-    wide = (name for name in usage if 0 < usage[name].reach < 1 / thresholds.FAR_TOO_WIDE)
+    # A range that was stretched over a mask is infinite, so its reach is 0.
+    used = (name for name in usage if usage[name].seen_high > usage[name].seen_low)
+    wide = (name for name in used if usage[name].reach < 1 / thresholds.FAR_TOO_WIDE)
     return sorted(wide, key=lambda name: usage[name].reach)
 
 

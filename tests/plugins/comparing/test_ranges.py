@@ -80,3 +80,17 @@ def test_a_stated_range_that_the_search_cannot_reach_is_no_pass():
     result = against_float(0.8, inputs=within(0, 100, max_change=0.01))
     assert (result.findings, result.clean) == ((), False)
     assert "Q covers [0, 0.8] and is given [0, 100]" in result.unchecked[0]
+
+
+@pytest.mark.parametrize("convert", [exports.static, exports.operators])
+def test_a_range_that_is_stretched_over_a_mask_is_too_wide(convert):
+    parts = {"flat": "Flatten(x)", "scores": "MatMul(flat, w)", "masked": "Add(scores, mask)"}
+    parts |= {"shares": "Softmax(masked)", "y": "MatMul(shares, v)"}
+    rng, mask = np.random.default_rng(0), np.where(np.arange(8) < 7, 0, np.finfo("f").min)
+    weights = {"w": rng.normal(size=(64, 8)) / 2, "v": rng.normal(size=(8, 20)), "mask": mask}
+    constants = {name: np.float32(each) for name, each in weights.items()}
+    source = exports.graph("s.onnx", "(float[n,1,8,8] x) => (float[n,20] y)", parts, **constants)
+    result = exports.compare(convert(source), reference=source, executions=60)
+    assert [(each.kind, each.group) for each in result.findings] == [
+        ("calibration", "ranges too wide")
+    ]

@@ -21,7 +21,9 @@ BERT |= {"num_hidden_layers": 1, "initializer_range": 0.3, "max_position_embeddi
 
 
 def tokenizer():
-    return transformers.BertTokenizer(vocab={w: n for n, w in enumerate(WORDS)}, model_max_length=32)
+    return transformers.BertTokenizer(
+        vocab={w: n for n, w in enumerate(WORDS)}, model_max_length=32
+    )
 
 
 def tokens(*texts, **options):
@@ -76,7 +78,13 @@ T5 = {"d_model": 16, "d_kv": 8, "d_ff": 16, "num_layers": 1, "num_heads": 2}
     [
         ("BertModel", {}, ["last_hidden_state"], TOKENS, "encoder.layer.0.output.dense.weight"),
         ("BertForTokenClassification", {}, ["logits"], TOKENS, "classifier.weight"),
-        ("BertForQuestionAnswering", {}, ["start_logits", "end_logits"], TOKENS, "qa_outputs.weight"),
+        (
+            "BertForQuestionAnswering",
+            {},
+            ["start_logits", "end_logits"],
+            TOKENS,
+            "qa_outputs.weight",
+        ),
         ("BertForMaskedLM", {}, ["logits"], TOKENS, "cls.predictions.transform.dense.weight"),
         ("GPT2LMHeadModel", GPT, ["logits"], TOKENS[:2], "transformer.h.0.mlp.c_fc.weight"),
         (
@@ -116,7 +124,9 @@ def test_a_live_model_lends_its_tokeniser_and_keeps_its_cache_to_itself():
 
 def spans(result, mask):
     """Fused kernels give other values at the padding."""
-    return tuple(torch.where(mask > 0, result[name], 7.0) for name in ("start_logits", "end_logits"))
+    return tuple(
+        torch.where(mask > 0, result[name], 7.0) for name in ("start_logits", "end_logits")
+    )
 
 
 def test_padded_positions_do_not_count():

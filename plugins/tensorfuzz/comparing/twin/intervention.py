@@ -75,7 +75,8 @@ def jittered(value: Array, rng: np.random.Generator) -> Array:
 
 def rounded(step: Step, value: Array) -> Array:
     if step.spacing is not None:
-        return np.asarray(np.rint(value / step.spacing) * step.spacing, value.dtype)
+        levels = np.rint(value / step.spacing)  # Level 0 is 0, even if the spacing is infinite.
+        return np.asarray(np.where(levels == 0, 0, levels * step.spacing), value.dtype)
     if not step.format or value.dtype.kind != "f":
         return value
     (fraction, exponent), grain = np.frexp(value), FORMATS[step.format].eps / 2
