@@ -46,7 +46,7 @@ def usage_by(
     found = dict(before or {})
 
     def watch(step: Step, value: Array) -> Array:
-        if step.range is not None and (finite := value[np.isfinite(value)]).size:
+        if step.range is not None and (finite := _unmasked(value[np.isfinite(value)])).size:
             low, high = step.range
             fresh = Usage(node=step.node, low=float(np.min(low)), high=float(np.max(high)))
             own = found.get(step.name, fresh)
@@ -63,6 +63,15 @@ def usage_by(
     for row in rows if twin.calibrated else ():
         twin.run(row, patch=watch)
     return found
+
+
+def _unmasked(values: Array) -> Array:
+    """Leave out a mask: huge negative values, with nothing between them and the rest."""
+    if (least := float(values.min(initial=0))) > -thresholds.LEAST_MASK:
+        return values
+    is_masked = values < least / 2
+    is_apart = values[~is_masked].min(initial=0) > least * thresholds.BESIDE_A_MASK
+    return values[~is_masked] if is_apart else values
 
 
 def too_narrow(usage: Mapping[str, Usage]) -> list[str]:

@@ -145,6 +145,10 @@ SUGGESTED_HEADROOM = 2
 
 FAR_TOO_WIDE = 6
 """A range so many times as wide as its values has given away over two of its eight bits."""
+LEAST_MASK = 9000
+"""The mildest mask in use is -10,000, and a score is added to it."""
+BESIDE_A_MASK = 0.01
+"""Scores are smaller than this share of a mask, so they have at most two of its range's levels."""
 UNCOVERED_SHARE = 0.05
 """Of the stated range, at each end. Calibration data seldom reaches the very ends."""
 HARMFUL_UNCOVERED = 0.02

@@ -83,10 +83,11 @@ def test_a_stated_range_that_the_search_cannot_reach_is_no_pass():
 
 
 @pytest.mark.parametrize("convert", [exports.static, exports.operators])
-def test_a_range_that_is_stretched_over_a_mask_is_too_wide(convert):
+@pytest.mark.parametrize("least", [-1e4, np.finfo("f").min])
+def test_a_range_that_is_stretched_over_a_mask_is_too_wide(convert, least):
     parts = {"flat": "Flatten(x)", "scores": "MatMul(flat, w)", "masked": "Add(scores, mask)"}
     parts |= {"shares": "Softmax(masked)", "y": "MatMul(shares, v)"}
-    rng, mask = np.random.default_rng(0), np.where(np.arange(8) < 7, 0, np.finfo("f").min)
+    rng, mask = np.random.default_rng(0), np.where(np.arange(8) < 7, 0, least)
     weights = {"w": rng.normal(size=(64, 8)) / 2, "v": rng.normal(size=(8, 20)), "mask": mask}
     constants = {name: np.float32(each) for name, each in weights.items()}
     source = exports.graph("s.onnx", "(float[n,1,8,8] x) => (float[n,20] y)", parts, **constants)

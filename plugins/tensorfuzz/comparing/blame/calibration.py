@@ -16,7 +16,8 @@ _FAULTS = {
 }
 _ADVICE = {
     TOO_NARROW: "Calibrate again, on more inputs that are like this one and scaled as it is.",
-    TOO_WIDE: "Calibrate again, on inputs that are scaled as the seeds are and have no outliers.",
+    TOO_WIDE: "Calibrate again, on inputs that are scaled as the seeds are and have no outliers. "
+    "If a range holds a mask, leave that node unquantised.",
     UNCOVERED: "Calibrate on inputs that reach both ends of the range, or state a narrower one.",
 }
 
