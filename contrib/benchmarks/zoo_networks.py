@@ -68,7 +68,7 @@ _LAYERS: dict[str, Any] = {
 }
 _TEXT = {"vocab_size": len(SPECIAL) + len(WORDS), "max_position_embeddings": MOST_TOKENS + 2}
 _TEXT |= {"pad_token_id": 0, "bos_token_id": 2, "eos_token_id": 3}
-_PATCHES = _LAYERS | {"image_size": 32, "patch_size": 8}
+_PATCHES: dict[str, Any] = _LAYERS | {"image_size": 32, "patch_size": 8}
 _WAVES = _LAYERS | {
     "conv_dim": (16, 16),
     "conv_stride": (5, 4),

@@ -13,8 +13,8 @@ import exports
 from support import fuzz, seeds_of
 from tensorfuzz import ConfigError
 
-WORDS = "[PAD] [UNK] [CLS] [SEP] [MASK] the a cat dog sat ran on in mat park who".split()
 TEXTS = ["the cat sat on a mat", "who ran", "a dog ran in the park", "cat", "who sat"]
+WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *sorted({*" ".join(TEXTS).split()})]
 TOKENS = ("input_ids", "attention_mask", "token_type_ids")
 BERT = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
 BERT |= {"num_hidden_layers": 1, "initializer_range": 0.3, "max_position_embeddings": 32}
