@@ -29,6 +29,7 @@ DEFAULTS = {
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
     "reference_objectives": _each("disagreement"),
+    "eager_objectives": _each("compilation"),
     "comparing_objectives": {
         **_each("defect overflow calibration runtime crash"),
         "batch_dependence": {"use": "twin_batch_dependence"},

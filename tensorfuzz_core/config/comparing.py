@@ -3,9 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from pydantic import BaseModel
+
 from tensorfuzz_core.spec.errors import ConfigError
 
-_PRECISION = "precision"
+_PRECISION, _EAGER = "precision", "eager"
 _OF_A_COPY = (_PRECISION, "keep_float32")
 
 
@@ -24,14 +26,39 @@ def with_source(settings: Mapping[str, Any], wide: Sequence[str] = ()) -> Mappin
     model = settings["model"] if isinstance(settings.get("model"), Mapping) else {}
     if model.get(_PRECISION) in wide:
         return {**settings, "model": source_of(model), "reference": model}
-    if settings.get("compare") is not True:
+    if settings.get("compare") is not True or not is_copy(model):
         return settings
-    if not model.get(_PRECISION):
+    return {**settings, "reference": source_of(model)}
+
+
+def require_source(reference: object) -> None:
+    if reference is None:
         raise ConfigError(
             "There is nothing to compare the model with. Give its source as `reference`, or set "
             "`precision` to compare it with its own copy."
         )
-    return {**settings, "reference": source_of(model)}
+
+
+def is_copy(model: object) -> bool:
+    return isinstance(model, Mapping) and bool(model.get(_PRECISION))
+
+
+def is_self(reference: object) -> bool:
+    """An eager reference that names no model is the model itself, with these options."""
+    return (
+        isinstance(reference, Mapping)
+        and _EAGER in reference
+        and not reference.keys() & {"use", "path"}
+    )
+
+
+def reference_of(model: Any, reference: Any) -> Any:
+    if not is_self(reference):
+        return reference
+    table = model if isinstance(model, Mapping) else {"use": model}
+    if isinstance(plugin := table.get("use"), BaseModel):
+        return {**table, "use": plugin.model_copy(update=reference)}
+    return {**table, **reference}
 
 
 def source_of(model: Mapping[str, Any]) -> dict[str, Any]:

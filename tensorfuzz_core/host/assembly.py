@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from tensorfuzz_core.config.comparing import is_self
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
@@ -51,11 +52,7 @@ class Assembler:
             coverage = self._single("coverage", config.coverage, preset.coverage or usual.coverage)
             index = self._single("index", config.index, preset.index or usual.index)
         mutators = self._several("mutator", config.mutators, preset.mutators)
-        comparing = {} if config.reference is None else preset.reference_objectives
-        defaults = (
-            preset.comparing_objectives if config.compare else {**preset.objectives, **comparing}
-        )
-        objectives = self._several("objective", config.objectives, defaults)
+        objectives = self.objectives(config, preset)
         if sampler is None or not mutators or not objectives:
             raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
         if config.reference is not None and not any(
@@ -74,6 +71,15 @@ class Assembler:
             objectives=objectives,
             reporters=self._several("reporter", config.reporters, preset.reporters),
         )
+
+    def objectives(self, config: Config, preset: Preset) -> list[Component]:
+        comparing = {} if config.reference is None else preset.reference_objectives
+        if is_self(config.reference):
+            comparing = preset.eager_objectives
+        defaults = (
+            preset.comparing_objectives if config.compare else {**preset.objectives, **comparing}
+        )
+        return self._several("objective", config.objectives, defaults)
 
     def usable_reporters(self, value: Any) -> list[Component]:
         """Build those that can be, whatever else is wrong. `pipeline` is what reports mistakes."""

@@ -28,8 +28,10 @@ class Preset(Plugin):
     seeds: str
     objectives: Tables
     reference_objectives: Tables
+    eager_objectives: Tables
+    """These take their place where the reference is a compiled model's eager self."""
     comparing_objectives: Tables
-    """These take the place of both under `compare`."""
+    """These take the place of all those under `compare`."""
     diagnose: Callable[..., Any]
     """Of a context, a row and its seed: the Diagnosis for an objective that reads the reference
     and gives none itself."""

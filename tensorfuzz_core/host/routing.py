@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from os import PathLike, fspath
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
@@ -41,6 +42,9 @@ class Routing:
     def claim_on(self, live: object) -> Claim | None:
         """Classes go by package and name, nearest first, so that none need be imported."""
         classes = [f"<{c.__module__.partition('.')[0]}.{c.__name__}>" for c in type(live).__mro__]
+        if type(live) is FunctionType:  # A decorator's wrapper goes by the name of its own code.
+            package = str(live.__globals__.get("__name__")).partition(".")[0]
+            classes.append(f"<{package}.{live.__code__.co_name}>")
         classes += [f"<{package}.*>" for package in packages_used(live)]
         claims = (self._best("object", n.__eq__) for n in classes + ["<callable>"] * callable(live))
         return next(filter(None, claims), None)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tensorfuzz_core.config.comparing import is_self, reference_of, require_source
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.bench import PairBench
@@ -25,6 +26,7 @@ from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
 from tensorfuzz_core.run.baseline import Baseline
+from tensorfuzz_core.run.compiled import with_eager_self
 from tensorfuzz_core.run.fitting import fit
 from tensorfuzz_core.run.prepared import Check, Prepared
 from tensorfuzz_core.search.approaches import Approaches
@@ -56,7 +58,10 @@ class Preparation:
         cleanup: ExitStack,
         console_only: bool = False,
         assembler: Assembler | None = None,
+        is_new: bool = False,
     ) -> None:
+        """A run that `is_new` may be given a reference. A stored one keeps what it had."""
+        self._is_new = is_new
         self._config, self._files, self._cleanup = config, files, cleanup
         self._assembler = assembler or Assembler(files)
         self._pipeline = self._assembler.pipeline(config)
@@ -84,6 +89,13 @@ class Preparation:
         baseline = Baseline(accepted, config.compare) if accepted else None
         origin = self._assembler.seeds(source)
         seeding = Seeding(self._set_up(origin), config.inputs or {})
+        if self._is_new:  # Only now, since this loads the model's file.
+            config = self._config = with_eager_self(config, self._assembler, pipeline.preset)
+        if self._is_new and is_self(config.reference):
+            with_eager = self._assembler.objectives(config, pipeline.preset)
+            pipeline = self._pipeline = replace(pipeline, objectives=with_eager)
+        if config.compare:
+            require_source(config.reference)
         if objectives_then is not None:  # A later release may bring more by default.
             kept = [c for c in pipeline.objectives if c.chosen or c.name in objectives_then]
             pipeline = replace(pipeline, objectives=kept)
@@ -226,7 +238,8 @@ class Preparation:
     @cached_property
     def runners(self) -> list[Runner]:
         """The model, and the reference if there is one."""
-        given = {"model": self._config.model, "reference": self._config.reference}
+        model = self._config.model
+        given = {"model": model, "reference": reference_of(model, self._config.reference)}
         models = [
             self._assembler.model(k, v) for k, v in given.items() if v is not None or k == "model"
         ]

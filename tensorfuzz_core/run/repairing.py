@@ -9,7 +9,7 @@ from typing import Any
 
 import tomli_w
 
-from tensorfuzz_core.config.comparing import source_of, with_source
+from tensorfuzz_core.config.comparing import require_source, source_of, with_source
 from tensorfuzz_core.config.settings import IN_PROCESS, Config, validate
 from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.host.assembly import Assembler, by_name
@@ -55,6 +55,7 @@ class StoredWorkshop:
         dropped = (*_NOT_FOR_A_TRIAL, *(_BUDGETS if given.keys() & _BUDGETS else ()))
         settings = {key: v for key, v in settings.items() if key not in dropped or key in given}
         settings = dict(with_source({"seeds": seeds, **settings, **IN_PROCESS, "compare": True}))
+        require_source(settings.get("reference"))
         self._config = config = validate(Config, settings, self._files)
         self.preset = load_preset(Registry(), config.search)
         workers = {key: given[key] for key in IN_PROCESS.keys() & given.keys()}

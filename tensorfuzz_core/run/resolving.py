@@ -10,7 +10,7 @@ import numpy as np
 import tomli_w
 from pydantic import BaseModel
 
-from tensorfuzz_core.config.comparing import with_source
+from tensorfuzz_core.config.comparing import is_self, with_source
 from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, InputConfig, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions
@@ -44,8 +44,9 @@ def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | Non
     )
     with ExitStack() as cleanup:
         prepared = Preparation(
-            config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler
+            config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler, is_new=True
         ).prepare(Regressions({}, {}))
+    config = config.model_copy(update={"reference": prepared.config.reference})
     return tomli_w.dumps(resolved(replace(prepared, config=config), assembler, files, run_dir))
 
 
@@ -68,6 +69,8 @@ def resolved(
         or None,
         **_components(prepared, assembler.tables),
     }
+    if is_self(config.reference):
+        tables["reference"] = config.reference
     return _without_none(tables)
 
 

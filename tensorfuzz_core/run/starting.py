@@ -7,7 +7,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.config.comparing import with_source
+from tensorfuzz_core.config.comparing import is_self, with_source
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.behaviour import behaviour
@@ -47,7 +47,10 @@ def start(
             if run_dir is not None:
                 store.check_unused(run_dir)
             regressions = read_regressions([files.resolve(path) for path in config.regressions])
-            prepared = Preparation(config, files, cleanup, assembler=assembler).prepare(regressions)
+            preparation = Preparation(config, files, cleanup, assembler=assembler, is_new=True)
+            prepared = preparation.prepare(regressions)
+            if is_self(prepared.config.reference):
+                settings = {**settings, "reference": prepared.config.reference}
             if run_dir is None:
                 session = Session(prepared, prepared.plan("search", None, ()))
             else:

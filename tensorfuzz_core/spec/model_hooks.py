@@ -26,6 +26,14 @@ class ModelSpec(CommonSpec):
         """
 
     @hookspec
+    def eager_options(self) -> Mapping[str, object] | None:
+        """Optional. If the model is compiled, return the options with which it runs uncompiled.
+
+        `eager` must be among them. Called before `setup`, in a run that is given no reference. The
+        model with these options is then its reference.
+        """
+
+    @hookspec
     def describe(self) -> ModelInfo:
         """Optional. Say what the model takes. Called once, after `setup`."""
 

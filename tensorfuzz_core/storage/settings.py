@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from tensorfuzz_core.config.comparing import is_self
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.registry import Registry
@@ -67,7 +68,8 @@ def taken_up(
     settings["reporters"] = _without_live(stored.get("reporters"))
     settings |= given
     for key in given.keys() & {"model", "reference"}:
-        settings[key] = _with_options(given[key], stored.get(key))
+        before = None if is_self(stored.get(key)) else stored.get(key)
+        settings[key] = _with_options(given[key], before)
     if missing := live_keys(settings):
         names = " and ".join(f"`{key}`" for key in missing)
         raise ConfigError(

@@ -252,6 +252,11 @@ class Causes:
         size = self.departure.size
         departs = self.departure.counts & (size > thresholds.HARMFUL)
 
+        if mode.usage and departs.any():
+            # Kernels may saturate beyond the data, as PyTorch's do on AVX2. That is clipping too.
+            seen = {name: (each.seen_low, each.seen_high) for name, each in mode.usage.items()}
+            departs &= size > thresholds.MARGIN * self._by_ranges("as seeds", bounds=seen).size
+
         def dithered(number: int, rows: Arrays) -> Arrays:
             rng = np.random.default_rng(number)
             return mode.twin.run(rows, "stored", dither=rng, limited=EVERY_STEP)

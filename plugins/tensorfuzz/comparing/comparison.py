@@ -47,7 +47,7 @@ class Comparison:
 
     def expected(self, rows: Arrays, reference: Arrays) -> Arrays:
         """Return what the twin should give, where the source gave `reference`."""
-        if not (isinstance(self.mode, Rounded) and self.mode.source_is_narrow):
+        if not (isinstance(self.mode, Rounded) and self.mode.source_rounds):
             return reference
         return self.memo("source", rows, lambda some: self.bench.reference.walk(some, {}, None))
 
@@ -80,7 +80,7 @@ def _compare(
     source_is_random = isinstance(mode, BlackBox) and mode.source_is_random
     return Comparison(
         context=context,
-        bench=bench,
+        bench=choice.bench,
         metric=metric,
         mode=mode,
         seeds=seeds,

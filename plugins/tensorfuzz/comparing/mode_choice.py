@@ -9,6 +9,7 @@ from tensorfuzz import Array, Arrays, Bench, Context, TensorFuzzError
 from tensorfuzz.comparing.modes import AgainstFloat64, BlackBox, Exact, Mode, Rounded
 from tensorfuzz.comparing.ranges import uncovered_inputs, usage_by
 from tensorfuzz.comparing.seeds import Seed, evenly
+from tensorfuzz.comparing.twin.reference import twin_of_reference, with_unrounded_reference
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.errors import Metric
@@ -37,6 +38,12 @@ class ModeChoice:
             name for name in (declared, *types) if name in FORMATS and FORMATS[name].is_narrow
         }
         self._source_is_quantised = declared == "int8"
+        self._source_rounds = self._source_is_quantised or bool(self._source_formats)
+
+    @property
+    def bench(self) -> Bench:
+        """Once the mode is chosen, a quantised reference in it is walked as its twin."""
+        return self._bench
 
     def choose(self, has_budget: bool) -> Mode:
         if (moved := self.variation(self._bench.reference.predict)) > self._tolerance:
@@ -69,19 +76,19 @@ class ModeChoice:
     def _with_twin(self) -> Mode:
         """Raise NotImplementedError, with the reason, if no twin can stand for the model."""
         metric, seeds = self._metric, self._sample
-        if self._source_is_quantised:
-            raise NotImplementedError("the reference is quantised too")
         twin = Twin(self._bench, metric, self._seeds, self._tolerance)
-        if twin.is_exact and not self._source_formats:
+        if twin.is_exact and not self._source_rounds:
             return self._exact(twin)
         if missing := [name for name in metric.names if name not in twin.outputs]:
             raise NotImplementedError(f"its twin does not give the output {missing[0]!r}")
         lifted, real = [twin.run(seed.row) for seed in seeds], [seed.outputs for seed in seeds]
+        their_noise = self._unquantise_source(twin, lifted) if self._source_is_quantised else 0
         right = [self._unrounded_source(seed) for seed in seeds]
         unrounded, rounded = (self._median(each, right) for each in (lifted, real))
         if unrounded > max(thresholds.RELIES_ON_ROUNDING, rounded / thresholds.SHOWS_IN_THE_MODEL):
             raise NotImplementedError("it is further from the reference without its rounding")
-        if (weight_noise := self._weight_noise(twin, lifted)) > thresholds.MOST_WEIGHT_NOISE:
+        weight_noise = max(self._weight_noise(twin, lifted), their_noise)
+        if weight_noise > thresholds.MOST_WEIGHT_NOISE:
             raise NotImplementedError(
                 "the source does not show the weights that were rounded, which would hide a "
                 f"defect of {percent(weight_noise)}"
@@ -95,7 +102,7 @@ class ModeChoice:
         return Rounded(
             tolerance=self._widened(formats),
             twin=twin,
-            source_is_narrow=bool(self._source_formats),
+            source_rounds=self._source_rounds,
             weight_noise=weight_noise,
             sure_error=self._sure_error(twin, lifted, right),
             rounding_noise=rounding_noise,
@@ -103,8 +110,27 @@ class ModeChoice:
             uncovered=uncovered_inputs(self._context, metric, twin, seeds[0].row),
         )
 
+    def _unquantise_source(self, twin: Twin, lifted: Sequence[Arrays]) -> float:
+        """Give the reference a twin too, and return the noise of its unknown weights."""
+        try:
+            theirs = twin_of_reference(
+                self._bench, twin, self._metric, self._seeds, self._tolerance
+            )
+        except NotImplementedError as reason:
+            raise NotImplementedError(f"the reference is quantised, and {reason}") from reason
+        right = [theirs.run(seed.row) for seed in self._sample]
+        written = (theirs.as_written(seed.row) for seed in self._sample)
+        explained = thresholds.MARGIN * self._median(written, right) + self._tolerance
+        if self._median((seed.reference for seed in self._sample), right) > explained:
+            raise NotImplementedError("the reference's graph does not show all of its rounding")
+        noise = self._weight_noise(theirs, right)
+        if self._tolerance < self._median(lifted, right) <= noise:
+            raise NotImplementedError("the reference has rounded weights that the model lacks")
+        self._bench = with_unrounded_reference(self._bench, theirs)
+        return noise
+
     def _unrounded_source(self, seed: Seed) -> Arrays:
-        if not self._source_formats:
+        if not self._source_rounds:
             return seed.reference
         try:
             return self._bench.reference.walk(seed.row, {}, None)

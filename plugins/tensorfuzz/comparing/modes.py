@@ -30,7 +30,7 @@ class Rounded:
 
     tolerance: float
     twin: Twin
-    source_is_narrow: bool
+    source_rounds: bool
     """Then the source's own rounding is taken out too."""
     weight_noise: float
     """What a defect must stand out from, for the weights whose rounding cannot be undone."""

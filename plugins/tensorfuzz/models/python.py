@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +22,9 @@ from tensorfuzz.models.common.batching import Batcher, join_traces, row_count, s
 from tensorfuzz.models.common.naming import as_array, name_outputs
 from tensorfuzz.models.common.signatures import Signature
 from tensorfuzz.models.numerics.branches import Branches
+from tensorfuzz.models.numerics.compilers import eagerly, is_compiled
 from tensorfuzz.models.numerics.decisions import Decider
+from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.numerics.ledger import Ledger, numpy_tensors
 from tensorfuzz.models.numerics.walks import Visit
@@ -39,6 +42,8 @@ class PythonFunction(TensorFlowBackEnd):
     _split_lists: bool | None = None
     _batcher: Batcher = PrivateAttr()
     _branches: Branches | None = None
+    _has_compiled_parts: bool = False
+    _caches: Caches | None = None
     _calls: list[tuple[int, Ledger]] | None = None
     """While branches are watched: each call's count of rows, and what it showed."""
 
@@ -100,6 +105,16 @@ class PythonFunction(TensorFlowBackEnd):
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
         return self._batcher.through(partial(super().walk, weights=weights, visit=visit), inputs)
 
+    @hookimpl
+    def close(self) -> None:
+        super().close()
+        if self._caches:
+            self._caches.release()
+
+    def _is_compiled(self) -> bool:
+        # A tf.function holds the user's code under this name.
+        return is_compiled([self.function, getattr(self.function, "python_function", None)])
+
     def _trace_branches(self, inputs: Arrays, watch: frozenset[str]) -> Trace:
         if "risks" in watch:
             self._context.note("Only a tf.function has risky operations that can be watched.")
@@ -122,6 +137,8 @@ class PythonFunction(TensorFlowBackEnd):
             self._branches, calls = Branches([], self._context.note), []
         finally:
             self._calls = None
+        if self._has_compiled_parts:  # Those ran eagerly to be watched.
+            outputs = self.predict(inputs)
         count = row_count(inputs)
         # Some calls only find out whether the results have a batch axis.
         calls = [c for c in calls if c[0] == 1 or (count > 1 and not self._batcher.one_at_a_time)]
@@ -131,15 +148,18 @@ class PythonFunction(TensorFlowBackEnd):
 
     def _watched(self, columns: Arrays) -> Any:
         if self._calls is None or not self._branches:
-            return self._invoke(columns)
+            with eagerly() if self.eager else always_compiled():
+                return self._invoke(columns)
         decider = Decider(numpy_tensors(count := row_count(columns)), {"decisions"})
-        with self._branches.watched(decider):
+        uncompiled = eagerly() if self._has_compiled_parts or self.eager else nullcontext()
+        with self._branches.watched(decider), uncompiled:
             result = self._invoke(columns)
         self._calls.append((count, decider.ledger))
         return result
 
     def _load(self) -> None:
-        self._branches = None
+        self._branches, self._has_compiled_parts = None, self._is_compiled()
+        self._caches = Caches(self._has_compiled_parts)
         # A tf.function cannot exist unless TensorFlow has been imported.
         tf = sys.modules.get("tensorflow")
         self._is_graph = tf is not None and isinstance(
@@ -169,7 +189,7 @@ class PythonFunction(TensorFlowBackEnd):
         if self._is_graph:
             graph = self._graph(inputs, ())
             # Exactly as the user calls it, except where each new batch size would trace it again.
-            plain = self.optimize is True and not self.watch_gradients
+            plain = self.optimize is True and not (self.watch_gradients or self.eager)
             direct = plain and (self._declared or row_count(inputs) == 1)
             return graph.run_directly(inputs) if direct else graph.predict(inputs)
         # Copies, because `x -= mean` is a normal thing for a function to do.

@@ -3,6 +3,7 @@
 import warnings
 from pathlib import Path
 
+import jax
 import jax.numpy as jnp
 import keras
 import numpy as np
@@ -216,3 +217,36 @@ def test_a_constant_that_litert_saturates_is_an_overflow():
     result = compare(converted(model, "float16"), seeds, reference=model, executions=60)
     assert [each.kind for each in result.findings] == ["overflow"]
     assert "the constant 3e+05 becomes 6.55e+04" in result.findings[0].cause
+
+
+def masked(least):
+    def function(x):
+        is_real = jnp.array([[True], [False]])
+        return jax.nn.softmax(jnp.where(is_real, x.reshape(-1, 2, 3), least(x.dtype)))
+
+    return function
+
+
+def clipped_log(x):
+    eps = jnp.finfo(x.dtype).eps
+    return jnp.log(1 - jnp.clip(x * 0 + 1, eps, 1 - eps)) * 1e-4 + x
+
+
+IN_FLOAT16 = {
+    "finfo.min": (masked(lambda dtype: jnp.finfo(dtype).min), []),
+    "-1e9": (masked(lambda dtype: -1e9), ["overflow"]),
+    "finfo.eps": (clipped_log, []),
+    "mean": (lambda x: jnp.mean(x + 2e4, 1), []),
+    "std": (lambda x: jnp.std(x * 200, 1), []),
+    "sum": (lambda x: jnp.sum(x + 2e4, 1), ["overflow"]),
+    "var": (lambda x: jnp.var(x * 1e3, 1), ["overflow"]),
+}
+
+
+@pytest.mark.parametrize("name", IN_FLOAT16)
+def test_a_jax_copy_overflows_just_where_jax_itself_does(name):
+    function, kinds = IN_FLOAT16[name]
+    assert jnp.isfinite(function(jnp.float16(ROWS[:2]))).all() == (not kinds)
+    model = {"use": function, "risky_operations": False}
+    result = compare(model, ROWS[:2], precision="float16", executions=3)
+    assert ([each.kind for each in result.findings], result.unchecked) == (kinds, ())

@@ -10,6 +10,7 @@ from pydantic import PrivateAttr
 from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, hookimpl
 from tensorfuzz.models.common.batching import Batcher, join_traces, row_count, single_rows
 from tensorfuzz.models.common.extras import require
+from tensorfuzz.models.numerics.compilers import EAGER_SELF, is_compiled
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.precision import Precision
@@ -28,6 +29,8 @@ class Jax(Plugin):
     """A live one, or `file.py:name`."""
     training: bool = False
     """Run a flax.nnx module in training mode."""
+    eager: bool = False
+    """Run it under `jax.disable_jit`."""
     precision: Precision | None = None
     """Round every weight and result to this type or, for float64, compute in it."""
     device: str | None = None
@@ -49,12 +52,16 @@ class Jax(Plugin):
     _has_gradients: bool | None = None
 
     @hookimpl
+    def eager_options(self) -> dict[str, bool] | None:
+        return EAGER_SELF if not self.eager and is_compiled([self.function]) else None
+
+    @hookimpl
     def setup(self, context: Context) -> None:
         require("jax", "jax")
         from tensorfuzz.models.jax.batches import Batches
         from tensorfuzz.models.jax.subject import Subject
 
-        self._context, self._subject = context, Subject(self.function, self.training)
+        self._context, self._subject = context, Subject(self.function, self.training, self.eager)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
         self._batcher = Batcher(self._batches.predict, context.note)
         self._is_checked, self._untraced, self._has_gradients = False, None, None
@@ -66,7 +73,7 @@ class Jax(Plugin):
 
         watching = "gradients watched" if self.watch_gradients else None
         details = [
-            "jitted" * self._subject.is_jitted,
+            "eager" if self.eager else "jitted" * self._subject.is_jitted,
             "training" * self.training,
             self.precision,
             watching,
@@ -116,7 +123,9 @@ class Jax(Plugin):
     def gradient(
         self, inputs: Arrays, output_weights: Arrays, risk_weights: Arrays, decision_weights: Arrays
     ) -> Arrays | None:
-        if self._untraced or self._has_gradients is False:
+        # As a reference it would only compile the model's own gradient a second time.
+        is_reference = self.eager and not self.risky_operations
+        if self._untraced or is_reference or self._has_gradients is False:
             return None
         take = partial(self._batches.gradient, self._watch)
         try:
@@ -124,8 +133,6 @@ class Jax(Plugin):
                 take, inputs, output_weights, {**risk_weights, **decision_weights}
             )
         except (ValueError, TypeError, NotImplementedError) as error:  # Such as for a while_loop.
-            if self._has_gradients:
-                raise
             self._context.note(f"The search goes on without gradients ({_brief(error)}).")
             slopes = None
         self._has_gradients = bool(slopes)
@@ -161,7 +168,7 @@ class Jax(Plugin):
                     f"`precision` needs a model that JAX can trace: {_brief(error)}"
                 ) from error
             self._untraced = PythonFunction(
-                function=self._eager(), risky_operations=self.risky_operations
+                function=self._direct(), risky_operations=self.risky_operations, eager=self.eager
             )
             self._untraced.setup(self._context)
             self._context.note(
@@ -170,7 +177,7 @@ class Jax(Plugin):
             )
         self._is_checked = True
 
-    def _eager(self) -> Callable[..., Any]:
+    def _direct(self) -> Callable[..., Any]:
         """Return what takes NumPy's arrays. A function that only wraps JAX code may need those."""
         import jax.numpy as jnp
 

@@ -27,12 +27,25 @@ def rounded(value: Any, precision: str | None) -> Any:
     return lax.optimization_barrier(jnp.asarray(value).astype(precision)).astype(value.dtype)
 
 
+def stored(constant: Any, precision: str | None) -> Any:
+    """The model is traced in float32, so what it asks of `finfo(x.dtype)` is that format's."""
+    if precision is None or not is_float(constant):
+        return constant
+    wide, own, held = jnp.finfo(constant.dtype), jnp.finfo(precision), rounded(constant, precision)
+    limits = [(wide.max, own.max), (wide.min, own.min)]
+    if not constant.ndim:
+        limits += [(wide.tiny, own.tiny), (wide.eps, own.eps), (1 - wide.eps, 1 - float(own.eps))]
+    for theirs, ours in limits:
+        held = jnp.where(constant == theirs, float(ours), held)
+    return held
+
+
 class Evaluation:
     def __init__(
         self, plan: Plan, constants: Mapping[str, Any], precision: str | None, guarded: bool = False
     ) -> None:
         self._plan, self._precision, self._guarded = plan, precision, guarded
-        self._constants = {name: rounded(each, precision) for name, each in constants.items()}
+        self._constants = {name: stored(each, precision) for name, each in constants.items()}
         self.decisions: dict[str, Decision] = {}
         """What the readings that are decisions stand for."""
 
@@ -53,7 +66,7 @@ class Evaluation:
                 results = op.bind(
                     [_finite_gradient(g) if is_guarded and is_float(g) else g for g in given]
                 )
-                results = [rounded(each, self._precision) for each in results]
+                results = [rounded(each, op.format(self._precision)) for each in results]
             values.update(zip(op.writes, results, strict=True))
             for name, (edge, read) in self._plan.edges.get(op, {}).items():
                 distance = edge.distance(jnp, *(real(values[each]) for each in read))

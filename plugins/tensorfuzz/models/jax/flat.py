@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, islice
+from os.path import join
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,13 @@ _CALLS = (
     "custom_vjp_call",
 )
 _BODIES = {"scan": ("jaxpr",), "while": ("cond_jaxpr", "body_jaxpr")}
+_UPCASTING = {
+    **dict.fromkeys(
+        ("mean", "_mean", "var", "_var"), join("jax", "_src", "numpy", "reductions.py")
+    ),
+    **dict.fromkeys(("_compute_stats", "_normalize"), "normalization.py"),
+}
+"""JAX's and Flax's functions that take narrow floats up to float32, each with its file."""
 _TRANSFORM = re.compile(r"\w+\(|\)")
 
 
@@ -36,6 +44,12 @@ class Op:
     site: Site
     bodies: list["Flat"]
     """A scan's body, a while's condition and body, or a cond's branches."""
+    stays_wide: bool = False
+    """It is inside a library's function that works in float32, whatever it is given."""
+
+    def format(self, precision: str | None) -> str | None:
+        """Return the narrow float that its results are rounded to, in a copy of this precision."""
+        return None if self.stays_wide else precision
 
     @property
     def kind(self) -> str:
@@ -78,13 +92,21 @@ class _Flattening:
     def body(self, closed: Any, around: Site) -> Flat:
         flat = Flat([next(self._names) for _ in closed.jaxpr.invars], self._constants)
         flat.outputs = self._open(closed, flat.inputs, flat.ops, around)
+        flat.ops = _with_results_rounded(flat)
         return flat
 
     def _stored(self, value: Any) -> str:
         self._constants[name := next(self._names)] = value
         return name
 
-    def _open(self, closed: Any, given: Sequence[str], ops: list[Op], around: Site) -> list[str]:
+    def _open(
+        self,
+        closed: Any,
+        given: Sequence[str],
+        ops: list[Op],
+        around: Site,
+        is_upcast: bool = False,
+    ) -> list[str]:
         jaxpr = getattr(closed, "jaxpr", closed)
         names = dict(zip(jaxpr.invars, given, strict=True))
         names |= zip(jaxpr.constvars, map(self._stored, getattr(closed, "consts", ())), strict=True)
@@ -99,7 +121,8 @@ class _Flattening:
             kind, options, site = equation.primitive.name, equation.params, _site(equation, around)
             reads = list(map(name_of, equation.invars))
             if kind in _CALLS:
-                writes = self._open(options.get("jaxpr") or options["call_jaxpr"], reads, ops, site)
+                called = options.get("jaxpr") or options["call_jaxpr"]
+                writes = self._open(called, reads, ops, site, is_upcast or _is_upcast(equation))
             else:
                 writes = [next(self._names) for _ in equation.outvars]
                 inner = (
@@ -109,9 +132,25 @@ class _Flattening:
                 )
                 if writes:  # What has no result only prints or checks, as the model's own run does.
                     bodies = [self.body(each, site) for each in inner]
-                    ops.append(Op(equation, find("jax", kind), reads, writes, site, bodies))
+                    is_wide = is_upcast or _is_upcast(equation)
+                    ops.append(
+                        Op(equation, find("jax", kind), reads, writes, site, bodies, is_wide)
+                    )
             names |= zip(equation.outvars, writes, strict=True)
         return list(map(name_of, jaxpr.outvars))
+
+
+def _is_upcast(equation: Any) -> bool:
+    """The model is traced in float32, so those casts are not in its jaxpr."""
+    traceback = equation.source_info.traceback
+    codes = traceback.raw_frames()[0] if traceback else ()
+    return any(code.co_filename.endswith(_UPCASTING.get(code.co_name, ())) for code in codes)
+
+
+def _with_results_rounded(flat: Flat) -> list[Op]:
+    """What leaves such a function is narrow again."""
+    leaving = {*flat.outputs, *(name for op in flat.ops if not op.stays_wide for name in op.reads)}
+    return [replace(op, stays_wide=False) if leaving & {*op.writes} else op for op in flat.ops]
 
 
 def _site(equation: Any, around: Site) -> Site:

@@ -1,6 +1,7 @@
 """Runs a traced JAX model on one shape of batch: plainly, with taps, or backwards."""
 
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -54,9 +55,10 @@ class Passes:
             return {
                 n: each.astype(self._precision) if is_float(each) else each for n, each in outputs
             }
-        if not self._watch_gradients:
-            return self._subject.forward(inputs)
-        outputs = self._differentiating(inputs)
+        with jax.disable_jit() if self._subject.eager else nullcontext():
+            if not self._watch_gradients:
+                return self._subject.forward(inputs)
+            outputs = self._differentiating(inputs)
         return {name: outputs[name] for name in self._names}
 
     def trace(self, inputs: Tensors, watch: frozenset[str]) -> Trace:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from tensorfuzz import Array, Step
-from tensorfuzz.models.jax.compiled import rounded
+from tensorfuzz.models.jax.compiled import rounded, stored
 from tensorfuzz.models.jax.flat import Flat, Op
 from tensorfuzz.models.jax.taps import is_float
 from tensorfuzz.models.numerics.provenance import Provenance, Value, is_finite, spread
@@ -32,7 +32,7 @@ class _Stepper:
         self._step, self._merged, self._precision = step, merged, precision
 
     def start(self, flat: Flat, arguments: Sequence[Any]) -> list[Held]:
-        self._constants = {n: Held(rounded(c, self._precision)) for n, c in flat.constants.items()}
+        self._constants = {n: Held(stored(c, self._precision)) for n, c in flat.constants.items()}
         return self._run(flat, [Held(each) for each in arguments])
 
     def _run(self, flat: Flat, arguments: Sequence[Held]) -> list[Held]:
@@ -109,7 +109,8 @@ def find_causes(
 
     def step(op: Op, given: list[Held]) -> list[Held]:
         results = [
-            Held(rounded(each, precision)) for each in op.bind([each.value for each in given])
+            Held(rounded(each, op.format(precision)))
+            for each in op.bind([each.value for each in given])
         ]
         return [
             each
@@ -154,7 +155,7 @@ def walk(
             operation=op.kind,
             layer=op.site.within,
             reads=reads,
-            format=own or precision,
+            format=own or op.format(precision),
         )
         return Held(jnp.asarray(visit(step, np.asarray(result)), result.dtype), (step.name,))
 

@@ -18,9 +18,9 @@ Tensors = Mapping[str, Any]
 
 
 class Subject:
-    def __init__(self, model: Any, training: bool) -> None:
+    def __init__(self, model: Any, training: bool, eager: bool) -> None:
         nnx, linen = (sys.modules.get(f"flax.{name}") for name in ("nnx", "linen"))
-        self.is_jitted = isinstance(model, jax.stages.Wrapped)
+        self.is_jitted, self.eager = isinstance(model, jax.stages.Wrapped), eager
         self.weights: Any = {}
         self.made: Callable[[Any], Callable[..., Any]] = lambda weights: model
         is_module, self.shares_statistics = True, False

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,21 @@ from tensorfuzz.models.numerics.copies import opened
 
 Visit: TypeAlias = Callable[[Step, Array], Array]
 NARROW = ("float16", "bfloat16")
+
+
+class Grid(NamedTuple):
+    """The levels that a quantiser rounds to. Its parts broadcast against their tensor."""
+
+    spacing: Array
+    range: tuple[Array, Array] | None = None
+    """If calibration has fixed it."""
+
+
+def dynamic_grid(values: Array, levels: int, axis: Any, symmetric: bool = False) -> Grid:
+    """Spread the levels over the values along an axis, or over all of them."""
+    low, high = (end(values, axis, keepdims=True, initial=0) for end in (np.min, np.max))
+    width = 2 * np.maximum(high, -low) if symmetric else high - low
+    return Grid(np.where(width > 0, width / levels, 1).astype(np.float32))
 
 
 def narrow(dtype: object) -> str | None:

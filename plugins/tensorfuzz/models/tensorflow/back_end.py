@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, Weight, hookimpl
+from tensorfuzz import (
+    Array,
+    Arrays,
+    ConfigError,
+    Context,
+    ModelInfo,
+    Plugin,
+    Trace,
+    Weight,
+    hookimpl,
+)
+from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.walks import Visit
 
@@ -21,6 +32,8 @@ class TensorFlowBackEnd(Plugin):
 
     optimize: bool | Literal["both"] = True
     """Run TensorFlow's graph optimiser, which hides some faults and causes others."""
+    eager: bool = False
+    """Run it as written, with no compiler and no optimiser."""
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
     watch_gradients: bool = False
@@ -32,6 +45,10 @@ class TensorFlowBackEnd(Plugin):
     _declared: Mapping[str, Any] = PrivateAttr()
     """The model's own TensorSpec for each input that has one."""
     _built: "dict[tuple[str, ...], GraphModel]" = PrivateAttr(default_factory=dict)
+
+    @hookimpl
+    def eager_options(self) -> dict[str, bool] | None:
+        return EAGER_SELF if not self.eager and self._is_compiled() else None
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -92,6 +109,14 @@ class TensorFlowBackEnd(Plugin):
         for graph in reversed(self._built.values()):
             graph.state.restore()
 
+    def _is_compiled(self) -> bool:
+        """This is asked before the model is loaded."""
+        return False
+
+    def _unquantised(self) -> AbstractContextManager[Mapping[Any, Array]]:
+        """Within this, quantised layers are traced in floats. It gives their weights' spacings."""
+        return nullcontext({})
+
     def _changeable_variables(self) -> Sequence[Any]:
         return ()
 
@@ -118,7 +143,7 @@ class TensorFlowBackEnd(Plugin):
         )
 
     def _mode(self, *details: str | None) -> str:
-        optimiser = f"graph optimiser {_OPTIMISER[self.optimize]}"
+        optimiser = "no XLA" if self.eager else f"graph optimiser {_OPTIMISER[self.optimize]}"
         watching = "gradients watched" if self.watch_gradients else None
         return ", ".join(filter(None, [*details, optimiser, watching, self.device]))
 
@@ -131,10 +156,12 @@ class TensorFlowBackEnd(Plugin):
             from tensorfuzz.models.tensorflow.passes import GraphModel, Settings
 
             settings = Settings(
-                optimize=bool(self.optimize),
-                also_as_written=self.optimize == "both",
+                optimize=bool(self.optimize) and not self.eager,
+                also_as_written=self.optimize == "both" and not self.eager,
+                eager=self.eager,
                 risky_operations=self.risky_operations,
                 watch_gradients=self.watch_gradients,
+                unquantised=self._unquantised,
                 note=self._context.note,
                 variables=self._changeable_variables(),
             )

@@ -8,7 +8,7 @@ import tensorflow as tf
 from tensorflow.python.eager import context, execute
 
 from tensorfuzz.models.tensorflow.program import Program, Tensors
-from tensorfuzz.models.tensorflow.replay import CALLS, compiled, is_compiled
+from tensorfuzz.models.tensorflow.replay import CALLS, compiled, is_compiled, needs_xla
 
 
 class Held(NamedTuple):
@@ -72,7 +72,7 @@ class Interpreter:
         if op.type == "Const":
             return [Held(self._attributes[op])]
         tensors, attributes = [each.tensor for each in given], self._attributes[op]
-        if "Conv" in op.type and op.graph in self._compiled_graphs:
+        if needs_xla(op) and op.graph in self._compiled_graphs:
             results = self._compiled(op)(*tensors)
         else:
             results = execute.execute(

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -24,11 +24,12 @@ from tensorfuzz import (
 )
 from tensorfuzz.models.common.naming import choose_layers, name_outputs
 from tensorfuzz.models.common.sources import path_or
+from tensorfuzz.models.numerics.compilers import is_compiled
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, coarsest, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
-from tensorfuzz.models.tensorflow.state import State
+from tensorfuzz.models.tensorflow.state import State, overridden
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
 _LAYER_ELEMENTS, _FEWEST_ROWS = 2**22, 256
@@ -68,10 +69,12 @@ class KerasModel(TensorFlowBackEnd):
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        info = self._described("Keras", self.precision, "training" if self.training else None)
+        xla = "XLA" if self._predicts_with_xla and not self.eager else None
+        info = self._described("Keras", xla, self.precision, "training" if self.training else None)
         outputs = {*self._output_names(), *self._chosen}  # These are no hidden layers.
         layers = tuple(name for name in self._sublayers if name not in outputs)
         every = list(self._model._flatten_layers())
+        is_quantised = any(each.quantization_mode for each in every)
         orders = {
             getattr(layer, "data_format", None) for layer in every if hasattr(layer, "kernel_size")
         }
@@ -84,7 +87,7 @@ class KerasModel(TensorFlowBackEnd):
             coupling="batch statistics"
             if self.training and any(hasattr(layer, "moving_mean") for layer in every)
             else None,
-            precision=coarsest(str(layer.compute_dtype) for layer in every),
+            precision="int8" if is_quantised else coarsest(str(e.compute_dtype) for e in every),
             narrowing=self._narrowing,
             weight_count=sum(math.prod(each.shape) for each in self._model.weights),
         )
@@ -107,8 +110,6 @@ class KerasModel(TensorFlowBackEnd):
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
-        if any(getattr(each, "quantization_mode", None) for each in self._model._flatten_layers()):
-            raise NotImplementedError("Keras has quantised it")
         if self._wide and weights is not None:
             return self._wide.walk(inputs, visit)
         return super().walk(inputs, weights, visit and partial(self._in_its_layer, visit))
@@ -125,6 +126,20 @@ class KerasModel(TensorFlowBackEnd):
         super().close()
         if self._original:
             self._original.restore()
+
+    def _unquantised(self) -> AbstractContextManager[Mapping[Any, Array]]:
+        from tensorfuzz.models.tensorflow.keras_quantised import in_floats
+
+        return in_floats(self._model)
+
+    def _is_compiled(self) -> bool:
+        layers: list[Any] = getattr(self.model, "_flatten_layers", list)()
+        return self._predicts_with_xla or is_compiled(layers)
+
+    @property
+    def _predicts_with_xla(self) -> bool:
+        """A file is loaded without what `compile` was given."""
+        return bool(getattr(self.model, "compiled", False) and self.model.jit_compile)
 
     def _changeable_variables(self) -> Sequence[Any]:
         return list(self._model.non_trainable_variables)
@@ -187,12 +202,22 @@ class KerasModel(TensorFlowBackEnd):
         return names if len(set(names)) == len(model.outputs) else []
 
     def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:
+        import tensorflow as tf
+
+        call, wanted = self._call_model, [*self._chosen, *layers]
+        if not self._predicts_with_xla:
+            return call(tensors, wanted)
+        outputs = tf.function(lambda fed: call(fed, ()), jit_compile=True, autograph=False)(tensors)
+        # Hidden layers come from a call of their own, or XLA could not fuse them away.
+        return {**call(tensors, wanted), **outputs} if wanted else dict(outputs)
+
+    def _call_model(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> Mapping[str, Any]:
         import keras
 
         fed = [tensors[name] for name in self._input_names]
         structure = getattr(self._model, "input", None) if self._declared else None
         packed = fed[0] if structure is None else keras.tree.pack_sequence_as(structure, fed)
-        wanted = {name: self._sublayers[name] for name in (*self._chosen, *layers)}
+        wanted = {name: self._sublayers[name] for name in layers}
         watched = self._sublayers if self.precision else wanted
         with _recording(watched, self._scopes if self.precision else {}) as hidden:
             result = self._model(packed, training=self.training)
@@ -219,16 +244,12 @@ def _recording(layers: Mapping[str, Any], scopes: dict[str, str]) -> Iterator[di
         recorded[name] = next(iter(name_outputs(result).values()))
         return result
 
-    before = [(layer, vars(layer).get("call")) for layer in layers.values()]
-    for name, layer in layers.items():
-        vars(layer)["call"] = partial(call_and_record, name, layer.call)
-    try:
+    with ExitStack() as stack:
+        for name, layer in layers.items():
+            method = "quantized_call" if layer.quantization_mode else "call"
+            recording = partial(call_and_record, name, getattr(layer, method))
+            stack.enter_context(overridden(layer, **{method: recording}))
         yield recorded
-    finally:
-        for layer, call in before:
-            vars(layer).pop("call", None)
-            if call is not None:
-                vars(layer)["call"] = call
 
 
 def _rows_at_once(layers: Sequence[Any]) -> int | None:

@@ -1,6 +1,7 @@
 """Runs a TensorFlow computation: plainly, with its risky operations tapped, or backwards."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,7 +16,7 @@ from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
-from tensorfuzz.models.tensorflow.replay import types_within
+from tensorfuzz.models.tensorflow.replay import has_xla, types_within, without_xla
 from tensorfuzz.models.tensorflow.state import State, writes_variables
 from tensorfuzz.models.tensorflow.tapping import NoGradientError, Tapping
 from tensorfuzz.models.tensorflow.walk import Walk
@@ -30,8 +31,10 @@ class Settings:
     optimize: bool
     also_as_written: bool
     """Where the optimiser hides a NaN or infinity, give the row as the plain graph does."""
+    eager: bool
     risky_operations: bool
     watch_gradients: bool
+    unquantised: Callable[[], AbstractContextManager[Mapping[Any, Array]]]
     note: Callable[[str], None]
     variables: Sequence[Any]
     """Those that may change, for a model whose graph cannot be read."""
@@ -48,7 +51,9 @@ class GraphModel:
         settings: Settings,
     ) -> None:
         self._settings = settings
-        self._function = with_gradients(function) if settings.watch_gradients else function
+        self._written = with_gradients(function) if settings.watch_gradients else function
+        self._function = without_xla(self._written) if settings.eager else self._written
+        self._has_xla = False
         self._specs = {name: _spec(column, declared.get(name)) for name, column in example.items()}
         self._tappings: dict[frozenset[str], Tapping] = {}
         self._watch, self._has_traced, self._needs_decisions = frozenset[str](), False, False
@@ -62,6 +67,7 @@ class GraphModel:
         try:
             self._program = Program(self._function, self._specs)
             graph = self._program.concrete.graph
+            self._has_xla = has_xla(graph)
             variables = graph.variables if writes_variables(types_within(graph)) else ()
             if settings.watch_gradients and settings.optimize:
                 self._forward = Program(function, self._specs)
@@ -118,8 +124,8 @@ class GraphModel:
         if self._program is None:
             return Trace((predict or self.predict)(inputs), {})
         self._watch, tapping = self._watch | watch, self._tapping(watch)
-        if predict is None and (self._settings.optimize or tapping.program is None):
-            # Taps change what the optimiser does, so they must not share its graph.
+        if predict is None and (self._settings.optimize or self._has_xla or not tapping.program):
+            # Taps change what the optimiser and XLA do, so they must not share its graph.
             predict = self.predict
         outputs = None if predict is None else predict(inputs)
         try:
@@ -184,7 +190,9 @@ class GraphModel:
     def walk(self) -> Walk:
         if self._program is None:
             raise NotImplementedError("it cannot be traced")
-        return Walk(self._program)
+        with self._settings.unquantised() as spacings:
+            program = Program(self._written, self._specs) if spacings else self._program
+        return Walk(program, spacings)
 
     @cached_property
     def _causes(self) -> GraphCauses | None:

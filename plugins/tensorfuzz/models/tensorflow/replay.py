@@ -41,7 +41,7 @@ class Replay:
                 outputs = self._copy(
                     next(functions_of(op)).graph, inputs, in_xla or is_compiled(op)
                 )
-            elif in_xla and "Conv" in op.type:
+            elif in_xla and needs_xla(op):
                 outputs = compiled(op)(*inputs)
             else:
                 for function in functions_of(op):
@@ -58,8 +58,30 @@ def is_compiled(call: Any) -> bool:
     return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
 
 
+def has_xla(graph: Any) -> bool:
+    return any(
+        is_compiled(op) or any(has_xla(each.graph) for each in functions_of(op))
+        for op in graph.get_operations()
+    )
+
+
+def without_xla(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors], Tensors]:
+    """Return the same function, with the calls that XLA would compile opened."""
+
+    def opened(tensors: Tensors) -> Tensors:
+        specs = {name: tf.TensorSpec(each.shape, each.dtype) for name, each in tensors.items()}
+        return Replay(Program(function, specs), tensors, side_effects=True).outputs
+
+    traced: Callable[[Tensors], Tensors] = tf.function(opened, autograph=False)
+    return traced
+
+
+def needs_xla(op: Any) -> bool:
+    """On a CPU, grouped and channels-first convolutions exist only under XLA, as its own do."""
+    return "Conv" in op.type or bool(op.type.startswith("Xla"))
+
+
 def compiled(op: Any) -> Any:
-    """On a CPU, grouped and channels-first convolutions exist only under XLA."""
     return tf.function(
         lambda *inputs: _copy_of(op, list(inputs)),
         jit_compile=True,

@@ -10,6 +10,9 @@ from tensorfuzz import ConfigError, ModelInfo, hookimpl
 from tensorfuzz.models.common.naming import name_outputs
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
+_MUST_COMPILE = b"_XlaMustCompile\x12\x02\x28\x01"
+"""That attribute, set to true, as protobuf writes it. So asking does not load TensorFlow."""
+
 
 class SavedModel(TensorFlowBackEnd):
     """One signature of a SavedModel folder."""
@@ -28,6 +31,10 @@ class SavedModel(TensorFlowBackEnd):
     @hookimpl
     def describe(self) -> ModelInfo:
         return self._described("SavedModel")
+
+    def _is_compiled(self) -> bool:
+        graph = self.path / "saved_model.pb"
+        return graph.is_file() and _MUST_COMPILE in graph.read_bytes()
 
     def _load(self) -> None:
         import tensorflow as tf

@@ -29,3 +29,16 @@ class State:
     def restore(self) -> None:
         for variable, value in self._saved:
             variable.assign(value)
+
+
+@contextmanager
+def overridden(layer: Any, **attributes: Any) -> Iterator[None]:
+    """Set them behind Keras's back, which would track them as the layer's state."""
+    before = {name: vars(layer)[name] for name in attributes if name in vars(layer)}
+    vars(layer).update(attributes)
+    try:
+        yield
+    finally:
+        for name in attributes:
+            del vars(layer)[name]
+        vars(layer).update(before)

@@ -1,5 +1,6 @@
 """Options and hooks of a PyTorch model."""
 
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ from tensorfuzz.models.common.transformers_models import (
     wants_the_encoder,
     with_side_outputs,
 )
+from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
@@ -32,6 +34,8 @@ class Torch(Plugin):
     """A live one or `file.py:name`, in place of `path`."""
     training: bool = False
     """Run a copy in training mode. Otherwise the module is in eval mode until the run ends."""
+    eager: bool = False
+    """Run it as if `torch.compile` had not been called."""
     precision: Precision | None = None
     """Run a copy whose weights and inputs have this type."""
     keep_float32: tuple[str, ...] = ()
@@ -58,6 +62,14 @@ class Torch(Plugin):
     _keeps_in_a_copy = keeping_needs_precision()
 
     @hookimpl
+    def eager_options(self) -> dict[str, bool] | None:
+        if self.eager or "torch._dynamo" not in sys.modules:  # Then nothing has been compiled.
+            return None
+        from tensorfuzz.models.torch.compiled import uses_dynamo
+
+        return EAGER_SELF if uses_dynamo(self.module) else None
+
+    @hookimpl
     def setup(self, context: Context) -> None:
         require("torch", "torch")
         from tensorfuzz.models.torch.files import load
@@ -69,7 +81,13 @@ class Torch(Plugin):
             model = model.get_encoder()
         self._model = model
         self._subject = Subject(
-            model, self.training, self.precision, self.device, self.layers, self.keep_float32
+            model,
+            self.training,
+            self.precision,
+            self.device,
+            self.layers,
+            self.keep_float32,
+            self.eager,
         )
         self._info = self._subject.describe()
         if is_transformer(model):
@@ -129,7 +147,7 @@ class Torch(Plugin):
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:
-        from tensorfuzz.models.torch.walk import weights_of
+        from tensorfuzz.models.torch.weights import weights_of
 
         return {} if self._wide or not self._subject else weights_of(self._subject.model)
 

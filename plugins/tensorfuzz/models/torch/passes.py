@@ -25,7 +25,7 @@ from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
-from tensorfuzz.models.torch.walk import Walker
+from tensorfuzz.models.torch.walk import Memory, Walker
 
 
 class Passes:
@@ -40,6 +40,7 @@ class Passes:
         self._layers: tuple[str, ...] = ()
         self._fixed_size = subject.describe().batch_size
         self._batcher = Batcher(self._run, context.note, self._fixed_size)
+        self._has_run = False
         self._has_gradients: bool | None = None
         self._needs_gradients: bool | None = None
         """Whether the forward pass itself takes gradients, and so cannot run without them."""
@@ -49,7 +50,10 @@ class Passes:
 
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
         self._layers = layers
-        return self._batcher(inputs)
+        run = partial(self._batcher, inputs)
+        outputs = run() if self._has_run else self._subject.first_run(run)
+        self._has_run = True
+        return outputs
 
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: Collection[str]) -> Trace:
         # Watching turns off fused kernels, so the outputs come from a pass of their own.
@@ -98,9 +102,7 @@ class Passes:
             return None
         try:
             slopes = self._batcher.slopes(partial(self._slopes, layers), inputs, *weights)
-        except RuntimeError as error:
-            if self._has_gradients:
-                raise
+        except RuntimeError as error:  # These rows have run, and gradients only steer.
             self._note(f"The model has no gradients: {str(error).splitlines()[0]}")
             slopes = {}
         self._has_gradients = bool(slopes)
@@ -120,7 +122,7 @@ class Passes:
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
         def run(rows: Arrays) -> Arrays:
             subject, tensors = self._subject, self._subject.tensors(rows)
-            walker = Walker(subject.model, subject.submodules, weights, visit)
+            walker = Walker(subject.model, subject.submodules, weights, visit, self._memory)
             for name, tensor in tensors.items():
                 walker.begin(tensor, rows[name])
             with self._pass(backward=False), walker:
@@ -128,6 +130,10 @@ class Passes:
             return {name: to_numpy(walker.wide(each)) for name, each in outputs.items()}
 
         return self._batcher.through(run, inputs)
+
+    @cached_property
+    def _memory(self) -> Memory:
+        return Memory(self._subject.model)
 
     def _slopes(
         self,
@@ -164,12 +170,16 @@ class Passes:
         )
         return {name: to_numpy(slope) for name, slope in zip(floats, slopes, strict=True)}
 
-    def _outputs(self, inputs: Arrays, layers: tuple[str, ...], watcher: Any) -> dict[str, Any]:
+    def _outputs(
+        self, inputs: Arrays, layers: tuple[str, ...], watcher: Any = None
+    ) -> dict[str, Any]:
         """With gradients on, PyTorch takes other kernels. So those are a pass of their own."""
+        run = self._subject if watcher else self._subject.as_deployed
+        watcher = watcher or nullcontext()
         tensors, randomness, plain = self._subject.tensors(inputs), self._randomness, {}
         try:
             with self._pass(backward=False), watcher:
-                plain = {} if self._needs_gradients else self._subject(tensors, layers)
+                plain = {} if self._needs_gradients else run(tensors, layers)
             self._needs_gradients = bool(self._needs_gradients)
         except RuntimeError:
             if not self._watch_gradients or self._needs_gradients is False:
@@ -178,16 +188,14 @@ class Passes:
             return plain
         floats, self._randomness = _differentiated(tensors), randomness
         with self._pass(backward=True), watcher:
-            outputs = self._subject(tensors, layers)
+            outputs = run(tensors, layers)
             outputs |= self._gradients(outputs, floats, row_count(inputs))
         self._needs_gradients = not plain
         with watcher:
             return outputs | {name: _worse(each, outputs[name]) for name, each in plain.items()}
 
     def _run(self, inputs: Arrays) -> Arrays:
-        arrays = {
-            n: to_output(o) for n, o in self._outputs(inputs, self._layers, nullcontext()).items()
-        }
+        arrays = {n: to_output(o) for n, o in self._outputs(inputs, self._layers).items()}
         # Halves of a fixed batch would be refused. Confirming a row alone clears the others.
         return arrays if self._fixed_size else attribute_weight_gradients(arrays, inputs, self._run)
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from tensorfuzz import TensorFuzzError
+from tensorfuzz.models.torch.torchao import shares_scales
 
 _MOST_WEIGHT_BYTES = 2**30
 _THOROUGH_PASSES = 3
@@ -96,4 +97,4 @@ def couples_rows(model: Any) -> bool:
         is_observing = bool(torch.as_tensor(getattr(module, "observer_enabled", 0)).any())
         if is_dynamic or is_observing or any("choose_qparams" in str(n.target) for n in nodes):
             return True
-    return False
+    return any(map(shares_scales, model.parameters()))

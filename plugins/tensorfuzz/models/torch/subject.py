@@ -1,8 +1,8 @@
 """The module under test: in the right mode, type and place, and left as it was found."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -12,24 +12,32 @@ from torch.utils._pytree import tree_leaves
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
 from tensorfuzz.models.common.naming import as_array, choose_layers, name_outputs
+from tensorfuzz.models.numerics.compilers import without_dynamo
+from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.precision import INPUTS, check_copy, coarsest
 from tensorfuzz.models.numerics.walks import narrow
 from tensorfuzz.models.torch.calling import ByExport, BySignature
+from tensorfuzz.models.torch.compiled import compile_alike, uses_dynamo
 from tensorfuzz.models.torch.keeping import keep_float32
+from tensorfuzz.models.torch.levels import is_float8
 from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
 from tensorfuzz.models.torch.state import State, couples_rows
 from tensorfuzz.models.torch.tensors import weight_types, working_device
+from tensorfuzz.models.torch.weights import is_quantised
 
 _CONVERTERS = {"float16": "half", "bfloat16": "bfloat16", "float64": "double"}
 
 
 def deep_copy(module: Any) -> Any:
     try:
-        return copy.deepcopy(module)
+        made = copy.deepcopy(module)
+        if isinstance(module, torch.nn.Module):
+            compile_alike(module, made)
     except Exception as error:
         raise ConfigError(
             f"The module cannot be copied, as `precision`, `training` and `device` need: {error}"
         ) from error
+    return made
 
 
 class Subject:
@@ -41,6 +49,7 @@ class Subject:
         device: str | None,
         layers: Sequence[str],
         keep: Sequence[str],
+        eager: bool,
     ) -> None:
         self._is_exported = isinstance(model, torch.export.ExportedProgram)
         if self._is_exported and training:
@@ -69,11 +78,14 @@ class Subject:
                 check_copy(precision, weight_types(model))
             if keep:
                 keep_float32(model, source, self._kept)
-        self.model = model
+        self.model, self._eager = model, eager
+        self._is_compiled = not eager and uses_dynamo(model)
+        self._caches: Caches | None = None
         self.weights = list(model.parameters()) if self._is_module else []
         held = [*self.weights, *(model.buffers() if self._is_module else ())]
         self._device = self._device or next((each.device for each in held), torch.device("cpu"))
-        self._dtype = self._dtype or next((w.dtype for w in held if w.is_floating_point()), None)
+        floats = (each for each in held if each.is_floating_point())
+        self._dtype = self._dtype or next((w.dtype for w in floats if not is_float8(w)), None)
         self.precision = precision
         if INPUTS in self._kept:
             self._dtype = torch.float32
@@ -90,6 +102,8 @@ class Subject:
             "BatchNorm" in type(each).__name__ for each in layers
         )
         mode = "exported" if self._is_exported else "training" if self._training else "eval"
+        how = "compiled" if self._is_compiled else "eager" if self._eager else None
+        floats = coarsest(str(each.dtype) for each in self.weights)
         return replace(
             self._calling.info,
             layers=tuple(name for name in self.submodules if name not in self._chosen),
@@ -100,8 +114,8 @@ class Subject:
             else "batch statistics"
             if shares_statistics
             else None,
-            precision=self.precision or coarsest(str(each.dtype) for each in self.weights),
-            mode=", ".join(filter(None, ["PyTorch", mode, self.precision, str(self._device)])),
+            precision=self.precision or ("int8" if is_quantised(self.model) else floats),
+            mode=", ".join(filter(None, ["PyTorch", mode, how, self.precision, str(self._device)])),
             weight_count=sum(w.numel() for w in self.weights if not torch.nn.parameter.is_lazy(w)),
             narrowing=narrowing_of(self.model, True, self._usage()) if self._can_keep else None,
         )
@@ -121,6 +135,8 @@ class Subject:
         if self._is_module and not self._is_exported:
             self._modes = [(each, each.training) for each in self.model.modules()]
             self.model.train(self._training)
+        self._caches = Caches(self._is_compiled)
+        self.restore()  # Now, since the reference may be the same module, and run first.
 
     def restore(self) -> None:
         """Call this before each pass. A lazy module has no state to keep until it has run."""
@@ -135,6 +151,21 @@ class Subject:
             self._state = None
         for module, training in self._modes:  # Parents come before their children.
             module.train(training)
+        if self._caches:
+            self._caches.release()
+
+    def first_run(self, run: Callable[[], Arrays]) -> Arrays:
+        """A model may only store its weights narrow, and then it takes float32."""
+        try:
+            return run()
+        except RuntimeError:
+            if self.precision or not narrow(dtype := self._dtype):
+                raise
+            self._dtype = torch.float32
+            with suppress(RuntimeError):
+                return run()
+            self._dtype = dtype
+            raise
 
     def tensors(self, inputs: Arrays) -> dict[str, Any]:
         declared = self._calling.info.inputs or {}
@@ -146,10 +177,26 @@ class Subject:
             made[name] = tensor.to(device=self._device, dtype=dtype)
         return made
 
+    def as_deployed(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> dict[str, Any]:
+        """Run whatever is compiled as compiled. Nothing may be watching this pass."""
+        if self._eager:
+            return self(tensors, layers)
+        names, hidden = [*self._chosen, *layers], {}
+        if self._is_compiled and names:  # Hooks would be ignored, or compiled in for good.
+            hidden, names = {n: t for n, t in self(tensors, layers).items() if n in names}, []
+            self.restore()
+        with always_compiled():
+            return self._run(tensors, names) | hidden
+
     def __call__(self, tensors: Mapping[str, Any], layers: Sequence[str] = ()) -> dict[str, Any]:
+        """Run the eager original, which can be watched."""
+        with without_dynamo():
+            return self._run(tensors, [*self._chosen, *layers])
+
+    def _run(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> dict[str, Any]:
         # Copies, since a module may change its input in place.
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
-        with self._recording([*self._chosen, *layers]) as hidden:
+        with self._recording(layers) as hidden:
             result = self.model(*positional, **named)
         named = name_outputs(result)
         return {n: o if torch.is_tensor(o) else as_array(n, o) for n, o in named.items()} | hidden
