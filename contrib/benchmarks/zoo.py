@@ -143,7 +143,7 @@ def _report(every: Sequence[_Row]) -> None:
 @click.option("--only", multiple=True, type=click.Choice([*ARCHITECTURES]), metavar="NAME")
 @click.option("--tool", "chosen", multiple=True, type=click.Choice([*TOOLS]), metavar="TOOL")
 @click.option("--every-tool", is_flag=True)
-@click.option("--executions", default=200)
+@click.option("--executions", default=100)
 def main(
     folder: Path, only: Sequence[str], chosen: Sequence[str], every_tool: bool, executions: int
 ) -> None:

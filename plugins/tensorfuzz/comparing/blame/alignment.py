@@ -157,11 +157,17 @@ class Alignment:
         copies = [name for name in names if name not in computing][::-1][: thresholds.MOST_SUSPECTS]
         yield from self._all_namesakes(computing)
         yield from self._without_cuts(computing)
+        # Given the source's sum, a product would make its own sound bias look like an extra step.
+        whole = [
+            n for n in first if not (self.walk.role(n) is Role.PRODUCT and self.walker.has_bias(n))
+        ]
         for name in first:
-            yield from self._with(name, self._related(name))
+            yield from self._with(
+                name, self._related(name) if name in whole else self._namesake(name)
+            )
         for name in first:
             yield from self._without([name])
-            yield from self._with(name, self._next_in_the_source(name))
+            yield from self._with(name, self._next_in_the_source(name) if name in whole else [])
         for name in copies:
             yield from self._with(name, [*self._related(name), *self._turned(name)])
             yield from self._without([name])

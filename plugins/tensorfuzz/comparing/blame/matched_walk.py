@@ -149,14 +149,17 @@ class MatchedWalker:
             walk.partners[name] = equal
         walk.taken.update(each.name for each in equal if is_match)
 
-    def _limit(self, walk: MatchedWalk, name: str) -> float:
-        """With noise, a product would pass for the source's tensor that has its bias too."""
-        has_bias = any(
+    def has_bias(self, name: str) -> bool:
+        """Then the source may have no such tensor, but only the sum."""
+        return any(
             role_of(reader.operation) is Role.ADDITION
             and sum(each in self.free.steps for each in reader.reads) == 1
             for reader in self._readers[name]
         )
-        return thresholds.SAME_TENSOR if has_bias else walk.limit(name)
+
+    def _limit(self, walk: MatchedWalk, name: str) -> float:
+        """With noise, a product would pass for the source's tensor that has its bias too."""
+        return thresholds.SAME_TENSOR if self.has_bias(name) else walk.limit(name)
 
     def _noise_of_weights(self) -> dict[str, float]:
         """Return what the unknown rounding of its own weights does to each step."""

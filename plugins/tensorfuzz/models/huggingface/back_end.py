@@ -23,6 +23,7 @@ from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.common.transformers_models import takes_tensors, with_side_outputs
+from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.provenance import Provenance
@@ -60,6 +61,7 @@ class HuggingFace(Plugin):
 
     _model: "TextModel | MediaModel" = PrivateAttr()
     _processor: Any = None
+    _memory: Any = None
     _is_watched: bool = True
     _unchecked: tuple[str, ...] = ()
     _wide: WideSource | None = None
@@ -87,7 +89,7 @@ class HuggingFace(Plugin):
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
-        self._unchecked = loaded.unchecked
+        self._unchecked, self._memory = loaded.unchecked, None
         is_copy, self._is_watched = narrow(self.precision), True
         self._narrowing = self._keep(loaded.model, request) if is_copy else None
         self._wide = (
@@ -186,7 +188,7 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:
-        from tensorfuzz.models.torch.walk import weights_of
+        from tensorfuzz.models.torch.weights import weights_of
 
         return {} if self._wide else weights_of(self._model.submodules[""])
 
@@ -194,12 +196,13 @@ class HuggingFace(Plugin):
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
         from tensorfuzz.models.huggingface.outputs import joined
         from tensorfuzz.models.torch.tensors import to_numpy
-        from tensorfuzz.models.torch.walk import Walker
+        from tensorfuzz.models.torch.walk import Memory, Walker
 
         if self._wide and weights is not None:
             return self._wide.walk(inputs, visit)
         layers = self._model.submodules
-        with (walker := Walker(layers[""], layers, weights, visit)):
+        self._memory = self._memory or Memory(layers[""])
+        with without_dynamo(), (walker := Walker(layers[""], layers, weights, visit, self._memory)):
             parts = list(self._model.parts(inputs, self._chosen))
         return joined(parts, lambda output: to_numpy(walker.wide(output)))
 

@@ -19,7 +19,6 @@ from tensorfuzz.models.torch.shadows import NARROW, Shadows, laid_out_like
 from tensorfuzz.models.torch.steps import Sites, Steps
 from tensorfuzz.models.torch.tensors import leaves
 from tensorfuzz.models.torch.weights import Quantised, float_tensors
-from tensorfuzz.models.torch.weights import weights_of as weights_of
 
 _ABOUT_TYPES = ("q_", "qscheme", "assert_tensor_metadata")
 
