@@ -31,6 +31,8 @@ GUIDED_MUTATORS = (
     "choose",
     "missing",
     "threshold",
+    "unicode",
+    "tokens",
 )
 
 

@@ -17,6 +17,7 @@ from tensorfuzz_core.spec.descriptions import (
     Narrowing,
     Processor,
     Range,
+    Vocabulary,
 )
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError
 from tensorfuzz_core.spec.exchange import (
@@ -81,6 +82,7 @@ __all__ = [
     "Trace",
     "Trial",
     "Verdict",
+    "Vocabulary",
     "Weight",
     "Workshop",
     "Yield",

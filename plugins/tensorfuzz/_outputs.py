@@ -8,6 +8,9 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, ModelInfo
 
+BOX_WIDTHS = range(4, 8)
+"""A detection's row holds a box, and may also hold a score, a class and its image's number."""
+
 
 def flat(column: Array) -> Array:
     return column.reshape(len(column), math.prod(column.shape[1:]))

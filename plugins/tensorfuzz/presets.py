@@ -48,7 +48,7 @@ GUIDED = {
     "mutators": _each(
         "jitter sparse fill copy push rescale splice momentum integer gradient "
         "warp tone blur patch characters scramble words dictionary length "
-        "resize choose missing threshold"
+        "resize choose missing threshold unicode tokens"
     ),
     "objectives": _each("nonfinite crash batch_dependence"),
     "text_coverage": "words",

@@ -46,7 +46,7 @@ class AxisConfig(BaseModel):
     model_config = _STRICT
 
     range: tuple[_Count, _Count]
-    """[low, high], inclusive."""
+    """[low, high], inclusive. Equal ends pin it."""
     step: _Count = 1
     """Sizes go up from the low end by this much."""
 
@@ -57,7 +57,8 @@ class AxisConfig(BaseModel):
 
     @model_validator(mode="after")
     def _check_order(self) -> Self:
-        if self.range[0] + self.step > self.range[1]:
+        low, high = self.range
+        if low != high and low + self.step > high:
             raise ValueError("the low end must come first, and be at least a step below the high")
         return self
 

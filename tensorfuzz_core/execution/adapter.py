@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo, Processor
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import Shape
 
+_T = TypeVar("_T")
 _MOVES = {"first": (0, 3, 1, 2), "last": (0, 2, 3, 1)}
 _UNDO = {"first": "last", "last": "first"}
 
@@ -82,11 +83,19 @@ class Adapter:
 
     def axis_names(self, name: str, row: Shape) -> tuple[str | None, ...]:
         """Return the model's own names for the axes of the column that feeds an input."""
-        names = ((self.info.inputs or {}).get(name) or InputSpec()).axes
-        if len(names) != len(row):
+        spec = (self.info.inputs or {}).get(name) or InputSpec()
+        return self._in_columns_order(spec.axes, name, row)
+
+    def declared_sizes(self, name: str, row: Shape) -> tuple[int | None, ...]:
+        """Likewise for their sizes, if it declares any. None stands for a free one."""
+        spec = (self.info.inputs or {}).get(name) or InputSpec()
+        return () if spec.is_resized else self._in_columns_order(spec.shape or (), name, row)
+
+    def _in_columns_order(self, axes: tuple[_T, ...], name: str, row: Shape) -> tuple[_T, ...]:
+        if len(axes) != len(row):
             return ()
-        order = self._order(name, row) if names else None
-        return tuple(names[axis - 1] for axis in _MOVES[_UNDO[order]][1:]) if order else names
+        order = self._order(name, row) if axes else None
+        return tuple(axes[axis - 1] for axis in _MOVES[_UNDO[order]][1:]) if order else axes
 
     def postprocessed(
         self, named: Mapping[str, Any], inputs: Arrays, layers: tuple[str, ...]

@@ -50,9 +50,11 @@ def bind(
     for name, column in binding.items():
         if not _can_feed(columns[column], model.inputs[name]):
             wanted = ", ".join(str(size or "any") for size in model.inputs[name].shape or ())
+            lacks_an_axis = columns[column].ndim == len(model.inputs[name].shape or ()) + 2
+            advice = " If it has no batch axis, set its option batched = false." * lacks_an_axis
             raise ConfigError(
                 f"The {source} for {column!r} have shape {columns[column].shape}, but the input "
-                f"{name!r} takes (n, {wanted}), where n is the number of seeds."
+                f"{name!r} takes (n, {wanted}), where n is the number of seeds.{advice}"
             )
     return binding
 

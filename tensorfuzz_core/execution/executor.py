@@ -11,6 +11,7 @@ import numpy as np
 from tensorfuzz_core.execution.diagnosis import raised_on_every_seed
 from tensorfuzz_core.execution.pairing import Pairing, pair
 from tensorfuzz_core.execution.runner import NOTHING, RISKS, Runner, Watch
+from tensorfuzz_core.execution.size_probe import SizeProbe
 from tensorfuzz_core.execution.traces import blank_risks, blank_trace, join_traces, take_trace
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
@@ -72,7 +73,10 @@ class Execution:
 
 @dataclass
 class _Piece:
-    """A stretch of a batch, with the trace of each model up to one that raised."""
+    """A stretch of a batch, with the trace of each model up to one that raised.
+
+    A row that turns out to be no valid input has neither a trace nor an error.
+    """
 
     count: int
     traces: list[Trace]
@@ -87,6 +91,7 @@ class Executor:
         self.runners = [model] if reference is None else [model, reference]
         self.is_large = any(runner.info.is_large for runner in self.runners)
         self._judges_errors = judges_errors
+        self.size_probe: SizeProbe | None = None
         self._examples: dict[tuple[int, bool], Trace] = {}
         """For each model, with taps and without: the form of its results."""
         self.reference_names: dict[str, str] = {}
@@ -198,18 +203,22 @@ class Executor:
             error = raised
         else:
             return [_Piece(count, traces)]
+        probe = self.size_probe if self.size_probe and self.size_probe.is_resized(inputs) else None
+        if count == 1 and probe and probe.refuses(inputs):
+            return [_Piece(1, [])]
+        pieces = [_Piece(count, traces)]
+        if count > 1 and (self._judges_errors or probe):
+            pieces = []
+            for half in (slice(count // 2), slice(count // 2, None)):
+                pieces += self._isolate(
+                    take(inputs, half), watch, [take_trace(t, half) for t in traces]
+                )
+            if any(p.error is not None or not p.traces for p in pieces):
+                return pieces
         if not self._judges_errors:
             raise runner.component.fault(f"raised {summarize(error)}") from error
-        if count == 1:
-            return [_Piece(1, traces, error)]
-        pieces = []
-        for half in (slice(count // 2), slice(count // 2, None)):
-            pieces += self._isolate(
-                take(inputs, half), watch, [take_trace(t, half) for t in traces]
-            )
-        if all(piece.error is None for piece in pieces):
-            # It raises only on these rows together. Blame one, which will then show as flaky.
-            pieces[0].error = error
+        # If it raises only on several rows together, one is blamed, and will then show as flaky.
+        pieces[0].error = error
         return pieces
 
     def _join(self, pieces: list[_Piece], at: int, tapped: bool, inputs: Arrays) -> Trace:

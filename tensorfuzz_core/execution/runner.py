@@ -54,6 +54,7 @@ class Runner:
         self.gave_values = False
         self._stand_in: Callable[[Arrays], Any] | None = None
         self._is_text: dict[str, bool] = {}
+        self.takes_one_row = own.takes_one_row
         self.ignores_padding = False
         self.other_names: Mapping[str, str] = {}
         """What the other model of the pair calls each output."""
@@ -64,13 +65,23 @@ class Runner:
         return (self.adapter.processor and self.adapter.processor.mask) or MASK
 
     @property
+    def takes_scalars(self) -> bool:
+        return any(spec.is_scalar for spec in (self.own.inputs or {}).values())
+
+    @property
     def summary(self) -> str:
         return self.component.name + (f" ({self.info.mode})" if self.info.mode else "")
 
     def through(self, predict: Callable[[Arrays], Any]) -> "Runner":
         """Return one that is fed and read alike, but calls another rendering of the model."""
+        other = self.apart()
+        other._stand_in = predict
+        return other
+
+    def apart(self) -> "Runner":
+        """Return one for trials, whose results set no form that this one's must keep."""
         other = copy.copy(self)
-        other._stand_in, other.layers, other._ranks = predict, (), {}
+        other.layers, other._ranks = (), {}
         return other
 
     def borrow(self, processor: Processor | None) -> None:
@@ -92,7 +103,8 @@ class Runner:
 
     def run_together(self, columns: Arrays) -> Arrays:
         """Return the last row's outputs, with as many of the rows before it as one call takes."""
-        limits = (self.info.batch_size, None if self.info.coupling else self.info.max_batch_size)
+        most = None if self.info.coupling else self.info.max_batch_size
+        limits = (self.info.batch_size, most, int(self.takes_one_row))
         inputs = take(self._inputs(columns), slice(-min(filter(None, limits), default=0), None))
         if (size := self.info.batch_size) is not None:
             inputs = take(inputs, np.arange(row_count(inputs) - size, row_count(inputs)).clip(0))
@@ -112,8 +124,10 @@ class Runner:
         return [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
 
     def _run(self, inputs: Arrays, watch: Watch) -> Trace:
-        batches = self._batches(row_count(inputs))
+        batches, is_first = self._batches(row_count(inputs)), not self._ranks
         traces = [self._run_batch(take(inputs, rows), watch) for rows, _ in batches]
+        if is_first and not self._stand_in:  # Some models show this only by running.
+            self.takes_one_row |= (self.component.call("describe") or self.own).takes_one_row
         if self.info.batch_size is not None:
             traces = [take_trace(t, real) for t, (_, real) in zip(traces, batches, strict=True)]
         return traces[0] if len(traces) == 1 else join_traces(traces)
@@ -200,7 +214,8 @@ class Runner:
     def _batches(self, count: int) -> list[tuple[Array | slice, slice]]:
         """Return the rows of each call, and which of its results are not padding."""
         size = self.info.batch_size
-        step = min(filter(None, [size, self.info.max_batch_size]), default=None)
+        limits = (size, self.info.max_batch_size, int(self.takes_one_row))
+        step = min(filter(None, limits), default=None)
         if step is None:
             return [(slice(None), slice(None))]
         spans = [(start, min(start + step, count)) for start in range(0, count, step)]

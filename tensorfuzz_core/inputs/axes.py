@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from tensorfuzz_core.config.settings import EVERY_INPUT, AxisConfig, InputConfig
+from tensorfuzz_core.inputs.free_axes import Found, Place
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import Axis
 from tensorfuzz_core.spec.errors import ConfigError, suggest
@@ -15,21 +16,29 @@ Names = tuple[str | None, ...]
 _MOST_ELEMENTS = 2**26
 
 
+def default_name(column: str, at: int) -> str:
+    return f"{column}_{at}"
+
+
 class Axes:
-    """An axis varies if `axes` gives its range, or if the seeds differ in it."""
+    """An axis varies if `axes` gives its range, if the model leaves it free, or if the seeds differ
+    in it. The first of these sets its sizes."""
 
     def __init__(
         self,
         seeds: Arrays,
         names: Mapping[str, Names],
         given: Mapping[str, AxisConfig],
+        free: Found,
         note: Callable[[str], None],
     ) -> None:
         self.varying: dict[str, Axis] = {}
         self.by_column: dict[str, tuple[Axis | None, ...]] = {}
         """Only the columns that have an axis which varies."""
         self._sizes: dict[str, Array] = {}
-        self._given, self._note = given, note
+        self.by_default = {place: axis for place, axis in free.items() if axis.name not in given}
+        """Those whose sizes were found by trying them."""
+        self._given, self._free, self._note = given, free, note
         for column, rows in seeds.items():
             sizes = row_shapes(rows).T
             own = names.get(column) or (None,) * len(sizes)
@@ -37,21 +46,27 @@ class Axes:
             largest = (
                 axis.high if axis else each[0] for axis, each in zip(axes, sizes, strict=True)
             )
-            if any(axes) and math.prod(largest) > _MOST_ELEMENTS:
+            is_stated = any(axis and axis not in self.by_default.values() for axis in axes)
+            if is_stated and math.prod(largest) > _MOST_ELEMENTS:
                 raise ConfigError(
                     f"At its largest, a row of {column!r} would have more than the limit of "
                     f"{_MOST_ELEMENTS:,} values. Narrow `axes`."
                 )
             if any(axes):
                 self.by_column[column] = axes
-        known = sorted({name for each in names.values() for name in each if name})
-        for name in sorted(given.keys() - self.varying.keys()):
-            hint = f" {suggest(name, known)}" if known else ""
+        known = {
+            free[place].name if (place := Place(column, at)) in free else name
+            for column, each in names.items()
+            for at, name in enumerate(each)
+            if name
+        }
+        for name in sorted(given.keys() - self._sizes.keys()):
+            hint = f" {suggest(name, sorted(known))}" if known else ""
             raise ConfigError(
                 f"axes.{name}: no input has an axis of that name.{hint} "
                 f'To name one, set the input\'s shape, as in inputs.NAME.shape = [3, "{name}"].'
             )
-        if idle := [name for name in known if name not in self.varying]:
+        if idle := sorted(known - self._sizes.keys()):
             note(
                 f"These axes keep the seeds' size: {', '.join(idle)}. `axes` or --axis varies them."
             )
@@ -77,10 +92,12 @@ class Axes:
 
     def _axis(self, column: str, at: int, name: str | None, sizes: Array) -> Axis | None:
         low, high = int(sizes.min()), int(sizes.max())
-        if low == high and name not in self._given:
+        free = self._free.get(Place(column, at))
+        name = free.name if free else name
+        if low == high and name not in self._given and not free:
             return None
         twins = (other for other, theirs in self._sizes.items() if np.array_equal(theirs, sizes))
-        name = name or next(twins, None) or f"{column}_{at}"
+        name = name or next(twins, None) or default_name(column, at)
         if not np.array_equal(self._sizes.setdefault(name, sizes), sizes):
             raise ConfigError(
                 f"The columns that share the axis {name!r} differ in its size, starting with "
@@ -96,6 +113,15 @@ class Axes:
                     f"In seed {bad.argmax()}, the axis {name!r} has size {sizes[bad][0]}. It "
                     f"may be from {low} to {high} in steps of {step}. Change axes.{name}."
                 )
+            if low == high:
+                return None
+        elif free:
+            low, high, step = free.low, free.high, free.step
+            steps = f" in steps of {step}" * (step > 1)
+            self._note(
+                f"The model leaves the axis {name!r} free, so it varies from {low} to {high}"
+                f"{steps}. Sizes that the source refuses are left out. `axes` pins or widens it."
+            )
         else:
             # Sizes that all go up by 32 may well have to.
             step = int(np.gcd.reduce(sizes))

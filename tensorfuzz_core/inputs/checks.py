@@ -129,6 +129,15 @@ def elements(name: str, column: Array, config: InputConfig, key: str) -> Array:
     return np.isin(np.arange(column.shape[-1]), listed)
 
 
+def goes_by_position(config: InputConfig, axis: int) -> str | None:
+    """Return a key that goes by position along an axis, which is counted from the end."""
+    for key in ("fixed", "missing", "whole") if axis == -1 else ():
+        if isinstance(getattr(config, key), tuple):
+            return key
+    sides = np.shape(config.range.low) if config.range else ()
+    return "range" if len(sides) >= -axis and sides[axis] > 1 else None
+
+
 def _check_choices(name: str, column: Array, config: InputConfig) -> None:
     choices = config.choices or ()
     is_text = column.dtype.kind == "T"

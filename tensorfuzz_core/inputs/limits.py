@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuzz_core.config.settings import InputConfig
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.inputs.axes import Axes
-from tensorfuzz_core.inputs.checks import check_values
+from tensorfuzz_core.inputs.checks import check_values, goes_by_position
 from tensorfuzz_core.inputs.masks import masks_in
 from tensorfuzz_core.inputs.numeric_limits import NumericLimits
 from tensorfuzz_core.inputs.one_hot import OneHot
@@ -204,15 +204,8 @@ class Limits:
 
 
 def _check_by_element(name: str, config: InputConfig, column: Column) -> None:
-    varies = [axis is not None for axis in reversed(column.axes)]
-    sides = np.shape(config.range.low)[::-1] if config.range else ()
-    keys = [
-        k
-        for k in ("fixed", "missing", "whole")
-        if isinstance(getattr(config, k), tuple) and any(varies[:1])
-    ]
-    keys += ["range" for side, is_open in zip(sides, varies, strict=False) if is_open and side > 1]
-    if keys:
-        raise ConfigError(
-            f"inputs.{name}.{keys[0]} goes by position along an axis whose size varies."
-        )
+    for at, axis in enumerate(column.axes, -len(column.axes)):
+        if axis and (key := goes_by_position(config, at)):
+            raise ConfigError(
+                f"inputs.{name}.{key} goes by position along an axis whose size varies."
+            )

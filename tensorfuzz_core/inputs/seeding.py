@@ -15,7 +15,8 @@ from tensorfuzz_core.spec.descriptions import ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import widest
 
-_ONE_HOT = "one_hot"
+# What a run stores among the limits, for itself.
+_ONE_HOT, _FREE_AXES = "one_hot", "free_axes"
 
 
 class StoredSeeds(Plugin):
@@ -65,10 +66,13 @@ class Seeding:
     ) -> dict[str, InputConfig]:
         """Return the columns to mutate, with the user's limits over those of the source."""
         stored = self._named(self._source.call("limits") or {})
-        suggested = {n: {k: v for k, v in t.items() if k != _ONE_HOT} for n, t in stored.items()}
+        suggested = {
+            name: {k: v for k, v in table.items() if k not in (_ONE_HOT, _FREE_AXES)}
+            for name, table in stored.items()
+        }
         found = self._one_hots(seeds, taken, stored)
         self.suggested = stored | {
-            name: suggested.get(name, {}) | {_ONE_HOT: list(each)} for name, each in found.items()
+            name: stored.get(name, {}) | {_ONE_HOT: list(each)} for name, each in found.items()
         }
         discrete = [n for n, table in suggested.items() if table.keys() & {"whole", "choices"}]
         chosen = choose_mutated(seeds, self._inputs, taken, discrete)
@@ -85,6 +89,16 @@ class Seeding:
         return {
             n: config for n, config in chosen.items() if not _is_constant(n, seeds[n], config)
         } or chosen
+
+    def stored_axes(self) -> Mapping[str, Any] | None:
+        """Return the free axes that a stored run began with, or None in a new run."""
+        if not isinstance(self._source.plugin, StoredSeeds):
+            return None
+        return {n: each[_FREE_AXES] for n, each in self.suggested.items() if _FREE_AXES in each}
+
+    def store_axes(self, record: Mapping[str, Any]) -> None:
+        added = {n: {**self.suggested.get(n, {}), _FREE_AXES: axes} for n, axes in record.items()}
+        self.suggested = {**self.suggested, **added}
 
     def has_stated_range(self, name: str) -> bool:
         own = self._inputs.get(name, self._inputs.get(EVERY_INPUT))

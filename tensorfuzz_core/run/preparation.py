@@ -12,6 +12,7 @@ from tensorfuzz_core.config.comparing import is_self, reference_of, require_sour
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.bench import PairBench
+from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
@@ -99,8 +100,10 @@ class Preparation:
         if objectives_then is not None:  # A later release may bring more by default.
             kept = [c for c in pipeline.objectives if c.chosen or c.name in objectives_then]
             pipeline = replace(pipeline, objectives=kept)
-        limits, regressions, regression_seed_ids = fit(
-            seeding, self.runners, regressions, config, self._files.of("inputs"), note
+        # A row of another size need not give what its seed does.
+        keeps_sizes = any(each.wants("judge", "seed_outputs") for each in pipeline.objectives)
+        limits, size_probe, regressions, regression_seed_ids = fit(
+            seeding, self.runners, regressions, config, self._files.of("inputs"), note, keeps_sizes
         )
         if baseline:
             baseline.check_fits(limits)
@@ -110,6 +113,7 @@ class Preparation:
                 "`decisions` needs a sampler that follows closeness, such as `promising`."
             )
         executor = self._executor()
+        executor.size_probe = size_probe
         executor.pair_first(take(limits.seeds, slice(1)))
         budget = Budget(config)
         first_rows = row_count(limits.seeds) + len(regressions)
@@ -149,6 +153,7 @@ class Preparation:
             stated_ranges=tuple(filter(seeding.has_stated_range, limits.mutated)),
             seeds=limits.widest_seeds,
             thresholds=frozen(thresholds),
+            vocabulary=joint_vocabulary(self.runners if limits.texts else []),
             seed_outputs=_with_all(summaries, ran.model.outputs, whole.model.outputs),
             seed_reference=ran.reference and _with_all(summaries, ran.reference, whole.reference),
             layers=executor.model.layers,

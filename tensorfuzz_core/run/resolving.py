@@ -62,16 +62,23 @@ def resolved(
         "compare": config.compare or None,
         "baseline": config.baseline and str(files.resolve(config.baseline).absolute()),
         "inputs": _inputs(prepared, files),
-        "axes": {
-            name: {"range": [axis.low, axis.high], "step": axis.step}
-            for name, axis in prepared.search.limits.axes.varying.items()
-        }
-        or None,
+        "axes": _axes(prepared) or None,
         **_components(prepared, assembler.tables),
     }
     if is_self(config.reference):
         tables["reference"] = config.reference
     return _without_none(tables)
+
+
+def _axes(prepared: Prepared) -> dict[str, Any]:
+    """Free axes are left to be found again: a range that is written out says that all is valid."""
+    axes = prepared.search.limits.axes
+    given = {name: {"range": list(a.range)} for name, a in (prepared.config.axes or {}).items()}
+    return given | {
+        name: {"range": [axis.low, axis.high], "step": axis.step}
+        for name, axis in axes.varying.items()
+        if axis not in axes.by_default.values()
+    }
 
 
 def _components(prepared: Prepared, written: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

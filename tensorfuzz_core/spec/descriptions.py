@@ -42,6 +42,11 @@ class InputSpec:
     required: bool = True
     axes: tuple[str | None, ...] = ()
     """The model's own names for the axes of a row that it leaves open."""
+    is_resized: bool = False
+    """Rows are brought to the model's own size first, so their sizes are not worth searching."""
+    is_scalar: bool = False
+    """The model takes one value for a whole call. Rows then run one at a time, and the back end
+    takes the column's batch axis off."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +74,10 @@ class ModelInfo:
     """The only batch size that the model takes. The engine splits and pads to fit."""
     max_batch_size: int | None = None
     """The most rows that may run together. With `batch_size`, the rest are copies of them."""
+    takes_one_row: bool = False
+    """A call is for one example, as a detector's is. The first row's result may show this."""
+    has_size_guards: bool = False
+    """It raises by design on the sizes that it was not made for."""
     channels: Literal["first", "last"] | None = None
     """Where the model wants an image's channels, if its inputs' shapes do not say."""
     mode: str = ""
@@ -107,6 +116,15 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Vocabulary:
+    """The texts that a model, or its tokeniser, knows."""
+
+    words: Sequence[str] = ()
+    special: Sequence[str] = ()
+    """Those with a role of their own, such as "[SEP]"."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class Processor:
     """Turns inputs in the user's terms, such as sentences or photos, into a model's own."""
 
@@ -116,6 +134,7 @@ class Processor:
     suits: Callable[[Arrays], bool]
     """Whether these seeds are in those terms."""
     process: Callable[[Arrays], Arrays]
+    vocabulary: Callable[[], Vocabulary | None] | None = None
     lengths: Callable[[Arrays], Array] | None = None
     """If it pads rows to the longest: their lengths. Only rows of one length then run together."""
     mask: str | None = None
@@ -183,6 +202,8 @@ class Context:
     """The run has no budget of executions, so a costly row takes turns from the others."""
     dictionary: tuple[str, ...] = ()
     """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
+    vocabulary: Vocabulary = Vocabulary()
+    """That of both models, if any text is mutated."""
     thresholds: Arrays = field(default_factory=dict)
     """By column: the values at which the models say that their answer can jump."""
     differentiable: bool = False

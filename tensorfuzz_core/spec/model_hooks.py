@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.common_hooks import CommonSpec, hookspec
-from tensorfuzz_core.spec.descriptions import ModelInfo, Processor
+from tensorfuzz_core.spec.descriptions import ModelInfo, Processor, Vocabulary
 from tensorfuzz_core.spec.exchange import Trace
 from tensorfuzz_core.spec.experiments import Visit, Weight
 
@@ -35,7 +35,7 @@ class ModelSpec(CommonSpec):
 
     @hookspec
     def describe(self) -> ModelInfo:
-        """Optional. Say what the model takes. Called once, after `setup`."""
+        """Optional. Say what the model takes. Called after `setup`, and after the first row."""
 
     @hookspec
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: frozenset[str]) -> Trace:
@@ -87,6 +87,10 @@ class ModelSpec(CommonSpec):
     @hookspec
     def processor(self, model: ModelInfo) -> Processor | None:
         """Optional. Offer a tokeniser or the like to `model`: this one, or the other of a pair."""
+
+    @hookspec
+    def vocabulary(self) -> Vocabulary | None:
+        """Optional. Return the words and special tokens of a model that takes text."""
 
     @hookspec
     def thresholds(self, inputs: Arrays) -> Arrays | None:

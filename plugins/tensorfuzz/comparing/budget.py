@@ -17,6 +17,7 @@ from tensorfuzz.comparing.limits import GROSS, Limits, limits_for, seeds_checksu
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.comparing.options import BudgetOptions
 from tensorfuzz.comparing.survey import among_seeds, survey
+from tensorfuzz.comparing.ties import without_ties
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent
 
@@ -36,7 +37,8 @@ class Budget(Check, BudgetOptions):
     def judge(self, inputs: Arrays, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
         comparison, limits = self._comparison, self._limits
         ways = {n: among_seeds(comparison, inputs, seed_ids, s) for n, s in limits.on_seeds.items()}
-        ways |= {name: test(outputs, reference) for name, test in limits.on_rows.items()}
+        for name, test in limits.on_rows.items():
+            ways[name] = without_ties(comparison, test, inputs, test(outputs, reference))
         # The search climbs the error even where it cannot fail, to tell the worst that it finds.
         closeness = np.log(comparison.metric.error(outputs, reference) + 1e-12)
         failed = np.array([*ways.values()], bool).reshape(len(ways), len(seed_ids)).T

@@ -245,7 +245,7 @@ class Causes:
         self, run: Callable[[Arrays], Arrays], ours: Arrays, theirs: Arrays, found: Array
     ) -> Array:
         floor = NoiseFloor(self._comparison, self._rows, ours, theirs, found)
-        return floor.vary_inputs(run).vary_twin(self._mode.twin).excess
+        return floor.break_ties(run).vary_inputs(run).vary_twin(self._mode.twin).excess
 
     def _beyond_any_rounding(self, mode: Rounded) -> Array:
         """A search finds the rows that magnify rounding, so other ways to round are tried too."""

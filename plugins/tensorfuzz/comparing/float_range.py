@@ -9,6 +9,7 @@ from tensorfuzz import Array, Arrays
 from tensorfuzz._outputs import flat, take
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.modes import Exact
+from tensorfuzz.comparing.ties import without_ties
 from tensorfuzz.comparing.twin.intervention import EVERY_STEP
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
@@ -40,6 +41,11 @@ def harm_by_range(
         share = thresholds.OVERFLOWS_SHARE
         least = np.clip(share * error[at], thresholds.HARMFUL_OVERFLOW, share)
         harm[at] = np.where(metric.error_or_mismatch(held, free) > least, error[at], 0)
+
+        def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
+            return np.asarray(metric.error_or_mismatch(ours, theirs) > thresholds.HARMFUL_OVERFLOW)
+
+        harm[at[~without_ties(comparison, is_harmed, take(rows, at), harm[at] > 0)]] = 0
     return harm
 
 

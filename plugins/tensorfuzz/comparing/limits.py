@@ -17,6 +17,7 @@ from tensorfuzz.comparing.modes import BlackBox
 from tensorfuzz.comparing.options import BudgetOptions
 from tensorfuzz.comparing.seeds import stray
 from tensorfuzz.comparing.survey import survey
+from tensorfuzz.comparing.ties import without_ties
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.agreement import Values
 from tensorfuzz.metrics.gaps import cosine
@@ -164,13 +165,17 @@ def _by_output(comparison: Comparison, fails: Callable[[Array, Array], Array]) -
     if not (names := comparison.metric.floats):
         raise ConfigError("objectives.budget: the model has no output that holds floats.")
 
+    in_sets, sets = comparison.metric.in_sets, comparison.metric.detections
+
     def test(ours: Arrays, theirs: Arrays) -> Array:
-        pairs = [(ours[name], theirs[name]) for name in names]
+        pairs = [(ours[name], theirs[name]) for name in names if name not in in_sets]
         masks = [fails(a, b) if sides(a) == sides(b) else np.ones(len(b), bool) for a, b in pairs]
+        masks += [sets.beyond(fails, ours, theirs)] if sets else []
         return np.asarray(np.any(masks, axis=0))
 
     return test
 
 
 def _seeds_where(comparison: Comparison, test: _Test) -> set[int]:
-    return {at for at, seed in comparison.bench.seeds.items() if test(*seed[1:])[0]}
+    seeds = comparison.bench.seeds.items()
+    return {at for at, (row, *pair) in seeds if without_ties(comparison, test, row, test(*pair))[0]}

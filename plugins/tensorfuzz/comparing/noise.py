@@ -15,6 +15,7 @@ from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
+from tensorfuzz.metrics.ties import are_ties
 
 _Experiment = Callable[[Arrays], Arrays]
 
@@ -45,6 +46,23 @@ class NoiseFloor:
         columns = self._comparison.context.columns.values()
         for sign in (1, -1) if any(map(_is_continuous, columns)) else ():
             self._vary((run, sign), thresholds.MARGIN, partial(self._with_noisy_inputs, run, sign))
+        return self
+
+    def break_ties(self, run: _Experiment) -> "NoiseFloor":
+        """`run` is what gave `ours`. Two sound detectors may settle a tie each in its own way."""
+        comparison = self._comparison
+        if not (self._metric.detections and len(at := np.flatnonzero(self.excess > 1))):
+            return self
+
+        def differ(rows: Arrays) -> Array:
+            theirs = comparison.expected(rows, comparison.bench.reference.predict(rows))
+            return np.asarray(excess(comparison, run(rows), theirs) > 1)
+
+        def ties(rows: Arrays) -> Arrays:
+            return {"is_tie": are_ties(rows, comparison.context.columns, thresholds.NUDGE, differ)}
+
+        is_tie = comparison.memo((run, "ties"), take(self._rows, at), ties)["is_tie"]
+        self.excess[at[is_tie]] = 0
         return self
 
     def vary_twin(self, twin: Twin | None) -> "NoiseFloor":

@@ -9,6 +9,8 @@ from tensorfuzz import Array, Arrays, Context
 from tensorfuzz._outputs import flat, sides
 from tensorfuzz.metrics import choosing, thresholds, tolerances
 from tensorfuzz.metrics.classes import Scores, as_logits, detect_scores
+from tensorfuzz.metrics.detection_layout import find_layout
+from tensorfuzz.metrics.detections import Detections
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.metrics.gaps import changed_element, gaps
 
@@ -24,14 +26,19 @@ class Metric:
         self.names = tuple(seen)
         self.floats = tuple(name for name in seen if seen[name].dtype.kind in "fc")
         self.discrete = tuple(name for name in seen if name not in self.floats)
+        layout = find_layout(context, self.names)
+        self.detections = Detections.by_usual_size(layout) if layout else None
+        self.in_sets = layout.names if layout else ()
+        """The outputs that hold detections."""
+        vectors = [name for name in self.floats if name not in self.in_sets]
         choices = [
             name
-            for name in self.floats
+            for name in vectors
             if sides(seen[name]) == sides(context.seed_outputs[name])
             and choosing.as_choice(name, context, None)
         ]
         if has_classes and not choices:
-            choices = [name for name in self.floats if len(sides(seen[name])) == 1]
+            choices = [name for name in vectors if len(sides(seen[name])) == 1]
         self.scores: Mapping[str, Scores] = {name: detect_scores(seen[name]) for name in choices}
         """The outputs that are one choice among classes, and what they hold."""
         self._sizes = {name: self._usual_size(name) for name in self.floats}
@@ -81,14 +88,25 @@ class Metric:
 
     def measure(self, how: _Measure, names: Iterable[str], ours: Arrays, theirs: Arrays) -> Array:
         """An output that only one side has, as a walk may lack some, is passed over."""
-        shared = (name for name in names if name in ours and name in theirs)
-        errors = [self._error(how, name, ours[name], theirs[name]) for name in shared]
+        shared = [name for name in names if name in ours and name in theirs]
+        in_sets: Arrays = {}
+        if (sets := self._sets_in(ours, theirs)) and any(name in self.in_sets for name in shared):
+            if how == "absolute":
+                in_sets = sets.largest_gaps(ours, theirs)
+            else:
+                in_sets = sets.errors(ours, theirs, as_harm=how == "typical")
+        errors = [
+            in_sets[name] if name in in_sets else self._error(how, name, ours[name], theirs[name])
+            for name in shared
+        ]
         return np.asarray(np.max([np.zeros(_count(theirs)), *errors], axis=0))
 
     def account(self, ours: Arrays, theirs: Arrays) -> str:
         """Describe the worst difference in a batch of one row."""
         shared = [name for name in self.names if name in ours and name in theirs]
         name = max(shared, key=lambda each: self.measure("peak", [each], ours, theirs)[0])
+        if (sets := self._sets_in(ours, theirs)) and name in self.in_sets:
+            return sets.account(ours, theirs)
         said, right = ours[name], theirs[name]
         if sides(said) != sides(right):
             return f"{name!r} has the shape {said.shape[1:]} instead of {right.shape[1:]}"
@@ -96,6 +114,9 @@ class Metric:
         if name in self.scores and said.argmax() != right.argmax():
             text += f", and the top class is {said.argmax()} instead of {right.argmax()}"
         return text
+
+    def _sets_in(self, ours: Arrays, theirs: Arrays) -> Detections | None:
+        return self.detections if all(n in ours and n in theirs for n in self.in_sets) else None
 
     def _error(self, how: _Measure, name: str, ours: Array, theirs: Array) -> Array:
         if ours.dtype == object or theirs.dtype == object:

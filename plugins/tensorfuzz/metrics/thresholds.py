@@ -141,6 +141,23 @@ NEGLIGIBLE = 1e-4
 SUGGESTED_HEADROOM = 2
 """A budget is suggested at so many times the worst error seen, as the next search may find more."""
 
+# Detections
+
+FALLS_IF_SORTED = 10
+"""Values that fall so many times, and never rise, are sorted. Chance does it once in 1,000."""
+HIGHEST_THRESHOLD = 0.5
+"""Few detectors ask for a higher score, so to lose a surer detection is always some harm."""
+SAME_DETECTION = 0.01
+"""Two boxes that are this near are one object, however low their scores."""
+TIED_SCORES = 1e-6
+"""Of the scores' range: a few last places of float32."""
+NUDGES = 6
+"""A nudge leaves a tie within rounding about one time in ten, so a million rows leave one."""
+NUDGE = 1e-4
+"""Of an input's range. It moves a score a hundred times as far as float32's rounding does."""
+NUDGE_IF_ROUNDED = 0.01
+"""The same for a model that rounds: twenty of float16's last places, or two of int8's levels."""
+
 # Quantisers and runtimes
 
 FAR_TOO_WIDE = 6

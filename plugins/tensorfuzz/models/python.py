@@ -18,7 +18,13 @@ from tensorfuzz import (
     Trace,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import Batcher, join_traces, row_count, single_rows
+from tensorfuzz.models.common.batching import (
+    Batcher,
+    join_traces,
+    row_count,
+    single_rows,
+    without_batch_axis,
+)
 from tensorfuzz.models.common.naming import as_array, name_outputs
 from tensorfuzz.models.common.signatures import Signature
 from tensorfuzz.models.numerics.branches import Branches
@@ -36,6 +42,8 @@ class PythonFunction(TensorFlowBackEnd):
 
     function: Callable[..., Any]
     """A live one, or `file.py:name`."""
+    batched: bool = True
+    """False: a call takes one example, with no batch axis, and may return any shapes."""
 
     _signature: Signature = PrivateAttr()
     _is_graph: bool = False
@@ -54,7 +62,12 @@ class PythonFunction(TensorFlowBackEnd):
             for name, each in self._signature.inputs.items()
         }
         mode = self._mode("tf.function") if self._is_graph else ""
-        return ModelInfo(inputs=inputs, batch_size=self._fixed_batch_size(), mode=mode)
+        return ModelInfo(
+            inputs=inputs,
+            batch_size=self._fixed_batch_size(),
+            takes_one_row=self._batcher.takes_one_row,
+            mode=mode,
+        )
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...] = ()) -> Arrays:
@@ -176,7 +189,13 @@ class PythonFunction(TensorFlowBackEnd):
             specs = getattr(self.function, "input_signature", None) or ()
             declared = dict(zip(self._signature.inputs or (), specs, strict=False))
             self._declared = {n: s for n, s in declared.items() if isinstance(s, tf.TensorSpec)}
-        self._split_lists, self._batcher = None, Batcher(self._run, self._context.note)
+            if not self.batched:
+                self._declared = {
+                    n: tf.TensorSpec(tf.TensorShape([1]).concatenate(s.shape), s.dtype)
+                    for n, s in self._declared.items()
+                }
+        self._split_lists = None
+        self._batcher = Batcher(self._run, self._context.note, batched=self.batched)
 
     def _input_spec(self, name: str) -> InputSpec:
         if name not in self._declared:
@@ -205,6 +224,7 @@ class PythonFunction(TensorFlowBackEnd):
         return name_outputs(self._invoke(tensors))
 
     def _invoke(self, columns: Mapping[str, Any]) -> Any:
+        columns = without_batch_axis(columns, () if self.batched else columns)
         return self._signature.call(self.function, columns)
 
 

@@ -105,7 +105,7 @@ class Scramble(TextMutator):
         return self._apply(edit, inputs, rng)
 
 
-def _put(word: str, text: str, random: Random) -> str:
+def put_word(word: str, text: str, random: Random) -> str:
     """Put a word in place of another, before one, or at the end."""
     spans, kind = [each.span() for each in _WORD.finditer(text)], random.randrange(3)
     if not spans or kind == 0:
@@ -123,7 +123,7 @@ class Words(TextMutator):
             spans, kind = [each.span() for each in _WORD.finditer(text)], random.randrange(7)
             if len(spans) < 2 or kind > 4:
                 donor = str(corpus.inputs[name][random.randrange(len(corpus))])
-                return _put(random.choice(_WORD.findall(donor) or [text]), text, random)
+                return put_word(random.choice(_WORD.findall(donor) or [text]), text, random)
             (start, end), (later, last) = sorted(random.sample(spans, 2))
             if kind == 0:
                 return (
@@ -196,5 +196,5 @@ class Dictionary(TextMutator):
     @hookimpl
     def mutate(self, inputs: Arrays, rng: Generator) -> Arrays:
         return self._apply(
-            lambda _, text, random: _put(random.choice(self._words), text, random), inputs, rng
+            lambda _, text, random: put_word(random.choice(self._words), text, random), inputs, rng
         )

@@ -11,7 +11,9 @@ from tensorfuzz._outputs import sides
 from tensorfuzz.metrics import choosing
 from tensorfuzz.metrics.agreement import Agreement, Choice, Difference, Text, Values
 from tensorfuzz.metrics.classes import Scores
+from tensorfuzz.metrics.detection_layout import find_layout
 from tensorfuzz.objectives import stored
+from tensorfuzz.objectives.detection_check import AS_SETS, DetectionCheck
 
 _KEY = "objectives.disagreement"
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -33,6 +35,7 @@ class Disagreement(Plugin):
 
     _comparisons: dict[str, Agreement] = PrivateAttr()
     _widths: dict[str, int] = PrivateAttr()
+    _detections: DetectionCheck | None = None
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -40,6 +43,11 @@ class Disagreement(Plugin):
         texts = [name for name in names if reference[name].dtype.kind == "T"]
         if self.output is None and self.mode == "text":
             names = texts or names
+        # A stored run goes on as it began.
+        takes_sets = self.mode == "auto" and AS_SETS in (context.criterion or AS_SETS)
+        layout = find_layout(context, names) if takes_sets else None
+        self._detections = DetectionCheck(layout, context, self.atol, self.rtol) if layout else None
+        names = [name for name in names if not (layout and name in layout.names)]
         with np.errstate(all="ignore"):
             self._comparisons = {name: self._choose(name, context) for name in names}
         self._widths = {name: reference[name][:1].size for name in names}
@@ -58,7 +66,7 @@ class Disagreement(Plugin):
     @hookimpl
     def save_state(self) -> Arrays:
         state = {
-            "outputs": np.array(list(self._widths)),
+            "outputs": np.array(list(self._widths), "T"),
             "widths": np.array([*self._widths.values()]),
         }
         for name, each in self._comparisons.items():
@@ -79,12 +87,14 @@ class Disagreement(Plugin):
 
     @hookimpl
     def criterion(self) -> str:
-        ways = ", ".join(f"{name} {each.criterion}" for name, each in self._comparisons.items())
-        return f"the model differs from the reference in {ways}"
+        ways = [f"{name} {each.criterion}" for name, each in self._comparisons.items()]
+        ways += [self._detections.criterion] if self._detections else []
+        return f"the model differs from the reference in {', '.join(ways)}"
 
     @hookimpl
-    def judge(self, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
+    def judge(self, inputs: Arrays, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
         parts = [_compare(each, outputs[n], reference[n]) for n, each in self._comparisons.items()]
+        parts += [self._detections.compare(inputs, outputs, reference)] if self._detections else []
         signals = [part.closeness for part in parts if part.closeness is not None]
         return Verdict(
             failed=np.any([part.failed for part in parts], axis=0),
@@ -95,11 +105,13 @@ class Disagreement(Plugin):
 
     @hookimpl
     def detail(self, outputs: Arrays, reference: Arrays) -> str:
-        return "; ".join(
+        details = [
             f"{name}: {_detail(each, outputs[name], reference[name])}"
             for name, each in self._comparisons.items()
             if _compare(each, outputs[name], reference[name]).failed[0]
-        )
+        ]
+        in_sets = self._detections.detail(outputs, reference) if self._detections else None
+        return "; ".join(filter(None, [in_sets, *details]))
 
     def _choose(self, name: str, context: Context) -> Agreement:
         model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]

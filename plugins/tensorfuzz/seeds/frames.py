@@ -1,6 +1,7 @@
 """Seeds from a pandas DataFrame or a Parquet file."""
 
 from collections.abc import Mapping
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ class _Framed(Tabular):
     """Without its rows of totals."""
 
     def _taken(self, frame: Any) -> Sheet:
+        frame = _with_decimals_as_floats(frame)
         sheet = _sheet(frame, self._source)
         # That is where pandas names its margins.
         index = {
@@ -30,7 +32,7 @@ class _Framed(Tabular):
         if lines := total_lines(sheet, index, self.totals, self._source, self._note):
             is_kept = ~np.isin(list(sheet.rows), lines)
             # The word "Total" may have been all that kept a column from being numbers.
-            frame = frame[is_kept].infer_objects()
+            frame = _with_decimals_as_floats(frame[is_kept].infer_objects())
             sheet = _sheet(frame, self._source, np.flatnonzero(is_kept) + 1)
         self._frame = frame
         return sheet
@@ -83,6 +85,19 @@ class Parquet(_Framed):
         except (OSError, pyarrow.ArrowException) as error:
             raise ConfigError(f"Cannot read {self.path} as a Parquet file: {error}") from error
         return self._taken(frame)
+
+
+def _with_decimals_as_floats(frame: Any) -> Any:
+    """SQL's DECIMAL and NUMERIC come to pandas as objects, or in a type of Arrow's."""
+    converted = frame.copy(deep=False)
+    for at, (_, column) in enumerate(frame.items()):
+        known = column.dropna().tolist() if column.dtype.kind == "O" else []
+        has_decimals = any(isinstance(value, Decimal) for value in known)
+        if has_decimals and all(isinstance(value, Decimal | int | float) for value in known):
+            values = np.full(len(column), np.nan)
+            values[column.notna().to_numpy()] = [float(value) for value in known]
+            converted.isetitem(at, values)
+    return converted
 
 
 def _sheet(frame: Any, source: object, lines: Array | None = None) -> Sheet:

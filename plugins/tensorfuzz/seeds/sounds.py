@@ -1,5 +1,6 @@
 """Seeds from sound files, at the model's sample rate."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from tensorfuzz.seeds.labels import listing
 from tensorfuzz.seeds.size import check_size
 
 _SUFFIXES = (".wav", ".flac", ".ogg", ".mp3")
+_MOST_CHANNELS = 8
 
 
 class Sounds(Plugin):
@@ -60,14 +62,35 @@ class Sounds(Plugin):
         )
         clips = [_read(path, rate) for path in self._files]
         shapes = [spec.shape for spec in (model.inputs or {}).values() if spec.required]
-        if len(shapes) == 1 and len(shapes[0] or ()) == 1 and (length := (shapes[0] or ())[0]):
+        shape = shapes[0] if len(shapes) == 1 else None
+        if not shape or (time := _time_axis(shape)) is None:
+            return clips
+        if length := shape[time]:
             self._note(f"Each is cut, or filled with silence, to the model's {length:,} samples.")
-            return [np.pad(clip[:length], (0, max(0, length - len(clip)))) for clip in clips]
-        return clips
+            clips = [np.pad(clip[:length], (0, max(0, length - len(clip)))) for clip in clips]
+        if (channels := math.prod(filter(None, shape)) // (length or 1)) > 1:
+            self._note(f"Each of the model's {channels} channels is given the same sound.")
+        return [_with_channels(clip, shape, time) for clip in clips]
 
     @hookimpl
     def limits(self) -> dict[str, Any]:
         return {"*": {"range": (-1, 1)}}
+
+
+def _time_axis(shape: tuple[int | None, ...]) -> int | None:
+    """Return None unless every other axis can be one of channels, as a spectrogram's cannot."""
+    long = [at for at, size in enumerate(shape) if size and size > _MOST_CHANNELS]
+    free = [at for at, size in enumerate(shape) if size is None]
+    if len(shape) == 1:
+        return 0
+    if len(long) == 1 and not free:
+        return long[0]
+    return free[-1] if free and not long else None
+
+
+def _with_channels(clip: Array, shape: tuple[int | None, ...], time: int) -> Array:
+    others = [size or 1 for at, size in enumerate(shape) if at != time]
+    return np.moveaxis(np.tile(clip, (*others, 1)), -1, time)
 
 
 @contextmanager

@@ -7,7 +7,6 @@ import pytest
 
 from networks import save_onnx
 from support import fuzz
-from tensorfuzz import ConfigError
 
 
 def graph(body, output="float[n,6] y", **constants):
@@ -63,7 +62,7 @@ def test_an_output_with_no_batch_axis_runs_a_row_at_a_time():
     assert fuzz(file, max_findings=1).findings[0].inputs["x"].min() == 0
 
 
-def test_an_input_with_no_batch_axis_is_refused():
+def test_a_lone_scalar_input_is_searched():
     file = save_onnx(Path("model.onnx"), "net (float x) => (float y) { y = Log(x) }")
-    with pytest.raises(ConfigError, match="'x' is not a tensor with a batch axis"):
-        fuzz(file)
+    (finding,) = fuzz(file, [0.5, 1.0], inputs={"x": {"range": (0, 1)}}, max_findings=1).findings
+    assert (finding.inputs["x"], finding.outputs["y"]) == (0, -np.inf)

@@ -1,7 +1,7 @@
 """Finds out whether a function's results have a batch axis, and supplies one if they do not."""
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import accumulate
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Decision, Risk, TensorFuzzError, Trace
+from tensorfuzz.models.common.detectors import list_outputs, twice
 
 WEIGHT_GRADIENTS = "gradient/weights"
 
@@ -20,6 +21,11 @@ def row_count(columns: Arrays) -> int:
 def single_rows(columns: Arrays, count: int) -> Iterator[Arrays]:
     for row in range(count):
         yield {name: column[row : row + 1] for name, column in columns.items()}
+
+
+def without_batch_axis(tensors: Mapping[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Take it off these inputs, in any framework. The batch is one row, or copies of one."""
+    return {name: each[0, ...] if name in names else each for name, each in tensors.items()}
 
 
 def join(batches: list[Arrays]) -> dict[str, Array]:
@@ -84,10 +90,14 @@ class Batcher:
         call: Callable[[Arrays], Arrays],
         note: Callable[[str], None],
         fixed_size: int | None = None,
+        batched: bool = True,
     ) -> None:
         self._call, self._note, self._fixed_size = call, note, fixed_size
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
-        self.one_at_a_time = False
+        self.one_at_a_time = self.takes_one_row = not batched
+        """The first: its results have no batch axis. The second: nor can it be given a batch."""
+        self._is_unbatched = not batched
+        """No result has a batch axis, even if its first axis has size 1."""
 
     def __call__(self, inputs: Arrays) -> Arrays:
         count = row_count(inputs)
@@ -118,15 +128,32 @@ class Batcher:
         return join(slopes) if slopes else None
 
     def _learn(self, row: Arrays) -> Arrays:
-        outputs = self._call(row)
+        outputs = {name: output.copy() for name, output in self._call(row).items()}
         shapes = {n: o.shape[1:] if o.shape[:1] == (1,) else o.shape for n, o in outputs.items()}
-        if not self._fixed_size and any(output.shape[:1] != (1,) for output in outputs.values()):
+        lacks_an_axis = any(output.shape[:1] != (1,) for output in outputs.values())
+        may_pair = not self._fixed_size
+        if not self._is_unbatched and (lists := list_outputs(row, outputs, self._tried, may_pair)):
+            shapes |= {name: outputs[name].shape for name in lists}
+            self.one_at_a_time = self.takes_one_row = True
+            self._note("The model gives a row for each detection, so it runs one image at a time.")
+        if lacks_an_axis and may_pair and not self.one_at_a_time:
             # Either a mean over the batch, or a squeeze() that took the axis of a lone row.
-            pair = self._call({name: np.repeat(column, 2, axis=0) for name, column in row.items()})
-            if self._has_batch_axis(pair, 2, alone=outputs):
+            if (pair := self._tried(twice(row))) is None:
+                self.one_at_a_time = self.takes_one_row = True
+                self._note("The model has no batch axis, so it runs a row at a time.")
+            elif self._has_batch_axis(pair, 2, alone=outputs):
                 shapes = {name: output.shape[1:] for name, output in pair.items()}
         self._row_shapes = shapes
         return self._as_batch(outputs)
+
+    def _tried(self, inputs: Arrays) -> Arrays | None:
+        """These rows are not the search's own, so an error says only that it cannot take them."""
+        try:
+            return self._call(inputs)
+        except TensorFuzzError:
+            raise
+        except Exception:
+            return None
 
     def _has_batch_axis(self, outputs: Arrays, count: int, alone: Arrays | None = None) -> bool:
         for name, output in outputs.items():
@@ -141,6 +168,8 @@ class Batcher:
         return True
 
     def _as_batch(self, outputs: Arrays) -> Arrays:
+        if self._is_unbatched:
+            return {name: output[None].copy() for name, output in outputs.items()}
         shapes = self._row_shapes or {}
         return {name: _one_row(output, shapes.get(name)).copy() for name, output in outputs.items()}
 

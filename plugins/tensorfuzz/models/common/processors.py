@@ -118,7 +118,8 @@ def _for_media(
     if is_sound := main in _SOUND_INPUTS:
         takes = ModelInfo(inputs={"sound": InputSpec(shape=(None,))}, sample_rate=rate)
     else:
-        takes = ModelInfo(inputs={"image": InputSpec(shape=(None, None, 3))}, channels="last")
+        photo = InputSpec(shape=(None, None, 3), is_resized=True)
+        takes = ModelInfo(inputs={"image": photo}, channels="last")
     is_raw = _is_sound if is_sound else _is_photo
     return Processor(
         name=name,
@@ -146,6 +147,7 @@ def _for_text(
             any(c.dtype.kind == "T" for c in seeds.values()) and not seeds.keys() & specs.keys()
         ),
         process=tokens,
+        vocabulary=tokens.vocabulary,
         lengths=None if tokens.fixed_length else tokens.lengths,
         mask=next((name for name, role in roles.items() if role == "attention_mask"), None),
     )

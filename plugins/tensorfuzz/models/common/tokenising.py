@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, InputSpec, ModelInfo
+from tensorfuzz import Array, Arrays, InputSpec, ModelInfo, Vocabulary
+from tensorfuzz.models.common.vocabulary import vocabulary_of
 
 TEXT_INPUTS = {
     "text": InputSpec(dtype=np.dtype("T")),
@@ -75,6 +76,9 @@ class Tokeniser:
     @cached_property
     def _tokenizer(self) -> Any:
         return self._load()
+
+    def vocabulary(self) -> Vocabulary | None:
+        return vocabulary_of(self._tokenizer)
 
     def lengths(self, columns: Arrays) -> Array:
         return np.array([*map(len, encoded(self._tokenizer, columns, self.most)["input_ids"])])

@@ -15,6 +15,7 @@ from tensorfuzz import (
     Plugin,
     Processor,
     Trace,
+    Vocabulary,
     Weight,
     hookimpl,
 )
@@ -23,6 +24,7 @@ from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.common.transformers_models import takes_tensors, with_side_outputs
+from tensorfuzz.models.common.vocabulary import vocabulary_of
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
@@ -114,6 +116,10 @@ class HuggingFace(Plugin):
             "    return keep_float32(narrow, wide, keep)",
         ]
         return narrowing_of(model, False, usage)
+
+    @hookimpl
+    def vocabulary(self) -> Vocabulary | None:
+        return vocabulary_of(self._processor)
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:

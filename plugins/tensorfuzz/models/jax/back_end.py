@@ -27,6 +27,8 @@ class Jax(Plugin):
 
     function: Callable[..., Any]
     """A live one, or `file.py:name`."""
+    batched: bool = True
+    """False: a call takes one example, with no batch axis, and may return any shapes."""
     training: bool = False
     """Run a flax.nnx module in training mode."""
     eager: bool = False
@@ -61,9 +63,10 @@ class Jax(Plugin):
         from tensorfuzz.models.jax.batches import Batches
         from tensorfuzz.models.jax.subject import Subject
 
-        self._context, self._subject = context, Subject(self.function, self.training, self.eager)
+        self._context = context
+        self._subject = Subject(self.function, self.training, self.eager, self.batched)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
-        self._batcher = Batcher(self._batches.predict, context.note)
+        self._batcher = Batcher(self._batches.predict, context.note, batched=self.batched)
         self._is_checked, self._untraced, self._has_gradients = False, None, None
         self._watch = self._given_up = frozenset()
 
@@ -80,6 +83,9 @@ class Jax(Plugin):
         ]
         return ModelInfo(
             inputs=self._subject.signature.inputs,
+            takes_one_row=(
+                self._untraced.describe() if self._untraced else self._batcher
+            ).takes_one_row,
             mode=", ".join(filter(None, ["JAX", *details, self.device])),
             precision=self.precision,
             coupling="batch statistics" if self._subject.shares_statistics else None,
@@ -168,7 +174,10 @@ class Jax(Plugin):
                     f"`precision` needs a model that JAX can trace: {_brief(error)}"
                 ) from error
             self._untraced = PythonFunction(
-                function=self._direct(), risky_operations=self.risky_operations, eager=self.eager
+                function=self._direct(),
+                risky_operations=self.risky_operations,
+                eager=self.eager,
+                batched=self.batched,
             )
             self._untraced.setup(self._context)
             self._context.note(
@@ -194,7 +203,8 @@ class Jax(Plugin):
                 else:
                     takes_arrays[:] = [True]
                     return result
-            tensors = {name: jnp.asarray(each) for name, each in columns.items()}
+            rows = columns if self.batched else {n: each[None] for n, each in columns.items()}
+            tensors = {name: jnp.asarray(each) for name, each in rows.items()}
             return (subject.with_gradients if self.watch_gradients else subject.forward)(tensors)
 
         call.__wrapped__ = self.function  # type: ignore[attr-defined]

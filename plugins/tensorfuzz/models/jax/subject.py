@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from tensorfuzz import ConfigError
-from tensorfuzz.models.common.batching import WEIGHT_GRADIENTS
+from tensorfuzz.models.common.batching import WEIGHT_GRADIENTS, without_batch_axis
 from tensorfuzz.models.common.naming import name_outputs
 from tensorfuzz.models.common.signatures import Signature
 from tensorfuzz.models.jax.taps import is_float
@@ -18,7 +18,8 @@ Tensors = Mapping[str, Any]
 
 
 class Subject:
-    def __init__(self, model: Any, training: bool, eager: bool) -> None:
+    def __init__(self, model: Any, training: bool, eager: bool, batched: bool) -> None:
+        self._batched = batched
         nnx, linen = (sys.modules.get(f"flax.{name}") for name in ("nnx", "linen"))
         self.is_jitted, self.eager = isinstance(model, jax.stages.Wrapped), eager
         self.weights: Any = {}
@@ -48,6 +49,7 @@ class Subject:
         self.signature = Signature(model.__call__ if is_module else inspect.unwrap(model))
 
     def forward(self, inputs: Tensors, weights: Any = None) -> dict[str, Any]:
+        inputs = without_batch_axis(inputs, () if self._batched else inputs)
         return name_outputs(
             self.signature.call(self.made(self.weights if weights is None else weights), inputs)
         )

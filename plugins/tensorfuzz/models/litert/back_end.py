@@ -10,7 +10,6 @@ from pydantic import PrivateAttr
 from tensorfuzz import (
     Array,
     Arrays,
-    ConfigError,
     Context,
     InputSpec,
     ModelInfo,
@@ -19,7 +18,7 @@ from tensorfuzz import (
     Weight,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import Batcher, join
+from tensorfuzz.models.common.batching import Batcher, join, without_batch_axis
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.numerics.walks import Visit
@@ -33,6 +32,8 @@ class LiteRt(Plugin):
     """A .tflite file, on an interpreter with its default settings."""
 
     path: Path
+    batched: bool = True
+    """False: a call takes one example, with no batch axis, and may return any shapes."""
     signature: str | None = None
     """Default: the only one, or else `serving_default`."""
     layers: tuple[str, ...] = ()
@@ -46,6 +47,7 @@ class LiteRt(Plugin):
     _walk: "Walk | None" = None
     _chosen: list[str] = PrivateAttr()
     _wanted: list[str] = PrivateAttr()
+    _unbatched: list[str] = PrivateAttr()
     _fixed_size: int | None = None
     _batcher: Batcher = PrivateAttr()
 
@@ -56,23 +58,27 @@ class LiteRt(Plugin):
         self._walk = None
         self._chosen = choose_layers(self.layers, self._runtime.hidden)
         for name, tensor in self._runtime.inputs.items():
-            if not len(tensor["shape"]):
-                raise ConfigError(f"The input {name!r} of {self.path} has no batch axis.")
             if span := _span(tensor):
                 context.note(
                     f"{self.path.name} quantises {name!r} to {np.dtype(tensor['dtype'])}, "
                     f"which covers [{span[0]:.3g}, {span[1]:.3g}]."
                 )
-        own_size = int(next(iter(self._runtime.inputs.values()))["shape"][0])
-        self._fixed_size = None if self._can_resize() else own_size
-        self._batcher = Batcher(self._run, context.note, self._fixed_size)
+        shapes = {name: tensor["shape"] for name, tensor in self._runtime.inputs.items()}
+        self._unbatched = [n for n, shape in shapes.items() if not (self.batched and len(shape))]
+        sizes = [int(shape[0]) for name, shape in shapes.items() if name not in self._unbatched]
+        is_fixed = sizes and (self._unbatched or not self._can_resize())
+        self._fixed_size = sizes[0] if is_fixed else None
+        self._batcher = Batcher(self._run, context.note, self._fixed_size, self.batched)
 
     @hookimpl
     def describe(self) -> ModelInfo:
         return ModelInfo(
-            inputs={name: _spec(tensor) for name, tensor in self._runtime.inputs.items()},
+            inputs={
+                name: _spec(tensor, self.batched) for name, tensor in self._runtime.inputs.items()
+            },
             layers=tuple(name for name in self._runtime.hidden if name not in self._chosen),
             batch_size=self._fixed_size,
+            takes_one_row=self._batcher.takes_one_row,
             precision="int8" if self._runtime.is_quantised else None,
             mode="LiteRT" if self.device == "cpu" else f"LiteRT, {self.device}",
         )
@@ -91,7 +97,7 @@ class LiteRt(Plugin):
         from tensorfuzz.models.litert.runtime import dequantised
 
         def run(rows: Arrays) -> Arrays:
-            fed = {}
+            fed, rows = {}, without_batch_axis(rows, self._unbatched)
             for name, tensor in self._runtime.inputs.items():
                 is_real = _span(tensor) and rows[name].dtype != tensor["dtype"]
                 real = (
@@ -117,6 +123,7 @@ class LiteRt(Plugin):
         return self._walk
 
     def _fed(self, inputs: Arrays) -> Arrays:
+        inputs = without_batch_axis(inputs, self._unbatched)
         return {name: self._quantised(name, column) for name, column in inputs.items()}
 
     def _open(self, keep_tensors: bool = False) -> "Runtime":
@@ -140,11 +147,11 @@ class LiteRt(Plugin):
             return np.asarray(np.strings.encode(column, "utf-8"))
         # A column of the tensor's own integer type is quantised already.
         if not scale or column.dtype == tensor["dtype"]:
-            return np.ascontiguousarray(column, tensor["dtype"])
+            return np.asarray(column, tensor["dtype"], order="C")
         steps, limits = np.rint(column / np.float32(scale) + zero), np.iinfo(tensor["dtype"])
         if steps.min() < limits.min - 1 or steps.max() > limits.max + 1:
             self._note(f"Some values of {name!r} lie outside what it covers, and are clipped.")
-        return np.ascontiguousarray(steps.clip(limits.min, limits.max), tensor["dtype"])
+        return np.asarray(steps.clip(limits.min, limits.max), tensor["dtype"], order="C")
 
     def _can_resize(self) -> bool:
         """Try it, since a file's word is no guide: a larger batch must give the same rows."""
@@ -190,6 +197,11 @@ def _span(tensor: Mapping[str, Any]) -> tuple[float, float] | None:
     return (limits.min - zero) * scale, (limits.max - zero) * scale
 
 
-def _spec(tensor: Mapping[str, Any]) -> InputSpec:
-    shape = tuple(None if size < 0 else int(size) for size in tensor["shape_signature"][1:])
-    return InputSpec(shape=shape, dtype=None if _span(tensor) else np.dtype(tensor["dtype"]))
+def _spec(tensor: Mapping[str, Any], batched: bool) -> InputSpec:
+    sides = tensor["shape_signature"]
+    shape = tuple(None if size < 0 else int(size) for size in (sides[1:] if batched else sides))
+    return InputSpec(
+        shape=shape,
+        is_scalar=not len(sides),
+        dtype=None if _span(tensor) else np.dtype(tensor["dtype"]),
+    )

@@ -23,7 +23,9 @@ class Runtime:
                 experimental_op_resolver_type=OpResolverType[kernels],
                 experimental_preserve_all_tensors=keep_tensors,
             )
-            interpreter.allocate_tensors()
+            # A free axis is stored with size 1, which may be too small for the model.
+            if not any(-1 in t["shape_signature"][1:] for t in interpreter.get_input_details()):
+                interpreter.allocate_tensors()
             return interpreter
 
         try:
@@ -53,17 +55,18 @@ class Runtime:
         tensors = self._interpreter.get_tensor_details(self.graph_index)
         self.is_quantised = any(len(each["quantization_parameters"]["scales"]) for each in tensors)
         self._assigns = schema.BuiltinOperator.ASSIGN_VARIABLE in codes
-        self._key, self._has_run = key if graphs else None, False
+        self._key, self._has_run, self._has_failed = key if graphs else None, False, False
 
     def run(self, inputs: Arrays) -> dict[str, Array]:
         # Or a recurrent layer would remember the rows before. A reset misses resource variables.
-        if self._assigns and self._has_run:
+        if (self._assigns and self._has_run) or self._has_failed:
             self._interpreter = self._open()
             self._signature = self._key and self._interpreter.get_signature_runner(self._key)
-        elif self._has_state:
+        elif self._has_state and self._has_run:
             self._interpreter.reset_all_variables()
-        self._has_run = True
+        self._has_run = self._has_failed = True  # A size that it refuses may leave it unusable.
         raw = self._run_plain(inputs) if self._signature is None else self._signature(**inputs)
+        self._has_failed = False
         return {name: dequantised(raw[name], tensor) for name, tensor in self.outputs.items()}
 
     def read_hidden(self, names: Iterable[str]) -> dict[str, Array]:

@@ -33,6 +33,8 @@ class Onnx(Plugin):
     """An .onnx file on ONNX Runtime."""
 
     path: Path
+    batched: bool = True
+    """False: a call takes one example, with no batch axis, and may return any shapes."""
     device: str = "cpu"
     """An execution provider, such as "cuda" or "CoreMLExecutionProvider"."""
     precision: Precision | None = None
@@ -71,6 +73,8 @@ class Onnx(Plugin):
         self._context, self._note, self._inner = context, context.note, {}
         on_cpu = provider_for(self.device) == "CPUExecutionProvider"
         graph = self._graph = Graph(self.path, self.precision, on_cpu, self.keep_float32)
+        if not self.batched:
+            graph.take_single_examples()
         self._session = (
             self._exposing(tuple(graph.outputs))
             if graph.is_rounded or graph.is_doubled
@@ -81,7 +85,7 @@ class Onnx(Plugin):
             Tapping(graph, self._edited, context.note) if self.risky_operations else None
         )
         self._chosen = tuple(choose_layers(self.layers, self._graph.hidden))
-        self._batcher = Batcher(self._run, context.note, self._graph.batch_size)
+        self._batcher = Batcher(self._run, context.note, self._graph.batch_size, self.batched)
         if self._graph.couples_rows:
             context.note(
                 f"{self.path.name} takes its quantisation scales from the whole batch, so it runs "
@@ -94,6 +98,7 @@ class Onnx(Plugin):
             inputs=self._graph.inputs,
             layers=tuple(name for name in self._graph.hidden if name not in self._chosen),
             batch_size=self._graph.batch_size,
+            takes_one_row=self._batcher.takes_one_row,
             max_batch_size=1 if self._graph.couples_rows else None,
             mode=f"ONNX Runtime, {self.device}"
             + f", true {self._graph.precision}" * self._graph.is_rounded

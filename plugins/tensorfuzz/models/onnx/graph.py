@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
+from tensorfuzz.models.common.batching import without_batch_axis
 from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.numerics.graphs import Node, downstream
 from tensorfuzz.models.numerics.operations import find
@@ -72,7 +73,8 @@ class Graph:
         fed = [each for each in graph.input if each.name not in self.constants]
         if not fed:
             raise ConfigError(f"{path} is not an ONNX model with inputs.")
-        self.inputs = {each.name: _spec(each) for each in fed}
+        self._fed, self.inputs = fed, {each.name: _spec(each) for each in fed}
+        self._unbatched = [name for name, spec in self.inputs.items() if spec.is_scalar]
         batches = [each.type.tensor_type.shape.dim[:1] for each in fed]
         self.batch_size = next((b[0].dim_value for b in batches if b and b[0].dim_value > 0), None)
         self.outputs = [each.name for each in graph.output]
@@ -123,10 +125,13 @@ class Graph:
                 sizes.update(reads)
         return sizes
 
+    def take_single_examples(self) -> None:
+        self.inputs = {each.name: _spec(each, first=0) for each in self._fed}
+        self._unbatched, self.batch_size = list(self.inputs), None
+
     def typed(self, inputs: Arrays) -> dict[str, Array]:
-        return {
-            name: np.asarray(column, self.inputs[name].dtype) for name, column in inputs.items()
-        }
+        typed = {n: np.asarray(column, self.inputs[n].dtype) for n, column in inputs.items()}
+        return without_batch_axis(typed, self._unbatched)
 
     def constant(self, name: str) -> Array:
         """Return a stored tensor, or a stand-in for one that is not at hand."""
@@ -203,13 +208,18 @@ def _labels(graph: Any) -> dict[str, list[Any]]:
     return found
 
 
-def _spec(value: Any) -> InputSpec:
+def _spec(value: Any, first: int = 1) -> InputSpec:
+    """`first` is the first axis of a row."""
     tensor = value.type.tensor_type
-    if not tensor.elem_type or (tensor.HasField("shape") and not tensor.shape.dim):
-        raise ConfigError(f"The input {value.name!r} is not a tensor with a batch axis.")
-    sizes = tuple(each.dim_value if each.dim_value > 0 else None for each in tensor.shape.dim[1:])
-    names = tuple(each.dim_param or None for each in tensor.shape.dim[1:])
+    if not tensor.elem_type:
+        raise ConfigError(f"The input {value.name!r} is not a tensor.")
+    sides = tensor.shape.dim[first:]
+    sizes = tuple(each.dim_value if each.dim_value > 0 else None for each in sides)
+    names = tuple(each.dim_param or None for each in sides)
     dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.elem_type)
     return InputSpec(
-        shape=sizes if tensor.HasField("shape") else None, dtype=np.dtype(dtype), axes=names
+        shape=sizes if tensor.HasField("shape") else None,
+        dtype=np.dtype(dtype),
+        axes=names,
+        is_scalar=tensor.HasField("shape") and not tensor.shape.dim,
     )

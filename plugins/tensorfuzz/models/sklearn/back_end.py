@@ -1,6 +1,7 @@
 """Options and hooks of a fitted scikit-learn estimator or pipeline."""
 
 import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tensorfuzz import (
     Plugin,
     Processor,
     Trace,
+    Vocabulary,
     hookimpl,
 )
 from tensorfuzz.models.common.extras import require
@@ -132,6 +134,10 @@ class ScikitLearn(Plugin):
         return None
 
     @hookimpl
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(words=tuple(_words(self._model)))
+
+    @hookimpl
     def thresholds(self, inputs: Arrays) -> Arrays:
         from tensorfuzz.models.sklearn.trees import thresholds_by_input
 
@@ -162,6 +168,14 @@ class ScikitLearn(Plugin):
             return joblib.load(path)
         except Exception as error:  # A pickle can raise anything.
             raise ConfigError(f"Cannot load {path}: {type(error).__name__}: {error}") from error
+
+
+def _words(estimator: Any) -> Iterator[str]:
+    """Yield what the vectorisers in it were fitted on."""
+    yield from sorted(getattr(estimator, "vocabulary_", ()))
+    for parts in ("steps", "transformers_", "transformer_list"):
+        for _, part, *_ in getattr(estimator, parts, ()):
+            yield from _words(part)
 
 
 def dense(table: Any) -> Array:

@@ -17,6 +17,7 @@ from tensorfuzz import (
     Weight,
     hookimpl,
 )
+from tensorfuzz.models.common.batching import without_batch_axis
 from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.walks import Visit
@@ -165,8 +166,12 @@ class TensorFlowBackEnd(Plugin):
                 note=self._context.note,
                 variables=self._changeable_variables(),
             )
+            scalars = [name for name, spec in self._declared.items() if spec.shape.rank == 0]
             self._built[layers] = GraphModel(
-                lambda tensors: self._call(tensors, layers), self._declared, example, settings
+                lambda tensors: self._call(without_batch_axis(tensors, scalars), layers),
+                self._declared,
+                example,
+                settings,
             )
         return self._built[layers]
 

@@ -222,7 +222,10 @@ class GraphModel:
 def _spec(column: Array, declared: Any) -> Any:
     dtype = to_tensor(column[:1]).dtype if declared is None else declared.dtype
     fixed_batch = declared.shape[0] if declared is not None and declared.shape.rank else None
-    return tf.TensorSpec((fixed_batch, *column.shape[1:]), dtype)
+    # An axis that is declared free stays so, or the graph would hold the first row's size.
+    is_declared = declared is not None and declared.shape.rank == column.ndim
+    sides = declared.shape[1:] if is_declared else column.shape[1:]
+    return tf.TensorSpec((fixed_batch, *sides), dtype)
 
 
 def _unhidden(outputs: dict[str, Array], others: Arrays, count: int) -> dict[str, Array]:

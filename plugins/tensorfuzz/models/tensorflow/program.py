@@ -51,7 +51,8 @@ def input_spec(shape: Any, dtype: Any) -> InputSpec:
     # NumPy has no bfloat16, so such a column is float32 until it is fed.
     stand_in: dict[Any, Any] = {tf.string: np.dtype("T"), tf.bfloat16: np.dtype(np.float32)}
     return InputSpec(
-        shape=tuple(shape.as_list()[1:]) if shape.rank else None,
+        shape=tuple(shape.as_list()[1:]) if shape.rank is not None else None,
+        is_scalar=shape.rank == 0,
         dtype=stand_in.get(dtype, np.dtype(dtype.as_numpy_dtype)),
     )
 

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -32,6 +33,8 @@ class Torch(Plugin):
     path: Path | None = None
     module: Callable[..., Any] | None = None
     """A live one or `file.py:name`, in place of `path`."""
+    batched: bool = True
+    """False: a call takes one example, with no batch axis, and may return any shapes."""
     training: bool = False
     """Run a copy in training mode. Otherwise the module is in eval mode until the run ends."""
     eager: bool = False
@@ -88,6 +91,7 @@ class Torch(Plugin):
             self.layers,
             self.keep_float32,
             self.eager,
+            self.batched,
         )
         self._info = self._subject.describe()
         if is_transformer(model):
@@ -118,7 +122,7 @@ class Torch(Plugin):
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        return self._info
+        return replace(self._info, takes_one_row=self._passes.takes_one_row)
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:

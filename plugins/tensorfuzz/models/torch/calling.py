@@ -12,6 +12,8 @@ from tensorfuzz import ConfigError, InputSpec, ModelInfo
 from tensorfuzz.models.torch.tensors import to_numpy
 
 Call = tuple[list[Any], dict[str, Any]]
+# A detector in torchvision's style returns a list with a mapping for each image. Exports do not.
+_DETECTIONS = {n: f"output_0.{n}" for n in ("boxes", "scores", "labels", "masks", "keypoints")}
 
 
 class BySignature:
@@ -28,7 +30,7 @@ class BySignature:
             required = {p.name: p.default is p.empty for p in named}
         self._by_name = bool(required)
         specs = {name: InputSpec(required=needed) for name, needed in required.items()}
-        self.info = ModelInfo(inputs=specs or {"input": InputSpec()})
+        self.info = ModelInfo(inputs=specs or {"input": InputSpec()}, aliases=_DETECTIONS)
 
     def arrange(self, tensors: Mapping[str, Any]) -> Call:
         # Forward hooks see only positional arguments, so the first goes by position if it can.
@@ -39,18 +41,20 @@ class BySignature:
 
 
 class ByExport:
-    def __init__(self, program: Any) -> None:
+    def __init__(self, program: Any, batched: bool) -> None:
         specs = program.graph_signature.input_specs
         self._arguments = [each.arg for each in specs if each.kind == InputKind.USER_INPUT]
         self._structure = program.call_spec.in_spec
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes}
         taken = {a.name: examples[a.name] for a in self._arguments if isinstance(a, TensorArgument)}
-        if not taken or any(not example.dim() for example in taken.values()):
-            raise ConfigError("An exported program must take tensors that have a batch axis.")
-        batch = next(iter(taken.values())).shape[0]
+        if not taken:
+            raise ConfigError("An exported program must take tensors.")
+        batch = next((each.shape[0] for each in taken.values() if batched and each.dim()), 1)
         fixed, most = (batch, None) if isinstance(batch, int) else _bounds(program, batch)
-        inputs = {name: _spec(example) for name, example in taken.items()}
-        self.info = ModelInfo(inputs=inputs, batch_size=fixed, max_batch_size=most)
+        inputs = {name: _spec(example, batched) for name, example in taken.items()}
+        self.info = ModelInfo(
+            inputs=inputs, batch_size=fixed, max_batch_size=most, has_size_guards=True
+        )
 
     def arrange(self, tensors: Mapping[str, Any]) -> Call:
         leaves = [
@@ -70,10 +74,12 @@ def _bounds(program: Any, batch: Any) -> tuple[int | None, int | None]:
     return fixed, int(allowed.upper) if allowed.upper < 2**31 else None
 
 
-def _spec(example: Any) -> InputSpec:
-    shape = tuple(size if isinstance(size, int) else None for size in example.shape[1:])
+def _spec(example: Any, batched: bool) -> InputSpec:
+    sides = example.shape[1:] if batched else example.shape
+    shape = tuple(size if isinstance(size, int) else None for size in sides)
     return InputSpec(
-        axes=tuple(None if isinstance(size, int) else str(size) for size in example.shape[1:]),
+        axes=tuple(None if isinstance(size, int) else str(size) for size in sides),
+        is_scalar=not example.dim(),
         shape=shape,
         dtype=np.dtype(to_numpy(torch.empty(0, dtype=example.dtype)).dtype),
     )

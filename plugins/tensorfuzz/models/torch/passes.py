@@ -39,7 +39,7 @@ class Passes:
         self._watch = set[str]()
         self._layers: tuple[str, ...] = ()
         self._fixed_size = subject.describe().batch_size
-        self._batcher = Batcher(self._run, context.note, self._fixed_size)
+        self._batcher = Batcher(self._run, context.note, self._fixed_size, subject.batched)
         self._has_run = False
         self._has_gradients: bool | None = None
         self._needs_gradients: bool | None = None
@@ -47,6 +47,10 @@ class Passes:
         self._randomness = (
             torch.Generator().manual_seed(int(context.rng.integers(2**63))).get_state()
         )
+
+    @property
+    def takes_one_row(self) -> bool:
+        return self._batcher.takes_one_row
 
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
         self._layers = layers

@@ -11,6 +11,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
+from tensorfuzz.models.common.batching import without_batch_axis
 from tensorfuzz.models.common.naming import as_array, choose_layers, name_outputs
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
@@ -50,11 +51,14 @@ class Subject:
         layers: Sequence[str],
         keep: Sequence[str],
         eager: bool,
+        batched: bool,
     ) -> None:
         self._is_exported = isinstance(model, torch.export.ExportedProgram)
         if self._is_exported and training:
             raise ConfigError("An exported program keeps the mode that it was exported in.")
-        self._calling = ByExport(model) if self._is_exported else BySignature(model)
+        self._calling = ByExport(model, batched) if self._is_exported else BySignature(model)
+        specs, self.batched = (self._calling.info.inputs or {}).items(), batched
+        self._unbatched = [name for name, spec in specs if spec.is_scalar or not batched]
         model = model.module() if self._is_exported else model
         self._training, self._modes = training, list[tuple[Any, bool]]()
         self._dtype = getattr(torch, precision) if precision else None
@@ -194,6 +198,7 @@ class Subject:
             return self._run(tensors, [*self._chosen, *layers])
 
     def _run(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> dict[str, Any]:
+        tensors = without_batch_axis(tensors, self._unbatched)
         # Copies, since a module may change its input in place.
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
         with self._recording(layers) as hidden:
