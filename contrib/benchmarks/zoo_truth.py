@@ -65,7 +65,13 @@ def _error(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
 def truth_of(export: Any, error: float, architecture: Architecture, tool: Tool) -> str:
     """For the export of a sound model. A tool may break it, or round too much to say."""
     sound, broken = _LIMITS[tool.rounds]
-    if tool.rounds and str(tool.file).endswith(".onnx") and error < broken:
+    # The runtime has no exact kernels for the signed activations of the QOperator form.
+    if (
+        tool.rounds
+        and str(tool.file).endswith(".onnx")
+        and tool.file != "qop.onnx"
+        and error < broken
+    ):
         rows = architecture.rows(SEED_COUNT, 0)
         saturation = _error(of_onnx(export, rows), of_onnx(export, rows, saturating=False), rows)
         if saturation > _LIMITS[False][0]:
