@@ -37,7 +37,7 @@ def architecture_of(config: Any, task: str | None, export: ModelInfo | None) -> 
     own = getattr(transformers, name, None) if name else None
     main_input = getattr(own, "main_input_name", "input_ids")
     usual = _text_task(config, name, own) if main_input == "input_ids" else _media_task(name, own)
-    if task is None and usual in ("causal", "seq2seq") and takes_tensors(export):
+    if task is None and usual in ("causal", "seq2seq", "ctc") and takes_tensors(export):
         task = "encoder" if wants_the_encoder(config, export) else "forward"
     task = task or usual
     if task == "encoder":

@@ -17,6 +17,7 @@ from tensorfuzz.models.torch.tensors import weight_types, working_device
 
 # An encoder's file often still holds what it was pre-trained with.
 _REMAINS = re.compile(r"^(cls\.|lm_head\.|vocab_)|position_ids$")
+_TOKENISER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
 _ACCEPT = 'To accept that, set the model\'s task = "encoder".'
 
 
@@ -95,17 +96,15 @@ def _processors(request: Request, architecture: Architecture) -> tuple[Any, Any]
     """Seeds that are tensors already need none, so a folder may lack them."""
     source, main_input = request.source, architecture.main_input
     is_text = main_input == "input_ids"
-    names = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
     processor = tokenizer = None
-    if is_text or architecture.task in ("seq2seq", "ctc"):
-        is_needed = architecture.task in ("causal", "seq2seq", "ctc")
-        if is_needed or _has_any(source, names):
-            tokenizer = load_processor(source, "input_ids", request.allow_code)
-        # Without its files, transformers makes up a tokeniser that knows no words.
-        if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
-            tokenizer = None
-        if is_needed and tokenizer is None:
-            raise ConfigError("it has no tokeniser. Save one there with save_pretrained().")
+    writes_text = architecture.task in ("causal", "seq2seq", "ctc")
+    if (is_text or writes_text) and _has_any(source, _TOKENISER_FILES):
+        tokenizer = load_processor(source, "input_ids", request.allow_code)
+    # Without its words, transformers makes up a tokeniser that knows none.
+    if tokenizer is not None and len(tokenizer) <= len(set(tokenizer.all_special_tokens)):
+        tokenizer = None
+    if writes_text and tokenizer is None:
+        raise ConfigError("it has no tokeniser. Save one there with save_pretrained().")
     if not is_text and _has_any(source, ("preprocessor_config.json", "processor_config.json")):
         processor = load_processor(source, main_input, request.allow_code)
     return tokenizer if is_text else processor, tokenizer
