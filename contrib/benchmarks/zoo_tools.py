@@ -248,7 +248,10 @@ def of_onnx(path: Path, rows: Arrays, saturating: bool = True) -> list[Array]:
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
-    options.add_session_config_entry("session.x64quantprecision", str(int(not saturating)))
+    if not saturating and path.name.startswith("qdq"):  # Unfused, it computes in floats.
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    elif not saturating:
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(path, options)
     feeds = dict(zip((each.name for each in session.get_inputs()), rows.values(), strict=True))
     outputs = session.run(None, feeds)

@@ -15,6 +15,8 @@ LEAST_DEFECT = 0.01
 # For a tool that rounds, and one that does not: sound up to the first, and broken from the second.
 _LIMITS = {True: (0.2, 0.6), False: (1e-4, 0.01)}
 _HARMFUL_SATURATION = 0.15
+# Exact kernels too round a few values the other way, which stays under this share of the error.
+_MINOR = 0.8
 
 
 def _batches(architecture: Architecture) -> Iterator[Arrays]:
@@ -74,7 +76,7 @@ def truth_of(export: Any, error: float, architecture: Architecture, tool: Tool) 
     ):
         rows = architecture.rows(SEED_COUNT, 0)
         saturation = _error(of_onnx(export, rows), of_onnx(export, rows, saturating=False), rows)
-        if saturation > _LIMITS[False][0]:
+        if saturation > max(LEAST_DEFECT, _MINOR * error):
             return "broken" if saturation >= _HARMFUL_SATURATION else "unclear"
     return "sound" if error <= sound else "broken" if error >= broken else "unclear"
 

@@ -17,7 +17,13 @@ from tensorfuzz.models.torch.tensors import weight_types, working_device
 
 # An encoder's file often still holds what it was pre-trained with.
 _REMAINS = re.compile(r"^(cls\.|lm_head\.|vocab_)|position_ids$")
-_TOKENISER_FILES = ("tokenizer_config.json", "tokenizer.json", "vocab.txt", "vocab.json", "spiece.model")
+_TOKENISER_FILES = (
+    "tokenizer_config.json",
+    "tokenizer.json",
+    "vocab.txt",
+    "vocab.json",
+    "spiece.model",
+)
 _ACCEPT = 'To accept that, set the model\'s task = "encoder".'
 
 
