@@ -69,7 +69,8 @@ def _judge(pattern: str, trials: int) -> str:
         is_sound, right = file.stem.startswith("ok_"), [_is_right(r, file, truth) for r in results]
         verdicts, causes = verdicts + all(r.clean == is_sound for r in results), causes + all(right)
         said = {
-            "; ".join(f"{f.kind} {', '.join(f.culprits[:2])}" for f in r.findings) or "pass"
+            "; ".join(f"{f.kind} {', '.join(f.culprits[:2])}" for f in r.findings)
+            or ("pass" if r.clean else "no verdict")
             for r in results
         }
         click.echo(

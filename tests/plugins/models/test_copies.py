@@ -51,4 +51,4 @@ def test_the_run_says_how_far_a_copy_is_from_its_source():
 
     output, notes = half(Cancelling())
     assert not output.any()
-    assert "copy is 100% off its source in 'output'. That is more than rounding." in notes
+    assert "copy is 100% off its source in 'output'. That is more than rounding" in notes
