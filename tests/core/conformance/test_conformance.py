@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 import soundfile
 from PIL import Image
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
 import networks
@@ -36,6 +38,13 @@ TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "
 COMPARING = ("defect", "overflow", "calibration", "runtime", "budget")
 SETTINGS = {
     **{name: {"model": sound, "reference": sound, "seeds": SEEDS} for name in COMPARING},
+    "unicode": TEXT,
+    "tokens": TEXT
+    | {
+        "model": make_pipeline(CountVectorizer(), DecisionTreeRegressor()).fit(
+            TEXT["seeds"], range(3)
+        )
+    },
     "choose": {"seeds": [[1, 5], [5, 9]], "inputs": {"x": {"choices": [1, 5, 9]}}},
     "missing": {"seeds": SEEDS, "inputs": {"x": {"missing": True}}},
     "resize": {"seeds": [[1.0, 2.0], [1.0, 2.0, 3.0]]},
