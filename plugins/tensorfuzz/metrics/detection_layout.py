@@ -64,7 +64,11 @@ def find_layout(context: Context, names: Collection[str]) -> Layout | None:
     """Return None unless the reference's outputs of these names hold detections."""
     usual = context.seed_reference or {}
     candidates = [name for name in names if _may_be_boxes(usual[name])]
-    if not candidates or context.bench is None:
+    # A text's count of tokens varies too, but each token's result has its place.
+    takes_text = any(
+        column.dtype.kind == "T" and column.mutated for column in context.columns.values()
+    )
+    if not candidates or takes_text or context.bench is None:
         return None
     seeds = list(context.bench.seeds.values())
     rows = [{name: reference[name][0] for name in names} for _, _, reference in seeds]

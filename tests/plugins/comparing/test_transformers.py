@@ -103,6 +103,12 @@ def test_every_head_is_held_to_its_own_outputs(name, settings, outputs, names, w
     assert kinds(compare(exported(model, outputs, names), executions=8)) == {"defect"}
 
 
+def test_tags_in_another_order_are_no_set_of_boxes():
+    model = saved("BertForTokenClassification", **BERT, num_labels=5)
+    export = exported(model, lambda result, _: result.logits.flip(1), outputs=["logits"])
+    assert "defect" in kinds(compare(export, executions=8))
+
+
 @torch.no_grad()
 def test_a_model_alone_gives_its_own_outputs_for_each_text():
     model = saved("BertForQuestionAnswering")
