@@ -32,7 +32,7 @@ def _real(output: Array, rows: Arrays) -> Array:
     mask = rows.get("attention_mask")
     if mask is not None and output.shape[:2] == mask.shape:
         output = output * mask.reshape(*mask.shape, *[1] * (output.ndim - 2))
-    return output.reshape(len(output), -1)
+    return np.ascontiguousarray(output).reshape(len(output), -1)
 
 
 def worst_error(export: Any, source: Any, architecture: Architecture, is_exact: bool) -> float:

@@ -1,5 +1,6 @@
 """Options and hooks of a PyTorch model."""
 
+import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -80,7 +81,11 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.subject import Subject
 
         model: Any = load(self.path, self.allow_code) if self.path else self.module
-        if is_transformer(model) and wants_the_encoder(model.config, context.partner):
+        if (
+            is_transformer(model)
+            and _has_decoder(model)
+            and wants_the_encoder(model.config, context.partner)
+        ):
             model = model.get_encoder()
         self._model = model
         self._subject = Subject(
@@ -172,3 +177,8 @@ class Torch(Plugin):
             self._wide.close()
         if self._subject:
             self._subject.leave()
+
+
+def _has_decoder(model: Any) -> bool:
+    """Whisper's classifier has the config of a model with one, and takes no input for it."""
+    return "decoder_input_ids" in inspect.signature(model.forward).parameters
