@@ -91,7 +91,7 @@ def _pairs(name: str, tools: Sequence[str], folder: Path, executions: int) -> It
             except Exception as problem:  # The tool's own, so there is no pair to judge.
                 yield row | {"truth": "unusable", "said": f"{problem!r:.200}"}
                 break
-            truth = "broken" if planted else truth_of(export, error, architecture, tool)
+            truth = "broken" if planted else truth_of(export, error, source, architecture, tool)
             row |= {"truth": truth, "error": error}
             row["polygraphy"] = polygraphy_passes(export, source, architecture)
             yield row | _verdict(export, sound, tool, executions)

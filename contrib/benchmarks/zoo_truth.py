@@ -14,9 +14,8 @@ SEED_COUNT = 16
 LEAST_DEFECT = 0.01
 # For a tool that rounds, and one that does not: sound up to the first, and broken from the second.
 _LIMITS = {True: (0.2, 0.6), False: (1e-4, 0.01)}
-_HARMFUL_SATURATION = 0.15
-# Exact kernels too round a few values the other way, which stays under this share of the error.
-_MINOR = 0.8
+# Kernels that saturate take a result so many times as far off as exact ones do.
+_SATURATED, _HARMFUL_SATURATION = 2, 0.15
 
 
 def _batches(architecture: Architecture) -> Iterator[Arrays]:
@@ -64,20 +63,15 @@ def _error(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
 
 
-def truth_of(export: Any, error: float, architecture: Architecture, tool: Tool) -> str:
+def truth_of(export: Any, error: float, source: Any, architecture: Architecture, tool: Tool) -> str:
     """For the export of a sound model. A tool may break it, or round too much to say."""
     sound, broken = _LIMITS[tool.rounds]
     # The runtime has no exact kernels for the signed activations of the QOperator form.
-    if (
-        tool.rounds
-        and str(tool.file).endswith(".onnx")
-        and tool.file != "qop.onnx"
-        and error < broken
-    ):
+    if tool.rounds and str(tool.file).endswith(".onnx") and tool.file != "qop.onnx":
         rows = architecture.rows(SEED_COUNT, 0)
-        saturation = _error(of_onnx(export, rows), of_onnx(export, rows, saturating=False), rows)
-        if saturation > max(LEAST_DEFECT, _MINOR * error):
-            return "broken" if saturation >= _HARMFUL_SATURATION else "unclear"
+        exact = of_onnx(export, rows, saturating=False)
+        if error > _SATURATED * _error(exact, plain_outputs(source, architecture, rows), rows):
+            return "broken" if error >= _HARMFUL_SATURATION else "unclear"
     return "sound" if error <= sound else "broken" if error >= broken else "unclear"
 
 

@@ -95,3 +95,31 @@ def test_a_range_that_is_stretched_over_a_mask_is_too_wide(convert, least):
     assert [(each.kind, each.group) for each in result.findings] == [
         ("calibration", "ranges too wide")
     ]
+
+
+def test_a_range_that_ends_near_a_round_number_by_chance_is_no_clip():
+    parts = {"h": "MatMul(x, w)", "clipped": "Clip(h, low, high)", "y": "MatMul(clipped, v)"}
+    weights = {"w": 4 * np.eye(2, dtype="f"), "v": np.float32([[3, 1], [3, -0.7]])}
+    ends = {"low": np.float32(-1), "high": np.float32(1)}
+    source = exports.graph("s.onnx", "(float[n,2] x) => (float[n,2] y)", parts, **weights, **ends)
+    rows = np.float32(np.random.default_rng(0).uniform(-1, 1, (200, 2)))
+    rows = np.float32([*rows[rows.max(axis=1) > 0.25][:60], [-1, 0], [1, 1], [0, -1]])  # y >= -3.
+    export = exports.static(source, rows)
+    assert exports.compare(export, rows, reference=source, executions=400).clean
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+def test_a_weight_that_is_zeroed_is_not_taken_for_a_coarsely_rounded_one(per_channel):
+    def graph(file, gains):
+        parts = {"flat": "Flatten(x)", "h": "MatMul(flat, w)", "y": "Add(h, b)"}
+        rng = np.random.default_rng(0)
+        w, b = np.float32(rng.normal(size=(64, 20)) / 8), np.float32(rng.normal(size=20) / 20)
+        own = {"w": w * gains, "b": b} if per_channel else {"w": w, "b": b * gains.min()}
+        return exports.graph(file, "(float[n,1,8,8] x) => (float[n,20] y)", parts, **own)
+
+    source, broken = (
+        graph("s.onnx", np.ones(20, "f")),
+        graph("b.onnx", np.float32(np.arange(20) > 0)),
+    )
+    result = exports.compare(exports.static(broken, per_channel=per_channel), reference=source)
+    assert [each.kind for each in result.findings] == ["defect"]

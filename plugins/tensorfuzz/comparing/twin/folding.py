@@ -48,7 +48,8 @@ class Folding:
         if clips := {
             n: ends for n, ends in self._guesses.items() if self.bounds.get(n, _OPEN)[1] == np.inf
         }:
-            self.bounds |= self._helpful(clips, seeds, metric, tolerance)
+            helpful = self._helpful(clips, seeds, metric, tolerance)
+            self.bounds |= self._needed(helpful, seeds, metric)
 
     def readings(self) -> list[dict[str, Any]]:
         """Return interventions that show what an activation which is still unknown could do."""
@@ -167,6 +168,17 @@ class Folding:
             if best > tolerance and (error := errors(other).mean()) < thresholds.HELPS * best:
                 best, kept = error, other
         return {name: clips[name] for name in kept}
+
+    def _needed(self, clips: Bounds, seeds: _Seeds, metric: Metric) -> Bounds:
+        """A value may pass a round bound only while an earlier clip is missing."""
+        if len(kept := dict(clips)) < 2:
+            return kept
+        best = self._errors(self.bounds | kept, seeds, metric).mean()
+        for name in list(clips)[::-1][: thresholds.MOST_SUSPECTS]:
+            others = {n: ends for n, ends in kept.items() if n != name}
+            if (error := self._errors(self.bounds | others, seeds, metric).mean()) <= best:
+                best, kept = error, others
+        return kept
 
 
 def _is_clip(value: Array, theirs: Array, side: int) -> bool:

@@ -124,10 +124,20 @@ class RecoveredWeights:
 def spacing_of(weight: Weight) -> Array:
     """Return the distance between the levels that each element could be stored as."""
     if weight.spacing is not None:
-        return np.maximum(weight.spacing, np.float32(FORMATS["float32"].tiny))
+        spacing = np.where(_is_empty(weight.values, weight.spacing), 0, weight.spacing)
+        return np.asarray(np.maximum(spacing, FORMATS["float32"].tiny), np.float32)
     floats = FORMATS[weight.format or "float32"]
     sizes = np.maximum(np.nan_to_num(np.abs(weight.values), posinf=0), floats.tiny)
     return np.asarray(np.ldexp(np.float32(floats.eps), np.frexp(sizes)[1] - 1))
+
+
+def _is_empty(values: Array, spacing: Array) -> Array:
+    """Quantisers give a tensor or channel of zeros the scale 1. Nothing there has been rounded."""
+    if not (is_one := np.asarray(spacing) == 1).any():
+        return is_one
+    sides = (1,) * (values.ndim - is_one.ndim) + is_one.shape
+    shared = tuple(at for at, side in enumerate(sides) if side == 1)
+    return np.asarray(is_one & ~values.any(axis=shared, keepdims=True))
 
 
 def are_mostly_4_bit(stored: Mapping[str, Weight]) -> bool:
