@@ -97,7 +97,9 @@ class BatchNorms:
             offsets, biases, means = offsets[kept], biases[kept], means[kept]
             if not len(offsets):
                 return np.zeros(0)
-        return np.asarray(vectors[offsets[0]] + (vectors[biases[0]] - vectors[means[0]]) * gain)
+        found = vectors[offsets] + (vectors[biases] - vectors[means]) * gain
+        # A coarse bias fits wrong choices too, and then tells nothing.
+        return found[0] if (np.ptp(found, axis=0) <= allowed - slack).all() else np.zeros(0)
 
     def _possible_gains(self, low: Array, high: Array, is_known: Array) -> list[Array]:
         """Return the gains of a batch norm that fits, with each epsilon that it may have."""

@@ -176,7 +176,8 @@ class Folding:
         best = self._errors(self.bounds | kept, seeds, metric).mean()
         for name in list(clips)[::-1][: thresholds.MOST_SUSPECTS]:
             others = {n: ends for n, ends in kept.items() if n != name}
-            if (error := self._errors(self.bounds | others, seeds, metric).mean()) <= best:
+            error = self._errors(self.bounds | others, seeds, metric).mean()
+            if thresholds.HELPS * error <= best:
                 best, kept = error, others
         return kept
 
