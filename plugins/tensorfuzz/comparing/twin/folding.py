@@ -50,6 +50,10 @@ class Folding:
         }:
             helpful = self._helpful(clips, seeds, metric, tolerance)
             self.bounds |= self._needed(helpful, seeds, metric)
+            # A missing clip may have hidden a false floor.
+            if helpful and (name := self._false_floor(seeds, metric, tolerance)):
+                self._false_floors.add(name)
+                self.learn(seeds, metric, tolerance)
 
     def readings(self) -> list[dict[str, Any]]:
         """Return interventions that show what an activation which is still unknown could do."""
