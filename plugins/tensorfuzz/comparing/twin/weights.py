@@ -75,7 +75,12 @@ class RecoveredWeights:
             for name, (spacing, gain) in self._doubts.items():
                 own = self.values[name]
                 scale = 1 + gain * (rng.random(gain.shape) - 0.5)
-                noise = spacing * (rng.random(own.shape, np.float32) - 0.5)
+                shares = rng.random(own.shape, np.float32)
+                # A constant of the code may put a value just on an edge, as log(16) does in a
+                # bucket's number. Only the very ends of its doubt are sure to show that.
+                if own.size == 1 and len(self._perturbed) < 2:
+                    shares = np.full_like(shares, len(self._perturbed))
+                noise = spacing * (shares - 0.5)
                 weights[name] = np.asarray(own * scale + noise, np.float32)
             self._perturbed.append(weights)
         return self._perturbed[number]
