@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -47,7 +48,10 @@ def defects(architecture: Architecture) -> dict[str, Callable[[Any], Any]]:
     if architecture.family == "sklearn":
         return {"a tree is repeated": _repeat_a_tree}
     if architecture.family == "keras":
-        return {"a kernel's channels are shifted": _shift_channels}
+        return {
+            "a kernel's channels are shifted": partial(_shift_channels, place=0.5),
+            "the last kernel's channels are shifted": partial(_shift_channels, place=1),
+        }
     return {
         "an activation is another": _swap_activation,
         "a norm's epsilon is wrong": _change_epsilon,
@@ -96,13 +100,13 @@ def _swap_rows(model: Any) -> Any:
     return model
 
 
-def _shift_channels(model: Any) -> Any:
+def _shift_channels(model: Any, place: float) -> Any:
     import keras
 
     broken = keras.models.clone_model(model)
     broken.set_weights(model.get_weights())
     kernels = [each for each in broken.weights if each.name == "kernel"]
-    values = np.array(kernel := kernels[len(kernels) // 2])
+    values = np.array(kernel := kernels[min(int(place * len(kernels)), len(kernels) - 1)])
     values[..., :4] = np.roll(values[..., :4], 1, axis=-1)
     kernel.assign(values)
     return broken

@@ -123,3 +123,15 @@ def test_a_weight_that_is_zeroed_is_not_taken_for_a_coarsely_rounded_one(per_cha
     )
     result = exports.compare(exports.static(broken, per_channel=per_channel), reference=source)
     assert [each.kind for each in result.findings] == ["defect"]
+
+
+def test_an_infinite_constant_is_not_taken_for_a_rounded_weight():
+    parts = {"flat": "Flatten(x)", "h": "MatMul(flat, w)", "g": "Mul(h, gain)"}
+    parts |= {"masked": "Where(is_real, g, least)", "y": "Softmax(masked)"}
+    own = {"w": np.float32(np.random.default_rng(0).normal(size=(64, 4))), "gain": np.float32(0.3)}
+    own |= {"is_real": np.arange(4) > 0}
+    signature = "(float[n,1,8,8] x) => (float[n,4] y)"
+    masked = exports.graph("m.onnx", signature, parts, least=np.float32(-np.inf), **own)
+    parts |= {"masked": "Add(g, mask)"}
+    source = exports.graph("s.onnx", signature, parts, mask=np.float32([-np.inf, 0, 0, 0]), **own)
+    assert exports.compare(exports.half(masked), reference=source, executions=60).clean

@@ -103,6 +103,17 @@ def test_every_head_is_held_to_its_own_outputs(name, settings, outputs, names, w
     assert kinds(compare(exported(model, outputs, names), executions=8)) == {"defect"}
 
 
+def test_an_export_that_cuts_its_tokens_and_their_mask_is_blamed_there():
+    class Cutting(torch.nn.Module):
+        def forward(self, input_ids, attention_mask):
+            return self.whole(input_ids[:, :5], attention_mask[:, :5])
+
+    (model := Cutting()).whole = saved("BertForSequenceClassification")
+    model.whole.set_attn_implementation("sdpa")
+    (finding,) = compare(exported(model, ["logits"], TOKENS[:2]), executions=8).findings
+    assert "Slice" in finding.culprits[0]
+
+
 def test_tags_in_another_order_are_no_set_of_boxes():
     model = saved("BertForTokenClassification", **BERT, num_labels=5)
     export = exported(model, lambda result, _: result.logits.flip(1), outputs=["logits"])

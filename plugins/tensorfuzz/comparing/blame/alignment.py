@@ -194,11 +194,12 @@ class Alignment:
     def _without_cuts(self, names: Sequence[str]) -> Iterator[_Trial]:
         """Inputs that are cut alike, such as tokens and their mask, fit only together."""
         walk, by_operation = self.walk, defaultdict(list)
-        for name in names:
+        # A mask may reach the result only through booleans, which no step shows.
+        for name in walk.values:
             if [walk.role(each) for each in walk.earlier(name)] == [Role.INPUT]:
                 by_operation[walk.steps[name].operation].append(name)
         for alike in (each for each in by_operation.values() if len(each) > 1):
-            yield from self._without(alike)
+            yield from self._without(alike) if set(alike) & set(names) else ()
 
     def _all_namesakes(self, names: Sequence[str]) -> Iterator[_Trial]:
         walk, theirs = self.walk, self.walker.source.steps

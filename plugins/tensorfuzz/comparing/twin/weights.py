@@ -157,7 +157,7 @@ def are_mostly_4_bit(stored: Mapping[str, Weight]) -> bool:
 
 def _slack(weight: Weight) -> Array:
     """Return how far rounding may have moved each element."""
-    sizes = np.abs(weight.values)
+    sizes = np.nan_to_num(np.abs(weight.values), posinf=0)
     slack = thresholds.HALF_A_LEVEL * spacing_of(weight) + thresholds.SUM_NOISE * sizes
     if weight.format == "float16":
         least = thresholds.FLOAT16_CLAMPS[0]
@@ -170,6 +170,8 @@ def _rounds_to(theirs: Array, weight: Weight) -> Array:
     fits = (np.abs(theirs - ours) <= _slack(weight)) | (theirs == ours)
     if weight.format == "float16" and not fits.all():
         fits |= _saturated(weight) & (theirs / ours >= 1)
+    if weight.format and not fits.all():  # Only a value past the format's end becomes infinite.
+        fits |= np.isinf(ours) & (theirs * np.sign(ours) > FORMATS[weight.format].max)
     return np.asarray(fits)
 
 
