@@ -17,7 +17,7 @@ import numpy as np
 
 import tensorfuzz
 
-_USUAL: dict[str, Any] = {"reference": "source.onnx", "seeds": "seeds.npz", "executions": 50_000}
+_USUAL: dict[str, Any] = {"reference": "source.onnx", "seeds": "seeds.npz"}
 _LIMITS = {"*": {"range": (0, 1), "max_change": 0.3}}
 
 
@@ -54,7 +54,8 @@ def _judge(pattern: str, trials: int) -> str:
     settings: dict[str, Any] = (
         json.loads(p.read_text()) if (p := Path("settings.json")).exists() else {}
     )
-    truth, settings = settings.pop("truth", {}), _USUAL | settings
+    budget = {} if "seconds" in settings else {"executions": 50_000}
+    truth, settings = settings.pop("truth", {}), _USUAL | budget | settings
     if is_arrays := settings["seeds"].endswith(".npz"):
         settings.setdefault("inputs", _LIMITS)
     files = [each for each in sorted(Path().glob(pattern)) if each.name.startswith(("ok_", "bad_"))]

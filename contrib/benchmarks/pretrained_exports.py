@@ -95,7 +95,7 @@ def distilbert(folder: Path) -> None:
     (folder / "sentences.txt").write_text(_SENTENCES)
     truth = {path.stem: ("defect", "Slice" * ("cut" in path.stem)) for path in folder.glob("bad_*")}
     converters.write_settings(
-        folder, truth, reference=f"hf://{BERT}", seeds="sentences.txt", executions=600
+        folder, truth, reference=f"hf://{BERT}", seeds="sentences.txt", seconds=60
     )
 
 

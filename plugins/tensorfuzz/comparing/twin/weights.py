@@ -139,7 +139,7 @@ def spacing_of(weight: Weight) -> Array:
 def _is_empty(values: Array, spacing: Array) -> Array:
     """Quantisers give a tensor or channel of zeros the scale 1. Nothing there has been rounded."""
     if not (is_one := np.asarray(spacing) == 1).any():
-        return is_one
+        return np.asarray(is_one)
     sides = (1,) * (values.ndim - is_one.ndim) + is_one.shape
     shared = tuple(at for at, side in enumerate(sides) if side == 1)
     return np.asarray(is_one & ~values.any(axis=shared, keepdims=True))
