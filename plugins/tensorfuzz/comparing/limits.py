@@ -91,12 +91,7 @@ def _default(comparison: Comparison) -> Limits:
     limit = thresholds.TOO_MUCH_FOR_A_BLACK_BOX if is_open else thresholds.TOO_MUCH_ROUNDING
     is_coarse = comparison.twin and comparison.twin.has_4_bit_weights
     leeway = thresholds.FOUR_BIT_LEEWAY if is_coarse else 1
-
-    def exceeds(ours: Arrays, theirs: Arrays, most: float) -> Array:
-        by_scores = (
-            metric.measure("typical", metric.scores, ours, theirs) / thresholds.SCORES_LEEWAY
-        )
-        return np.asarray(metric.exceeds(ours, theirs, leeway * most) | (by_scores > most))
+    exceeds = partial(metric.exceeds, leeway=leeway)
 
     def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
         far = metric.error(ours, theirs) > limit if is_open else exceeds(ours, theirs, limit)

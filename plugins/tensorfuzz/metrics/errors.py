@@ -66,11 +66,11 @@ class Metric:
     def elementwise_or_mismatch(self, ours: Arrays, theirs: Arrays) -> Array:
         return np.maximum(self.elementwise(ours, theirs), self.mismatch(ours, theirs))
 
-    def exceeds(self, ours: Arrays, theirs: Arrays, limit: float) -> Array:
-        """Return a mask of the rows whose error is past a limit, with leeway for class scores."""
+    def exceeds(self, ours: Arrays, theirs: Arrays, limit: float, leeway: float = 1) -> Array:
+        """Return a mask of the rows past a limit. `leeway` is for values: scores have their own."""
         values = [name for name in self.floats or self.discrete if name not in self.scores]
         by_scores = self.measure("typical", self.scores, ours, theirs) / thresholds.SCORES_LEEWAY
-        return np.maximum(self.measure("typical", values, ours, theirs), by_scores) > limit
+        return np.maximum(self.measure("typical", values, ours, theirs) / leeway, by_scores) > limit
 
     def overturned(self, ours: Arrays, theirs: Arrays, confidence: float) -> Array:
         """Return a mask of the rows whose top class differs, where theirs is at least so sure."""
