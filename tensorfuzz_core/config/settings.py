@@ -135,7 +135,7 @@ class Config(BaseModel):
     coverage: Any = None
     index: Any = None
     decisions: bool | None = None
-    """Seek out the ways through the model that no row has taken. Default: if `coverage` is on."""
+    """Seek out the branches of the model that no row has taken. Default: if `coverage` is on."""
     search: str = DEFAULT_SEARCH
     """A preset for the sampler, mutators, coverage and index."""
     seconds: _Positive | None = None

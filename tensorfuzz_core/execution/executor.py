@@ -10,9 +10,10 @@ import numpy as np
 
 from tensorfuzz_core.execution.diagnosis import raised_on_every_seed
 from tensorfuzz_core.execution.pairing import Pairing, pair
-from tensorfuzz_core.execution.runner import NOTHING, RISKS, Runner, Watch
+from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.execution.size_probe import SizeProbe
 from tensorfuzz_core.execution.traces import blank_risks, blank_trace, join_traces, take_trace
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Trace
@@ -20,7 +21,6 @@ from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
 _TAP_BYTES = 16
 IN_THE_REFERENCE = ", in the reference"
-_EVERYTHING = Watch({"risks", "decisions", "activations"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +85,7 @@ class _Piece:
 
 class Executor:
     def __init__(
-        self, model: Runner, reference: Runner | None, judges_errors: bool, decisions: bool
+        self, model: Runner, reference: Runner | None, judges_errors: bool, watch: Watch
     ) -> None:
         self.model, self.reference = model, reference
         self.runners = [model] if reference is None else [model, reference]
@@ -100,24 +100,21 @@ class Executor:
         self.rows_rerun = self._decision_bytes = 0
         for runner in self.runners:
             runner.ignores_padding = bool(reference or runner.info.summaries)
-        model.watch = RISKS
-        if decisions:
-            model.watch = _EVERYTHING if reference else RISKS | {"decisions"}
-            if reference and reference.component.wants("trace", "watch"):
-                reference.watch = _EVERYTHING - RISKS
+        if reference and Watch.DECISIONS in watch:
+            watch |= Watch.ACTIVATIONS
+        self.watch = model.watch = watch
+        """The most that this run watches."""
+        if reference and reference.component.wants("trace", "watch"):
+            reference.watch = watch & ~Watch.RISKS
 
     def execute(
         self,
         inputs: Arrays,
         seed_ids: Array,
-        tapped: bool | Watch,
+        watch: Watch = Watch.NOTHING,
         sizes: Iterable[int] | None = None,
     ) -> Execution:
-        """Run the rows together, or in batches of these sizes and only as far as those go.
-
-        Unless `tapped` is False, the risks are there even if none is watched, as if far away.
-        """
-        watch = _EVERYTHING if tapped is True else tapped or NOTHING
+        """Run the rows together, or in batches of these sizes and only as far as those go."""
         pieces: list[_Piece] = []
         done, groups, is_regrouped = 0, [], False
         for size in [len(seed_ids)] if sizes is None else sizes:
@@ -136,8 +133,6 @@ class Executor:
         traces = [self._join(pieces, at, bool(watch), inputs) for at in range(len(self.runners))]
         if self.reference and not self._pairing:
             self._pair(next(each.traces for each in pieces if len(each.traces) == len(traces)))
-        if tapped == NOTHING and (like := self._examples.get((0, True))):
-            traces[0] = replace(traces[0], risks=blank_risks(like, len(seed_ids)))
         depths = np.repeat([len(piece.traces) for piece in pieces], counts)
         theirs = {n + IN_THE_REFERENCE: d for t in traces[1:] for n, d in t.decisions.items()}
         run = Execution(
@@ -152,20 +147,27 @@ class Executor:
         run = run.take(places_before(groups)) if is_regrouped else run
         return replace(run, inputs=inputs, seed_ids=seed_ids)
 
+    def execute_mutants(self, inputs: Arrays, seed_ids: Array, watch: Watch) -> Execution:
+        """Unwatched risks are given as far away, so that each signal keeps its column."""
+        run = self.execute(inputs, seed_ids, watch)
+        if not watch and (like := self._examples.get((0, True))):
+            return replace(run, model=replace(run.model, risks=blank_risks(like, len(run))))
+        return run
+
     def pair_first(self, row: Arrays) -> None:
         """Only its partner's name may show that an output has padding, so no row can go before."""
         if self.reference and any(
             runner.mask in (runner.own.inputs or ()) for runner in self.runners
         ):
             with suppress(TensorFuzzError):  # The seeds run next, and meet the error again.
-                self.execute(row, np.zeros(1, int), tapped=False)
+                self.execute(row, np.zeros(1, int))
 
     def expect_only(self, decisions: Iterable[str]) -> None:
         """A model that shows no decision on the seeds has no branch to hide one behind."""
         are_theirs = {name.endswith(IN_THE_REFERENCE) for name in decisions}
         for runner in self.runners:
             if (runner is self.reference) not in are_theirs:
-                runner.watch &= RISKS
+                runner.watch &= Watch.RISKS
 
     def rerun(self, inputs: Arrays) -> Arrays:
         self.rows_rerun += row_count(inputs)
@@ -221,10 +223,10 @@ class Executor:
         pieces[0].error = error
         return pieces
 
-    def _join(self, pieces: list[_Piece], at: int, tapped: bool, inputs: Arrays) -> Trace:
+    def _join(self, pieces: list[_Piece], at: int, watched: bool, inputs: Arrays) -> Trace:
         if len(pieces) == 1 and pieces[0].traces[at:]:
             return pieces[0].traces[at]
-        like = self._examples.get((at, tapped)) or self._examples.get((at, not tapped))
+        like = self._examples.get((at, watched)) or self._examples.get((at, not watched))
         if like is None:
             error = next(p.error for p in pieces if p.error is not None and len(p.traces) == at)
             raise raised_on_every_seed(self.runners[at], error, take(inputs, slice(1))) from error

@@ -11,6 +11,7 @@ from tensorfuzz_core.execution.adapter import Adapter
 from tensorfuzz_core.execution.binding import bind
 from tensorfuzz_core.execution.padding import goes_by_token, without_padding
 from tensorfuzz_core.execution.traces import join_traces, take_trace
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.masks import MASK
@@ -32,9 +33,6 @@ from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.exchange import Risk, Trace
 from tensorfuzz_core.spec.shapes import places_before
 
-Watch = frozenset[str]
-NOTHING, RISKS = Watch(), Watch({"risks"})
-
 
 class Runner:
     def __init__(
@@ -48,8 +46,8 @@ class Runner:
         self.borrow(None)
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
-        self.watch = NOTHING
-        """What a tapped run reports."""
+        self.watch = Watch.NOTHING
+        """The most that this model is asked to report."""
         self._ranks: dict[str, int] = {}
         self.gave_values = False
         self._stand_in: Callable[[Arrays], Any] | None = None
@@ -93,7 +91,7 @@ class Runner:
     def bind(self, seeds: Arrays, listed: Collection[str]) -> None:
         self.binding = bind(seeds, self.info, listed, self.component.title)
 
-    def run(self, columns: Arrays, watch: Watch = NOTHING) -> Trace:
+    def run(self, columns: Arrays, watch: Watch = Watch.NOTHING) -> Trace:
         """Run a batch. An exception other than a TensorFuzzError is the model's own."""
         inputs = self._inputs(columns)
         if (groups := self._unpadded(inputs)) is None:
@@ -108,7 +106,7 @@ class Runner:
         inputs = take(self._inputs(columns), slice(-min(filter(None, limits), default=0), None))
         if (size := self.info.batch_size) is not None:
             inputs = take(inputs, np.arange(row_count(inputs) - size, row_count(inputs)).clip(0))
-        return take(self._run_batch(inputs, NOTHING).outputs, slice(-1, None))
+        return take(self._run_batch(inputs, Watch.NOTHING).outputs, slice(-1, None))
 
     def thresholds(self, columns: Arrays) -> Arrays:
         if self.adaptation.preprocess or self.adapter.processor:
@@ -248,7 +246,7 @@ class Runner:
             outputs = self.component.call_unguarded("predict", inputs=inputs, layers=self.layers)
             return Trace(self._checked(outputs, inputs, count), {})
         trace = self.component.call_unguarded(
-            "trace", inputs=inputs, layers=self.layers, watch=watch
+            "trace", inputs=inputs, layers=self.layers, watch=watch.names
         )
         if not isinstance(trace, Trace):
             raise self.component.fault("must return a Trace from trace().")
@@ -266,7 +264,7 @@ class Runner:
                 distances=flat(self.component.rows(each.distances, count, "distances", axes=2)),
             )
             for name, each in trace.decisions.items()
-            if watch - RISKS
+            if watch & ~Watch.RISKS
         }
         return Trace(self._checked(trace.outputs, inputs, count), risks, decisions)
 

@@ -42,8 +42,8 @@ def _joined_decisions(traces: list[Trace]) -> dict[str, Decision]:
         widest = max((each for _, each in found), key=lambda each: each.distances.shape[1])
         distances = np.full((count, widest.distances.shape[1]), np.inf, np.float32)
         for start, each in found:
-            rows, ways = each.distances.shape
-            distances[start : start + rows, :ways] = each.distances
+            rows, width = each.distances.shape
+            distances[start : start + rows, :width] = each.distances
         joined[name] = replace(widest, distances=distances)
     return joined
 

@@ -88,7 +88,7 @@ class Examiner:
         batch = concatenate([mates, example.inputs]) if mates else example.inputs
         count, started = row_count(batch), time.monotonic()
         self.rows_run += count
-        run = self._executor.execute(batch, example.seed_ids.repeat(count), tapped=False)
+        run = self._executor.execute(batch, example.seed_ids.repeat(count))
         self.row_seconds = time.monotonic() - started
         self._overtime -= 0 if self.time_left() else self.row_seconds
         with self._charged():
@@ -154,7 +154,7 @@ class Examiner:
         )
         for rows in (np.array([control]), *[beside] * _REPEATS):
             self.rows_run += len(rows)
-            run = self._executor.execute(take(objective.seed_inputs, rows), rows, tapped=False)
+            run = self._executor.execute(take(objective.seed_inputs, rows), rows)
             if not objective.judge(run, steering=False).failed[rows == control][0]:
                 return
         raise TensorFuzzError(

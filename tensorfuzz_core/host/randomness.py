@@ -1,4 +1,4 @@
-"""Every random generator of a run, from its seed, the step and the component's name.
+"""Every random generator of a run, from its seed, the iteration and the component's name.
 
 So there is no generator state to store, and one component's draws never disturb another's.
 """
@@ -22,14 +22,16 @@ class Randomness:
     def for_setup(self, component: Component) -> np.random.Generator:
         return np.random.Generator(self._seeded(f"setup.{_name(component)}"))
 
-    def for_step(self, step: int, owner: Component | str, share: int = 0) -> np.random.Generator:
+    def for_iteration(
+        self, iteration: int, owner: Component | str, share: int = 0
+    ) -> np.random.Generator:
         # Jumping along one stream is several times as fast as seeding a new one.
         if (name := _name(owner) + f"/{share}" * bool(share)) not in self._streams:
             bits = self._seeded(name)
             self._streams[name] = bits, bits.state
         bits, start = self._streams[name]
         bits.state = start
-        return np.random.Generator(bits.advance(step * _STRIDE % 2**128))
+        return np.random.Generator(bits.advance(iteration * _STRIDE % 2**128))
 
     def _seeded(self, name: str) -> np.random.PCG64:
         return np.random.PCG64([crc32(name.encode()), self._random_seed])

@@ -59,7 +59,7 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
     search, record = prepared.search, database.record("search")
     search.budget.executions, search.budget.seconds_before = record["executions"], record["seconds"]
     now = _names(search)
-    of_objectives = now | {"signals": now["signals"][: search.board.first_slot]}
+    of_objectives = now | {"signals": now["signals"][: search.elites.first_slot]}
     before = {"decisions": list[str]()} | (
         record.get("names") or _names_in_format_1(database, of_objectives)
     )
@@ -82,7 +82,7 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
         keeper.load_state(state)
     search.corpus.load_rows(corpus_rows(database))
     for slot in range(len(search.frontier)) if "decisions" in changed else ():
-        search.board.restart(slot, search.corpus.view)
+        search.elites.restart(slot, search.corpus.view)
     _restore_groups(search.findings, database, saved)
     stale = {kind for kind, axis in _STEERING.items() if axis in changed}
     stale |= {k for k in _STEERING if k != "mutator" and saved.plan.pipeline[k] != plan.pipeline[k]}
@@ -133,7 +133,7 @@ def _keepers(search: Search) -> dict[str, Any]:
     return triages | {
         "search/loop": search,
         CORPUS: search.corpus,
-        "search/board": search.board,
+        "search/board": search.elites,
         "search/frontier": search.frontier,
         "search/backoff": search.backoff,
         "search/mutation": search.scheduler,

@@ -16,6 +16,7 @@ from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions
@@ -31,7 +32,7 @@ from tensorfuzz_core.run.compiled import with_eager_self
 from tensorfuzz_core.run.fitting import fit
 from tensorfuzz_core.run.prepared import Check, Prepared
 from tensorfuzz_core.search.approaches import Approaches
-from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.budget import RunBudget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
 from tensorfuzz_core.search.gradients import Gradients
 from tensorfuzz_core.search.loop import Search
@@ -112,10 +113,10 @@ class Preparation:
             raise ConfigError(
                 "`decisions` needs a sampler that follows closeness, such as `promising`."
             )
-        executor = self._executor()
+        executor = self._executor(steering)
         executor.size_probe = size_probe
         executor.pair_first(take(limits.seeds, slice(1)))
-        budget = Budget(config)
+        budget = RunBudget(config)
         first_rows = row_count(limits.seeds) + len(regressions)
         if len(regressions) and budget.affordable(first_rows) < first_rows:
             raise ConfigError("`executions` must cover the seeds and the regression inputs.")
@@ -125,7 +126,7 @@ class Preparation:
         sizing = Sizing(
             config, pipeline.preset.batch_size, most, executor, growth, bool(limits.texts)
         )
-        seed_run = self._run_seeds(limits, sizing, budget, steering, timed=earlier is None)
+        seed_run = self._run_seeds(limits, sizing, budget, timed=earlier is None)
         executor.expect_only(seed_run.model.decisions)
         sizing = replace(sizing, growth=max(growth, _text_growth(limits, executor, seed_run)))
         corpus = self._corpus(seed_run.inputs, sizing, limits)
@@ -276,12 +277,12 @@ class Preparation:
         return local
 
     def _run_seeds(
-        self, limits: Limits, sizing: Sizing, budget: Budget, tapped: bool, timed: bool
+        self, limits: Limits, sizing: Sizing, budget: RunBudget, timed: bool
     ) -> Execution:
         total, note = row_count(limits.seeds), self.reporting.note
         rows = limits.starting_rows(count := budget.affordable(total), note)
         run = sizing.executor.execute(
-            rows, np.arange(count), tapped, sizing.for_seeds(count, budget, timed)
+            rows, np.arange(count), sizing.executor.watch, sizing.for_seeds(count, budget, timed)
         )
         if len(run) < total:
             note(f"The budget covers only the first {len(run):,} of {total:,} seeds.")
@@ -307,13 +308,16 @@ class Preparation:
             )
         return corpus
 
-    def _executor(self) -> Executor:
+    def _executor(self, steering: bool) -> Executor:
         model, *others = self.runners
         model.layers = self._wanted_layers(model)
         judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
         decisions = self._config.decisions
         decisions = bool(self._pipeline.coverage) if decisions is None else decisions
-        return Executor(model, others[0] if others else None, judges_errors, decisions)
+        watch = Watch.RISKS if steering else Watch.NOTHING
+        if steering and decisions:
+            watch |= Watch.DECISIONS
+        return Executor(model, others[0] if others else None, judges_errors, watch)
 
     def _wanted_layers(self, model: Runner) -> tuple[str, ...]:
         layers: dict[str, None] = {}

@@ -62,7 +62,7 @@ def tried(
     for start in range(0, len(rows), size := search.sizing.step(0)):
         batch = rows[start : start + size]
         inputs, seed_ids = concatenate([r.inputs for r in batch]), [r.seed_id for r in batch]
-        run = search.executor.execute(inputs, np.array(seed_ids), search.steering)
+        run = search.executor.execute(inputs, np.array(seed_ids), search.executor.watch)
         search.findings.examiner.rows_run += len(run)
         yield batch, run, [each.judge(run, search.steering) for each in search.objectives]
 

@@ -79,8 +79,8 @@ class Replay:
             places = search.corpus.add(run.inputs, facts, ["regression"] * len(run))
             slots = np.full((len(run), len(search.frontier)), -np.inf)
             closeness = np.hstack([joint_closeness(judgements), slots])
-            won, signals = search.board.winners(seeds, np.full(len(run), -1), closeness)
-            search.board.promote(seeds[won], signals, places[won], closeness[won, signals])
+            won, signals = search.elites.winners(seeds, np.full(len(run), -1), closeness)
+            search.elites.promote(seeds[won], signals, places[won], closeness[won, signals])
         return search.corpus.view.ids[first:].copy()
 
 

@@ -72,7 +72,9 @@ def check_behaviour(before: Arrays, search: Search) -> None:
         return
     # An output that differs from one call to the next, or with its batch, says nothing.
     first = search.seed_run.take(np.arange(min(ROWS, len(search.seed_run))))
-    again = search.executor.execute(first.inputs, first.seed_ids, search.steering, [1] * len(first))
+    again = search.executor.execute(
+        first.inputs, first.seed_ids, search.executor.watch, [1] * len(first)
+    )
     for name in sorted(set(names) - set(differing(now, behaviour(again)))):
         which, _, output = name.partition("/")
         raise changed(which, f"its output {output!r} differs on the seeds")

@@ -14,7 +14,7 @@ _LONGEST_STEP_SECONDS = 3
 _MOST_RESERVED_SHARE = 0.2
 
 
-class Budget:
+class RunBudget:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.executions = 0

@@ -11,9 +11,10 @@ import numpy as np
 
 from tensorfuzz_core.execution.executor import IN_THE_REFERENCE, Execution, Executor
 from tensorfuzz_core.execution.objective import Objective, signal_owners
-from tensorfuzz_core.execution.runner import Runner, Watch
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.budget import RunBudget
 from tensorfuzz_core.search.frontier import Part
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, flat, frozen, take
 from tensorfuzz_core.spec.exchange import Trace
@@ -31,7 +32,7 @@ _Probes = dict[tuple[str, str], Array]
 
 
 @dataclass
-class Allowance:
+class GradientQuota:
     executions: int | None
     spent: int = 0
 
@@ -49,7 +50,7 @@ class Gradients:
         self._limits = limits
         self._differentiable: list[Runner] = []
 
-    def probe(self, row: Arrays, budget: Budget) -> bool:
+    def probe(self, row: Arrays, budget: RunBudget) -> bool:
         """Find out which of the models give gradients, on one row that they are known to run."""
         if budget.affordable(COST) == COST:
             runners = self._executor.runners
@@ -64,15 +65,15 @@ class Gradients:
         signals: Array,
         goals: Sequence[Sequence[Part]],
         watch: Watch,
-        allowance: Allowance,
+        quota: GradientQuota,
     ) -> Arrays:
         rows, valid = self._limits.enforce(rows, seed_ids)
         floats = [name for name in self._limits.ranges if rows[name].dtype.kind == "f"]
         slopes = {n: np.zeros(rows[n].shape, np.result_type(rows[n], np.float32)) for n in floats}
         chosen = np.flatnonzero(valid & (signals >= 0))
-        if not len(chosen := chosen[: allowance.take(len(chosen))]):
+        if not len(chosen := chosen[: quota.take(len(chosen))]):
             return slopes
-        run = self._executor.execute(take(rows, chosen), seed_ids[chosen], watch)
+        run = self._executor.execute_mutants(take(rows, chosen), seed_ids[chosen], watch)
         if not (usable := run.complete).any():
             return slopes
         run, chosen = run.take(usable), chosen[usable]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensorfuzz_core.search.corpus import CorpusStore
-from tensorfuzz_core.search.leaderboard import Leaderboard
+from tensorfuzz_core.search.elites import EliteArchive
 from tensorfuzz_core.search.scheduler import MutatorScheduler
 from tensorfuzz_core.spec.arrays import Array, take
 from tensorfuzz_core.spec.exchange import Outcome
@@ -11,14 +11,14 @@ from tensorfuzz_core.spec.exchange import Outcome
 
 def keep(
     corpus: CorpusStore,
-    board: Leaderboard,
+    elites: EliteArchive,
     scheduler: MutatorScheduler,
     outcome: Outcome,
     ids: Array,
     mutator_ids: Array,
 ) -> None:
     seed_ids, closeness = outcome.seed_ids, outcome.closeness
-    winners, signals = board.winners(seed_ids, outcome.signals, closeness)
+    winners, signals = elites.winners(seed_ids, outcome.signals, closeness)
     if not len(kept := np.union1d(np.flatnonzero(outcome.novel), winners)):
         return
     facts = {
@@ -30,13 +30,13 @@ def keep(
     names = [scheduler.mutators[mutator_id].name for mutator_id in mutator_ids[kept]]
     positions = corpus.add(take(outcome.inputs, kept), take(facts, kept), names)
     positions = positions[np.searchsorted(kept, winners)]
-    board.promote(seed_ids[winners], signals, positions, closeness[winners, signals])
+    elites.promote(seed_ids[winners], signals, positions, closeness[winners, signals])
 
 
-def prune(corpus: CorpusStore, board: Leaderboard) -> Array:
+def prune(corpus: CorpusStore, elites: EliteArchive) -> Array:
     """Return the ids of the novel rows that had to go."""
     if corpus.is_full:
-        board.thin(corpus.room_when_full)
-    moved_to, evicted = corpus.prune(board.rows.ravel())
-    board.rows = moved_to[board.rows]
+        elites.thin(corpus.room_when_full)
+    moved_to, evicted = corpus.prune(elites.rows.ravel())
+    elites.rows = moved_to[elites.rows]
     return evicted

@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuzz_core.execution.behaviour import behaviour, differing
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Judgement, Objective, joint_closeness
-from tensorfuzz_core.execution.runner import NOTHING, RISKS, Watch
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.host.component import Component, Lazy
@@ -18,12 +18,12 @@ from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.backoff import TraceBackoff
-from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.budget import RunBudget
 from tensorfuzz_core.search.corpus import CorpusStore
+from tensorfuzz_core.search.elites import EliteArchive
 from tensorfuzz_core.search.frontier import Frontier
 from tensorfuzz_core.search.history import HistoryRecorder
 from tensorfuzz_core.search.keeping import keep, prune
-from tensorfuzz_core.search.leaderboard import Leaderboard
 from tensorfuzz_core.search.mutation import Job, Results, Stage
 from tensorfuzz_core.search.novelty import Novelty
 from tensorfuzz_core.search.sampling import sample
@@ -58,7 +58,7 @@ class Search:
     corpus: CorpusStore
     findings: Findings
     approaches: Approaches
-    budget: Budget
+    budget: RunBudget
     observers: list[Component]
     steering: bool
     """Whether the sampler follows closeness."""
@@ -79,7 +79,7 @@ class Search:
     def __post_init__(self) -> None:
         self._seed_judgements = [each.judge_seeds(self.steering) for each in self.objectives]
         self.frontier = Frontier(self.seed_run)
-        self.board = Leaderboard(self._seed_judgements, self.objectives, len(self.frontier))
+        self.elites = EliteArchive(self._seed_judgements, self.objectives, len(self.frontier))
         self.backoff = TraceBackoff(self.seed_run.model.risks, self.executor.is_large)
 
     def start(self) -> None:
@@ -106,7 +106,7 @@ class Search:
 
     def closest(self, objective: int) -> tuple[list[Arrays], list[Arrays]]:
         """Return the closest row so far for each signal of an objective, and the seed of each."""
-        leaders = self.board.view
+        leaders = self.elites.view
         signals = np.flatnonzero(leaders.objectives == objective)
         seed_ids = leaders.closeness[:, signals].argmax(axis=0)
         rows = [take(self.corpus.view.inputs, at) for at in leaders.rows[seed_ids, signals, None]]
@@ -131,10 +131,8 @@ class Search:
         return self.budget.executions - self.corpus.seed_count
 
     @property
-    def _tapped(self) -> bool | Watch:
-        if not (self.steering and self.backoff.is_due(self.steps)):
-            return self.steering and NOTHING
-        return bool(len(self.frontier)) or RISKS
+    def _watch(self) -> Watch:
+        return self.executor.watch if self.backoff.is_due(self.steps) else Watch.NOTHING
 
     @cached_property
     def _needs_watching(self) -> Array:
@@ -151,7 +149,7 @@ class Search:
         if (periods[0] + 1) // 2 == (periods[1] + 1) // 2 or self.budget.affordable(2) < 2:
             return
         first = self.seed_run.take(np.array([0]))
-        again = self.executor.execute(first.inputs, first.seed_ids, self.steering)
+        again = self.executor.execute(first.inputs, first.seed_ids, self.executor.watch)
         self.budget.spend(1)
         if changed := differing(behaviour(first), behaviour(again)):
             which, _, output = changed[0].partition("/")
@@ -165,7 +163,7 @@ class Search:
         return [name for objective in self.objectives for name in objective.signal_names()] + slots
 
     def history(self) -> History:
-        owners = self.board.view.objectives
+        owners = self.elites.view.objectives
         return self.recorder.history(self._sample_progress(), self.signal_names(), owners)
 
     def save_state(self) -> dict[str, Any]:
@@ -187,7 +185,7 @@ class Search:
 
     def _sample_progress(self) -> Array:
         counts = [self.budget.executions, self.budget.seconds, len(self.corpus), self._admitted]
-        return np.concatenate([counts, self.board.best])
+        return np.concatenate([counts, self.elites.best])
 
     def _judgements(self, run: Execution, is_busy: bool = False) -> list[Judgement]:
         return [objective.judge(run, self.steering, is_busy) for objective in self.objectives]
@@ -208,7 +206,7 @@ class Search:
         self, inputs: Arrays, rows: Array, sizes: list[int] | None, only_last: bool = False
     ) -> Array:
         seed_ids = self.regression_seed_ids[rows]
-        run = self.executor.execute(inputs, seed_ids, self.steering, sizes)
+        run = self.executor.execute(inputs, seed_ids, self.executor.watch, sizes)
         ids = self.budget.spend(1).repeat(len(run)) if only_last else self.budget.spend(len(run))
         is_seed = equal_rows(inputs, take(self.limits.seeds, seed_ids))
         counts = (np.arange(len(run)) == len(run) - 1) | (not only_last)
@@ -221,11 +219,11 @@ class Search:
         return _any_failed(judgements)
 
     def _rng(self, step: int, owner: Component | str) -> np.random.Generator:
-        return self.randomness.for_step(step, owner)
+        return self.randomness.for_iteration(step, owner)
 
     def _deal(self, count: int, spare: int | None) -> _Turn:
         self.steps += 1
-        corpus, leaders, rng = self.corpus.view, self.board.view, partial(self._rng, self.steps)
+        corpus, leaders, rng = self.corpus.view, self.elites.view, partial(self._rng, self.steps)
         if not self.backoff.is_due(self.steps):
             leaders = replace(leaders, settled=read_only(leaders.settled | self._needs_watching))
         parents, signals, overlap = sample(
@@ -238,7 +236,7 @@ class Search:
             step=self.steps,
             spare=spare,
             goals=self.frontier.goals(),
-            tapped=self._tapped,
+            watch=self._watch,
         )
         return _Turn(job, self.stage.start(job, corpus), overlap)
 
@@ -256,10 +254,10 @@ class Search:
             outcome, ids = self._judge(run, replace(job, schedule=mutants.schedule), is_busy)
             self._admitted += int(outcome.novel.sum())
             keep(
-                self.corpus, self.board, self.scheduler, outcome, ids, mutants.schedule.mutator_ids
+                self.corpus, self.elites, self.scheduler, outcome, ids, mutants.schedule.mutator_ids
             )
         if not is_busy and self.corpus.needs_pruning():
-            evicted = prune(self.corpus, self.board)
+            evicted = prune(self.corpus, self.elites)
             if len(evicted) and len(evicted := self.frontier.forget(evicted)) and self.novelty:
                 self.novelty.index.call("forget", ids=evicted)
         if run and self.recorder.is_due(job.step):
@@ -273,12 +271,12 @@ class Search:
         parent_ids = self.corpus.view.ids[schedule.parents]
         novel = self._admit(job.step, run, judgements, ids, parent_ids)
         closeness, failed = joint_closeness(judgements), _any_failed(judgements)
-        signals, is_watched = schedule.signals, bool(job.tapped)
+        signals, is_watched = schedule.signals, bool(job.watch)
         if is_watched and len(self.frontier):
-            slots, rng = signals - self.board.first_slot, self._rng(job.step, "frontier")
+            slots, rng = signals - self.elites.first_slot, self._rng(job.step, "frontier")
             advance = self.frontier.advance(run, ids, run.complete & ~failed, novel, slots, rng)
             for slot, start in advance.moved.items():
-                self.board.restart(slot, self.corpus.view, *start)
+                self.elites.restart(slot, self.corpus.view, *start)
             novel, closeness = advance.novel, np.hstack([closeness, advance.closeness])
             signals = np.where(np.isin(slots, list(advance.moved)), -1, signals)
         elif len(self.frontier):
@@ -290,7 +288,7 @@ class Search:
             seed_ids=read_only(schedule.seed_ids),
             signals=read_only(signals),
             closeness=read_only(closeness),
-            gain=read_only(self.board.gains(schedule.seed_ids, closeness)),
+            gain=read_only(self.elites.gains(schedule.seed_ids, closeness)),
             novel=read_only(novel),
             failed=read_only(failed),
             repeated=read_only(failed & ~fresh),
@@ -306,9 +304,9 @@ class Search:
         mutants, risks = self._mutants_so_far, run.model.risks
         # One cause of NaN is told from another by the risks that a row reached.
         has_causes = bool(risks) and any(each.by_cause and each.failed.any() for each in judgements)
-        if job.tapped:
+        if job.watch:
             self.backoff.follow(mutants, risks, (self.frontier.ways.last_new or 0) >= ids[0])
-        if job.tapped or has_causes:
+        if job.watch or has_causes:
             is_needed = has_causes or self.frontier.has_work(int(ids[-1]))
             self.backoff.schedule(job.step, mutants, is_needed)
 
@@ -358,7 +356,7 @@ class Search:
         fresh = self.findings.record(run, judgements, ids, lineage_of)
         while self.findings.settled:
             group = self.findings.settled.pop()
-            self.board.settle(self.objectives.index(group.objective), group.name)
+            self.elites.settle(self.objectives.index(group.objective), group.name)
         return fresh
 
     def _admit(

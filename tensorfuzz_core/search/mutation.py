@@ -10,13 +10,13 @@ from typing import Any, Protocol, TypeAlias
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution, Executor
-from tensorfuzz_core.execution.runner import NOTHING, RISKS, Watch
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.corpus import parents_of
 from tensorfuzz_core.search.frontier import Part
-from tensorfuzz_core.search.gradients import Allowance, Gradients
+from tensorfuzz_core.search.gradients import GradientQuota, Gradients
 from tensorfuzz_core.search.scheduler import Schedule
 from tensorfuzz_core.spec.arrays import (
     NUMERIC_KINDS,
@@ -42,7 +42,7 @@ class Job:
     """The executions that gradients may take."""
     goals: Sequence[Sequence[Part]]
     """What each of the frontier's slots is aimed at."""
-    tapped: bool | Watch
+    watch: Watch
     share: int = 0
     """Sets it apart from the step's other jobs."""
 
@@ -82,13 +82,13 @@ class MutationStage:
 
     def start(self, job: Job, corpus: Corpus) -> Results:
         mutants = self.mutate(job, corpus)
-        return lambda: (mutants, self.run(mutants.inputs, mutants.schedule.seed_ids, job.tapped))
+        return lambda: (mutants, self.run(mutants.inputs, mutants.schedule.seed_ids, job.watch))
 
-    def run(self, inputs: Arrays, seed_ids: Array, tapped: bool | Watch) -> Execution | None:
-        return self.executor.execute(inputs, seed_ids, tapped) if len(seed_ids) else None
+    def run(self, inputs: Arrays, seed_ids: Array, watch: Watch) -> Execution | None:
+        return self.executor.execute_mutants(inputs, seed_ids, watch) if len(seed_ids) else None
 
     def mutate(self, job: Job, corpus: Corpus) -> Mutants:
-        schedule, allowance = job.schedule, Allowance(job.spare)
+        schedule, quota = job.schedule, GradientQuota(job.spare)
         inputs = {
             n: np.empty(len(schedule), object)
             if is_ragged(c)
@@ -100,8 +100,8 @@ class MutationStage:
         for mutator_id, mutator in enumerate(self.targets):
             if (rows := slice(*ends[mutator_id : mutator_id + 2])).start == rows.stop:
                 continue
-            mine, before = schedule.take(rows), allowance.spent
-            rng = Lazy(cache(partial(self.randomness.for_step, job.step, mutator, job.share)))
+            mine, before = schedule.take(rows), quota.spent
+            rng = Lazy(cache(partial(self.randomness.for_iteration, job.step, mutator, job.share)))
             room = {name: column[rows] for name, column in inputs.items()}
             varying = {
                 name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column
@@ -109,14 +109,14 @@ class MutationStage:
             groups: Sequence[Array | slice] = shape_groups(varying) or (slice(None),)
             for alike in groups:
                 part = mine.take(alike)
-                children = self._ask(mutator, replace(job, schedule=part), corpus, rng, allowance)
+                children = self._ask(mutator, replace(job, schedule=part), corpus, rng, quota)
                 # Each mutator's rows are limited at once, while they are still in the cache.
                 children, valid[rows][alike] = self.limits.enforce(
                     children, part.seed_ids, None if varying else room
                 )
                 for name, column in children.items():
                     put(room[name], alike, column)
-            costs[mutator_id] = allowance.spent - before
+            costs[mutator_id] = quota.spent - before
         kept = slice(None) if valid.all() else valid
         return Mutants(
             schedule=schedule.take(kept), inputs=take(inputs, kept), gradient_costs=costs
@@ -128,7 +128,7 @@ class MutationStage:
         job: Job,
         corpus: Corpus,
         rng: Lazy,
-        allowance: Allowance,
+        quota: GradientQuota,
     ) -> Arrays:
         schedule = job.schedule
         limits, seed_ids, signals = self.limits, schedule.seed_ids, schedule.signals
@@ -138,9 +138,9 @@ class MutationStage:
         def gradient(rows: Arrays, stand_in_for: Array) -> Arrays:
             assert self.gradients is not None
             whole = self._merged(mutator, take(inputs, stand_in_for), rows)
-            watch = RISKS if job.tapped else NOTHING
+            watch = job.watch & Watch.RISKS
             return self.gradients(
-                whole, seed_ids[stand_in_for], signals[stand_in_for], job.goals, watch, allowance
+                whole, seed_ids[stand_in_for], signals[stand_in_for], job.goals, watch, quota
             )
 
         def previous() -> Arrays:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.execution.executor import Executor
-from tensorfuzz_core.search.budget import Budget
+from tensorfuzz_core.search.budget import RunBudget
 
 SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_SEED_BATCH = 32, 8192, 256
 # Text is mutated and read a row at a time, so larger steps would only mean fewer generations.
@@ -48,7 +48,7 @@ class Sizing:
         most = max(workers, room // max(1, int(self.executor.output_bytes * self.growth)))
         return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
 
-    def pace(self, mutants_so_far: int, budget: Budget, overlap: bool) -> tuple[int, int]:
+    def pace(self, mutants_so_far: int, budget: RunBudget, overlap: bool) -> tuple[int, int]:
         """Return the rows in each turn of the next step, and the number of its turns."""
         size, fewest = self.step(mutants_so_far), self.config.workers * SMALLEST_BATCH
         # Many faults take only a few batches, if each knows what the last one found.
@@ -57,7 +57,7 @@ class Sizing:
         turns = max(1, min(turns, count // (size if self.is_fixed else min(size, fewest))))
         return count // turns, turns
 
-    def for_seeds(self, count: int, budget: Budget, timed: bool) -> Iterator[int]:
+    def for_seeds(self, count: int, budget: RunBudget, timed: bool) -> Iterator[int]:
         """Yield batch sizes until the seeds or the time run out. The first row runs alone, to show
         what a row takes. That is off the clock, since it is when most runtimes finish loading."""
         size = 1

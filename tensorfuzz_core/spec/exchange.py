@@ -69,16 +69,16 @@ class Risk:
 
 @dataclass(frozen=True, kw_only=True)
 class Decision:
-    """A place where a model goes one of several ways, and how far each row was from each."""
+    """A place where a model takes one of several branches, and how far each row was from each."""
 
     distances: Array
-    """`(n, ways)`: 0 where the row went that way, and infinity where it never came here. A column
-    means the same on every call, but a call may give fewer columns or more."""
+    """`(n, branches)`: 0 where the row took that branch, and infinity where it never came here. A
+    column means the same on every call, but a call may give fewer columns or more."""
     names: Sequence[str] = ()
-    """Of the first ways, for the report. Any others only guide the search."""
+    """Of the first branches, for the report. Any others only guide the search."""
     kind: Literal["side", "choice", "leaf", "activation", "edge"] = "side"
-    """What a way is. An activation's two distances are 1 over its largest value, and 1 over the
-    size of its most negative. An edge is any other point worth reaching."""
+    """What a branch is. An activation's two distances are 1 over its largest value, and 1 over
+    the size of its most negative. An edge is any other point worth reaching."""
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ class Leaders:
     is_severity: Array
     """`(signals,)` booleans: the signal is an objective's severity, and its leaders fail."""
     is_coverage: Array | bool = False
-    """`(signals,)` booleans: the signal leads to a way through the model that no row has taken.
+    """`(signals,)` booleans: the signal leads to a branch of the model that no row has taken.
     These share one number in `objectives`, and each is given a new goal from time to time."""
 
 
@@ -164,7 +164,7 @@ class Outcome:
     """`(n, signals)` from 0 to 1: how far the row beat its seed's leader, as a share of the
     ground that the signal has covered in this run."""
     novel: Array
-    """`(n,)` booleans: the index admitted the row, or it went a new way through the model."""
+    """`(n,)` booleans: the index admitted the row, or it took a new branch of the model."""
     failed: Array
     """`(n,)` booleans."""
     repeated: Array

@@ -59,7 +59,7 @@ class ModelSpec(CommonSpec):
         float input.
 
         Each weight has the shape of what it weighs, and a missing one is zero. Those of a decision
-        are for its first few ways. Return None if this model has no gradients.
+        are for its first few branches. Return None if this model has no gradients.
         """
 
     @hookspec

@@ -128,8 +128,9 @@ class Reach:
     kind: str
     """As in `Decision`."""
     ways: int
+    """How many branches it has."""
     untested: tuple[str, ...]
-    """The ways that no row took."""
+    """The branches that no row took."""
     stretch: float | None = None
     """For an activation: its largest size in the run, over that on the seeds."""
 
@@ -191,7 +192,7 @@ class Result:
     """By objective: what it measured besides failures."""
     decisions: tuple[Reach, ...] = field(default=(), repr=False)
     last_new_way: int | None = field(default=None, repr=False)
-    """The count of executions when some decision last went a way that it had not gone before."""
+    """The count of executions when some decision last took a new branch."""
 
     @property
     def clean(self) -> bool:

@@ -67,7 +67,7 @@ class Share:
     def _send(self) -> Ticket:
         if self._made:
             return self._link.send(
-                "run", self._made.inputs, self._made.schedule.seed_ids, self._job.tapped
+                "run", self._made.inputs, self._made.schedule.seed_ids, self._job.watch
             )
         return self._link.send_job("mutate_and_run", self._job, self._corpus)
 
@@ -84,7 +84,7 @@ class Share:
             try:
                 self._link.persist(
                     partial(
-                        self._link.ask, "run", take(inputs, rows), seed_ids[rows], self._job.tapped
+                        self._link.ask, "run", take(inputs, rows), seed_ids[rows], self._job.watch
                     )
                 )
             except WorkerLostError as lost:

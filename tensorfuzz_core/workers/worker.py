@@ -11,7 +11,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
-from tensorfuzz_core.execution.runner import Runner, Watch
+from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.search.corpus import CorpusStore
 from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage
@@ -79,14 +80,14 @@ class Worker:
 
     def mutate_and_run(self, job: Job, update: Update) -> tuple[Mutants, Execution | None]:
         mutants, _ = self.mutate(job, update)
-        return mutants, self.run(mutants.inputs, mutants.schedule.seed_ids, job.tapped)
+        return mutants, self.run(mutants.inputs, mutants.schedule.seed_ids, job.watch)
 
     def mutate(self, job: Job, update: Update) -> tuple[Mutants, None]:
         self.update(update)
         return self._stage.mutate(job, self._corpus.view), None
 
-    def run(self, inputs: Arrays, seed_ids: Array, tapped: bool | Watch) -> Execution | None:
-        return (run := self._stage.run(frozen(inputs), seed_ids, tapped)) and packed(run)
+    def run(self, inputs: Arrays, seed_ids: Array, watch: Watch) -> Execution | None:
+        return (run := self._stage.run(frozen(inputs), seed_ids, watch)) and packed(run)
 
     def close(self) -> None:
         self._cleanup.close()

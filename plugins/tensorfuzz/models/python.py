@@ -29,10 +29,10 @@ from tensorfuzz.models.common.naming import as_array, name_outputs
 from tensorfuzz.models.common.signatures import Signature
 from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.compilers import eagerly, is_compiled
+from tensorfuzz.models.numerics.decision_log import DecisionLog, numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.eager import eager_causes
-from tensorfuzz.models.numerics.ledger import Ledger, numpy_tensors
 from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 
@@ -52,7 +52,7 @@ class PythonFunction(TensorFlowBackEnd):
     _branches: Branches | None = None
     _has_compiled_parts: bool = False
     _caches: Caches | None = None
-    _calls: list[tuple[int, Ledger]] | None = None
+    _calls: list[tuple[int, DecisionLog]] | None = None
     """While branches are watched: each call's count of rows, and what it showed."""
 
     @hookimpl
@@ -137,7 +137,7 @@ class PythonFunction(TensorFlowBackEnd):
         self._branches = (
             Branches([self.function], self._context.note) if is_first else self._branches
         )
-        self._calls = calls = list[tuple[int, Ledger]]()
+        self._calls = calls = list[tuple[int, DecisionLog]]()
         try:
             outputs = self.predict(inputs)
         except Exception:
@@ -167,7 +167,7 @@ class PythonFunction(TensorFlowBackEnd):
         uncompiled = eagerly() if self._has_compiled_parts or self.eager else nullcontext()
         with self._branches.watched(decider), uncompiled:
             result = self._invoke(columns)
-        self._calls.append((count, decider.ledger))
+        self._calls.append((count, decider.log))
         return result
 
     def _load(self) -> None:

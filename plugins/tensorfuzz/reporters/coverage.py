@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tensorfuzz import Reach, Result
 from tensorfuzz.reporters.wording import plural
 
-_MOST_DECISIONS, _MOST_WAYS = 6, 8
-_LATE = 0.25  # Of the run. New ways come ever more slowly, so a long wait proves little.
+_MOST_DECISIONS, _MOST_BRANCHES = 6, 8
+_LATE = 0.25  # Of the run. New branches come ever more slowly, so a long wait proves little.
 
 
 def untested(result: Result) -> list[Reach]:
@@ -23,11 +23,11 @@ def stretched(result: Result) -> list[Reach]:
 
 
 def summary(result: Result) -> str | None:
-    if not (ways := sum(each.ways for each in result.decisions)):
+    if not (branches := sum(each.ways for each in result.decisions)):
         return None
-    taken = ways - sum(len(each.untested) for each in result.decisions)
+    taken = branches - sum(len(each.untested) for each in result.decisions)
     count = plural(sum(bool(each.ways) for each in result.decisions), "decision")
-    text = f"{taken:,} of {ways:,} ways were taken, in {count}."
+    text = f"{taken:,} of {branches:,} branches were taken, in {count}."
     if (last := result.last_new_way or 0) <= result.plan.seed_count:
         return f"{text} The search added none to those of the seeds."
     if last > _LATE * result.executions:
@@ -38,7 +38,9 @@ def summary(result: Result) -> str | None:
 def gap(reach: Reach) -> str:
     if reach.kind == "side":
         return f"never {' or '.join(reach.untested)}"
-    listed = ", ".join(reach.untested[:_MOST_WAYS]) + ", ..." * (len(reach.untested) > _MOST_WAYS)
+    listed = ", ".join(reach.untested[:_MOST_BRANCHES]) + ", ..." * (
+        len(reach.untested) > _MOST_BRANCHES
+    )
     what = "leaves never reached" if reach.kind == "leaf" else "never chosen"
     return f"{len(reach.untested):,} of {reach.ways:,} {what}: {listed}"
 

@@ -4,8 +4,8 @@ import numpy as np
 from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Corpus, Leaders, Outcome, Parents, Plugin, hookimpl
-from tensorfuzz.samplers.fertility import Fertility
 from tensorfuzz.samplers.length_penalty import LengthPenalty
+from tensorfuzz.samplers.power_schedule import PowerSchedule
 
 _MEMORY = 400  # A signal's record fades over this many of its own rows.
 _EVEN_SHARE = 0.25  # Spread over all signals, since the last steps to an edge gain the least.
@@ -29,7 +29,7 @@ class Promising(Plugin):
     _staleness: Array = PrivateAttr()
     """`(seeds, signals)`: children since the leader last made a gain that mattered."""
     _is_severity: Array = PrivateAttr()
-    _fertility: Fertility | None = None
+    _schedule: PowerSchedule | None = None
     _usual: float = PrivateAttr()
     _penalty: LengthPenalty = PrivateAttr()
 
@@ -39,7 +39,9 @@ class Promising(Plugin):
         writes_text = any(each.dtype.kind == "T" for each in context.seed_outputs.values())
         has_scores = any(name in context.layers for name in context.model.vocabularies)
         # Most prompts only lead back to a known reply, so the few that do not get nearly all turns.
-        self._fertility = Fertility(6 if writes_text and not has_scores else 3) if is_text else None
+        self._schedule = (
+            PowerSchedule(6 if writes_text and not has_scores else 3) if is_text else None
+        )
         self._usual = 0.15 if not is_text else 0.3 if has_scores else 0.85 if writes_text else 0.7
         self._penalty = LengthPenalty(context)
         self._effort = self._reward = np.zeros(0)
@@ -52,7 +54,7 @@ class Promising(Plugin):
         if self._staleness.shape != leaders.rows.shape:
             self._staleness = np.zeros(leaders.rows.shape)
             self._effort, self._reward = np.zeros((2, leaders.rows.shape[1]))
-        draw = self._fertility.draw if self._fertility else _explore
+        draw = self._schedule.draw if self._schedule else _explore
         rows, signals = np.zeros(count, int), np.full(count, -1)
         explore = self._usual if self.explore is None else self.explore
         is_open, self._is_severity = np.asarray(~leaders.settled.all(axis=0)), leaders.is_severity
@@ -81,8 +83,8 @@ class Promising(Plugin):
 
     @hookimpl
     def observe(self, outcome: Outcome) -> None:
-        if self._fertility:
-            self._fertility.observe(outcome)
+        if self._schedule:
+            self._schedule.observe(outcome)
         aimed = np.flatnonzero(outcome.signals >= 0)
         seeds, signals = outcome.seed_ids[aimed], outcome.signals[aimed]
         count = len(self._effort)
@@ -108,15 +110,17 @@ class Promising(Plugin):
             "staleness": self._staleness.copy(),
         }
         return state | (
-            {"ids": own.ids, "record": own.record.copy()} if (own := self._fertility) else {}
+            {"ids": own.ids, "record": own.record.copy()} if (own := self._schedule) else {}
         )
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._effort, self._reward = state["effort"], state["reward"]
         self._staleness = state["staleness"].copy()
-        if self._fertility:
-            self._fertility = Fertility(self._fertility.greed, state["ids"], state["record"].copy())
+        if self._schedule:
+            self._schedule = PowerSchedule(
+                self._schedule.greed, state["ids"], state["record"].copy()
+            )
 
     def _signal_odds(self, is_open: Array) -> Array:
         payoff = is_open * (self._reward + 0.1) / (self._effort + 1)

@@ -7,7 +7,7 @@ import torch
 
 from tensorfuzz import Decision
 from tensorfuzz.models.common.batching import join_decisions
-from tensorfuzz.models.numerics.ledger import as_arrays
+from tensorfuzz.models.numerics.decision_log import as_arrays
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy
 
@@ -24,5 +24,5 @@ def decisions_of(
         moved = [each for name, each in tensors.items() if "mask" not in name]
         with torch.inference_mode(), Taps(moved, len(rows), (), submodules, watch) as taps:
             body(**tensors)
-        parts.append((rows, as_arrays(taps.decisions.decider.ledger.decisions(), to_numpy)))
+        parts.append((rows, as_arrays(taps.decisions.decider.log.decisions(), to_numpy)))
     return join_decisions(parts, sum(len(rows) for rows, _ in parts))

@@ -12,12 +12,12 @@ from jax import lax
 from tensorfuzz import Decision
 from tensorfuzz.models.jax.flat import Flat, Op
 from tensorfuzz.models.jax.taps import Plan, is_float, real
+from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.edges import reduce_by_row
-from tensorfuzz.models.numerics.ledger import Tensors
 
 Readings = dict[str, Any]
-"""`(n, ways)` distances by name. A risk has two: its headroom, and 0 if it was reached."""
+"""`(n, branches)` distances by name. A risk has two: its headroom, and 0 if it was reached."""
 
 
 def rounded(value: Any, precision: str | None) -> Any:
@@ -74,7 +74,7 @@ class Evaluation:
                 readings[name] = jnp.stack([headroom, jnp.where(reached, 0.0, 1.0)], axis=1)
             if use := self._plan.use(op, given, results, [margins.get(name) for name in op.reads]):
                 margins[op.writes[0]] = decider.see(use)
-        found = decider.ledger.decisions()
+        found = decider.log.decisions()
         self.decisions |= {name: replace(each, distances=None) for name, each in found.items()}  # type: ignore[arg-type]
         return [values[n] for n in flat.outputs], _nearer(
             readings, {n: d.distances for n, d in found.items()}

@@ -1,4 +1,4 @@
-"""Says how far each decision was from going the other way, in any framework."""
+"""Says how far each decision was from its other branches, in any framework."""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 from tensorfuzz import Decision
-from tensorfuzz.models.numerics.ledger import MOST_ELEMENTS, Ledger, Tensors
+from tensorfuzz.models.numerics.decision_log import MOST_ELEMENTS, DecisionLog, Tensors
 
 _CANCELLATION = "cancellation"
 # Margins of a larger tensor would cost as much as the model does.
@@ -70,7 +70,7 @@ class Decider:
 
     def __init__(self, tensors: Tensors, watch: Collection[str]) -> None:
         self._tensors, self._lib, self._real = tensors, tensors.library, tensors.real
-        self._watch, self.ledger = watch, Ledger(tensors)
+        self._watch, self.log = watch, DecisionLog(tensors)
 
     def see(self, use: Use) -> Any:
         shaped = [each for each in (*use.arguments, *use.results) if hasattr(each, "shape")]
@@ -95,7 +95,7 @@ class Decider:
 
     def _noted(self, use: Use, margin: Any) -> Any:
         if margin is not None:
-            self.ledger.sides(use.site(), margin)
+            self.log.sides(use.site(), margin)
         return margin
 
     def _compare(self, use: Use) -> Any:
@@ -179,7 +179,7 @@ class Decider:
         for bound, sign, end in zip(use.arguments[1:], (1, -1), ("lower", "upper"), strict=False):
             if bound is not None:
                 excess = sign * (self._real(bound) - value)
-                self.ledger.sides(
+                self.log.sides(
                     f"{use.site()}, {end}", self._signed(excess > 0, abs(excess)), _CLIPPED
                 )
 
@@ -190,7 +190,7 @@ class Decider:
             return (self._most if sign > 0 else self._least)(use)
         excess = sign * (self._real(use.arguments[1]) - self._real(use.arguments[0]))
         names = ("the second argument", "the first argument")
-        self.ledger.sides(use.site(), self._signed(excess > 0, abs(excess)), names)
+        self.log.sides(use.site(), self._signed(excess > 0, abs(excess)), names)
         return None
 
     def _smaller(self, use: Use) -> Any:
@@ -214,7 +214,7 @@ class Decider:
         taken = lib.amin(abs(chosen[..., None] - self._real(list(range(count)))), axis=-2) == 0
         worst = lib.amin(lib.where(taken, scores, math.inf), axis=-1)[..., None]
         distances = lib.where(taken, 0.0, abs(worst - scores) + _TINY)
-        self.ledger.nearest(
+        self.log.nearest(
             use.site(), Decision(distances=distances, names=_numbers(count), kind="choice")
         )
 
@@ -236,7 +236,7 @@ class Decider:
         )
         taken = self._real(use.results[0])[..., None] == self._real(list(range(count)))
         distances = lib.where(taken, 0.0, abs(lib.where(below > above, below, above)) + _TINY)
-        self.ledger.nearest(
+        self.log.nearest(
             use.site(), Decision(distances=distances, names=_numbers(count), kind="choice")
         )
 
@@ -246,7 +246,7 @@ class Decider:
         if self._tensors.width(value) <= MOST_ELEMENTS:
             numbers = self._real(list(range(_WHOLE_NUMBERS)))
             distances = self._lib.where(result == numbers, 0.0, abs(value - numbers) + _TINY)
-            self.ledger.nearest(use.site(), Decision(distances=distances, kind="choice"))
+            self.log.nearest(use.site(), Decision(distances=distances, kind="choice"))
 
     def _stretch(self, use: Use) -> None:
         lib, value = self._lib, use.arguments[0]
@@ -256,7 +256,7 @@ class Decider:
         ):
             ends = self._real(lib.stack([lib.amax(rows, axis=1), -lib.amin(rows, axis=1)], axis=1))
             distances = lib.where(ends > 0, 1 / lib.where(ends > 0, ends, 1.0) + _TINY, math.inf)
-            self.ledger.ways(
+            self.log.record(
                 f"{use.site()}, its argument", Decision(distances=distances, kind="activation")
             )
 
@@ -280,9 +280,9 @@ class Decider:
                 self._cancelled(use, result, self._lib.amax(terms, axis=1)[:, None])
 
     def _cancelled(self, use: Use, result: Any, terms: Any) -> None:
-        """One way leads to the fewest digits left, and the other to large terms as well."""
+        """One distance leads to the fewest digits left, and the other to large terms as well."""
         lib, terms = self._lib, terms + _ROUNDING
         left = result / terms + _ROUNDING
         both = [lib.where(result > 0, each, math.inf) for each in (left, left / terms + _TINY)]
         decision = Decision(distances=lib.stack(both, axis=-1), kind="edge")
-        self.ledger.nearest(f"{use.site()}, cancellation", decision)
+        self.log.nearest(f"{use.site()}, cancellation", decision)

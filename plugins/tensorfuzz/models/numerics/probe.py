@@ -49,9 +49,9 @@ class Probe(threading.local):
         """In a batch of one, any call might be that row's turn. Not so one that gets the batch."""
         if self.decider is None:
             return
-        ledger = self.decider.ledger
+        log = self.decider.log
         passes_batch = any(isinstance(a, np.ndarray) and a.shape[:1] == (1,) for a in given)
-        if ledger.count > 1 or not ledger.loose or (given and not passes_batch):
+        if log.count > 1 or not log.loose or (given and not passes_batch):
             self.mark(site)
 
     def compare(self, site: str, order: str, left: Any, right: Any) -> Any:
@@ -183,14 +183,14 @@ class Probe(threading.local):
             self.margins[id(result)] = result, margin
 
     def _note(self, site: str, event: Any, *values: Any) -> None:
-        if self.decider and len(loose := self.decider.ledger.loose) < _MOST_NOTES:
+        if self.decider and len(loose := self.decider.log.loose) < _MOST_NOTES:
             loose.append((site, event))
             if (
                 values
                 and not self.floats_only
                 and not any(isinstance(each, np.generic | np.ndarray) for each in values)
             ):
-                self.decider.ledger.plain.add(site)
+                self.decider.log.plain.add(site)
 
 
 def _gap(left: Any, right: Any) -> float:

@@ -10,11 +10,11 @@ import onnx
 
 from tensorfuzz import Arrays, Risk, Trace
 from tensorfuzz.metrics.formats import Format, format_of
+from tensorfuzz.models.numerics.decision_log import numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider, Use
 from tensorfuzz.models.numerics.edges import Call, Edge, reduce_over_visits
 from tensorfuzz.models.numerics.forests import Forest
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK, Node, deciding_nodes, watched_edges
-from tensorfuzz.models.numerics.ledger import numpy_tensors
 from tensorfuzz.models.onnx.causes import site_of
 from tensorfuzz.models.onnx.graph import FLOATS, Graph, name_of
 from tensorfuzz.models.onnx.nesting import MAIN, Scope, every_node
@@ -100,7 +100,7 @@ class Taps:
             for n, (forest, t) in self._forests.items()
             if len(values[t]) == count
         }
-        return Trace({}, risks, decider.ledger.decisions() | leaves)
+        return Trace({}, risks, decider.log.decisions() | leaves)
 
     def _turns(self, scope: Scope, values: Arrays) -> Iterator[Arrays]:
         """Yield a scope's tensors for each time that it ran."""

@@ -10,8 +10,8 @@ import tensorflow as tf
 
 from tensorfuzz import Decision
 from tensorfuzz.models.numerics import graphs
+from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider, Use
-from tensorfuzz.models.numerics.ledger import Tensors
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.replay import Replay
@@ -60,7 +60,7 @@ def decide(
                 tf.get_static_value,
             )
             margins[writes[0]] = use and decider.see(use)
-    return decider.ledger.decisions()
+    return decider.log.decisions()
 
 
 def use_of(

@@ -13,9 +13,9 @@ import tensorflow as tf
 from tensorfuzz import Arrays, Risk, Trace
 from tensorfuzz.models.common.batching import row_count
 from tensorfuzz.models.numerics import graphs
+from tensorfuzz.models.numerics.decision_log import numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.edges import RESULT, Edge, reduce_over_visits
-from tensorfuzz.models.numerics.ledger import numpy_tensors
 from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.decisions import use_of
 from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter
@@ -65,7 +65,7 @@ class Enclosed:
         for name, edge in (pair for each in self._edges.values() for pair in each.items()):
             headroom, reached = reduce_over_visits(visits.get(name, ()), count)
             risks[name] = Risk(headroom=headroom, reached=reached, measure=edge.measure)
-        return Trace({}, risks, decider.ledger.decisions())
+        return Trace({}, risks, decider.log.decisions())
 
     def _plan(self, graph: Any, inputs: list[str], is_enclosed: bool) -> None:
         nodes = nodes_of(graph)

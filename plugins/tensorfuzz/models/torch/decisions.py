@@ -8,8 +8,8 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from tensorfuzz import Decision
+from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider, Use, matters
-from tensorfuzz.models.numerics.ledger import Tensors
 from tensorfuzz.models.torch.tensors import leaves, to_numpy, widened
 
 _REDUCING = ("every", "some", "least", "most", "total", "largest", "smallest", "distance")
@@ -27,7 +27,7 @@ class Decisions:
         return made
 
     def edge(self, site: str, headroom: Any) -> None:
-        self.decider.ledger.ways(site, Decision(distances=headroom[:, None], kind="edge"))
+        self.decider.log.record(site, Decision(distances=headroom[:, None], kind="edge"))
 
     def see(
         self,

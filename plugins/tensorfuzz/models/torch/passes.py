@@ -16,9 +16,9 @@ from tensorfuzz.models.common.batching import (
     row_count,
 )
 from tensorfuzz.models.numerics.branches import Branches
+from tensorfuzz.models.numerics.decision_log import as_arrays, weighed
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.edges import Tap
-from tensorfuzz.models.numerics.ledger import as_arrays, weighed
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.torch.causes import Watcher
@@ -71,7 +71,7 @@ class Passes:
         try:
             with self._pass(backward=False), self._tapped(tensors, count, watch) as taps:
                 self._subject(tensors)
-            decisions = as_arrays(taps.decisions.decider.ledger.decisions(), to_numpy)
+            decisions = as_arrays(taps.decisions.decider.log.decisions(), to_numpy)
         except Exception as error:
             if "decisions" in watch:
                 self._note(f"The model's decisions cannot be watched: {error}")
@@ -156,7 +156,7 @@ class Passes:
         with self._pass(backward=True), tapped as taps:
             outputs = self._subject(tensors, layers)
         found, decisions = (
-            (taps.found, taps.decisions.decider.ledger.decisions()) if taps else ({}, {})
+            (taps.found, taps.decisions.decider.log.decisions()) if taps else ({}, {})
         )
         reached = [*outputs.values(), *(each.distances for each in decisions.values())]
         if not floats or not (self._has_gradients or any(map(_has_gradient, reached))):

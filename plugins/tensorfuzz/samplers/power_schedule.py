@@ -8,7 +8,7 @@ from tensorfuzz import Array, Corpus, Outcome
 
 
 @dataclass
-class Fertility:
+class PowerSchedule:
     """Favours rows whose children have been novel, and rows that have had few children yet."""
 
     greed: int

@@ -7,7 +7,7 @@ from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, read_only
 from tensorfuzz_core.spec.exchange import Corpus, Leaders
 
 
-class Leaderboard:
+class EliteArchive:
     def __init__(
         self, seed_judgements: list[Judgement], objectives: list[Objective], slots: int
     ) -> None:

@@ -1,7 +1,7 @@
 """Collects what a pass learns of its decisions, and gives it to the rows that it belongs to.
 
 A *margin* stands beside a truth value. It is positive where that is true, and its size is the
-distance from going the other way.
+distance from the other branch.
 """
 
 import math
@@ -68,7 +68,7 @@ def numpy_tensors(count: int) -> Tensors:
     return Tensors(np, count, real, np.asarray)
 
 
-class Ledger:
+class DecisionLog:
     def __init__(self, tensors: Tensors) -> None:
         self._tensors, self._library = tensors, tensors.library
         self.count = tensors.count
@@ -97,14 +97,16 @@ class Ledger:
         somewhere = [lib.amin(each, axis=1) for each in both]
         width = rows.shape[1] or tensors.width(margins)
         everywhere = [lib.sum(each, axis=1) + (math.inf if width == 1 else 0) for each in both]
-        self.ways(site, Decision(distances=lib.stack(somewhere + everywhere, axis=1), names=names))
+        self.record(
+            site, Decision(distances=lib.stack(somewhere + everywhere, axis=1), names=names)
+        )
         room = 2 * MOST_ELEMENTS - sum(each.shape[1] for each in self._elements[site])
         if width and 2 * width <= room:
             pairs = lib.stack([tensors.first(each, width) for each in both], axis=2)
             self._elements[site].append(lib.reshape(pairs, (-1, 2 * width)))
 
-    def ways(self, site: str, decision: Decision) -> None:
-        """A row is as near to a way as its nearest visit."""
+    def record(self, site: str, decision: Decision) -> None:
+        """A row is as near to a branch as its nearest visit."""
         if (known := self._pooled.get(site)) is None:
             self._pooled[site] = decision
         elif known.distances.shape[1] == decision.distances.shape[1]:
@@ -112,16 +114,16 @@ class Ledger:
             self._pooled[site] = replace(known, distances=nearest)
 
     def nearest(self, site: str, decision: Decision) -> None:
-        """Like `ways`, for distances that have any axes before that of the ways."""
+        """Like `record`, for distances that have any axes before that of the branches."""
         tensors, lib, distances = self._tensors, self._library, decision.distances
         if (rows := tensors.by_row(distances, keeps_last=True)) is not None:
-            self.ways(site, replace(decision, distances=lib.amin(rows, axis=1)))
+            self.record(site, replace(decision, distances=lib.amin(rows, axis=1)))
             return
         least = lib.amin(lib.reshape(distances, (-1, distances.shape[-1])), axis=0)
         if tensors.concrete:
             self.loose.append((site, replace(decision, distances=tensors.concrete(least))))
         else:
-            self.ways(site, replace(decision, distances=tensors.for_all(least)))
+            self.record(site, replace(decision, distances=tensors.for_all(least)))
 
     def decisions(self, row_by_row: bool = False) -> dict[str, Decision]:
         """Distances are still the framework's tensors, but for those that had no batch axis."""
@@ -164,10 +166,10 @@ class Ledger:
             elif event is not None:
                 for row in rows:
                     margins[site][row] += event if isinstance(event, list) else [event]
-        ledger = Ledger(numpy_tensors(count))
+        log = DecisionLog(numpy_tensors(count))
         for site, lists in margins.items():
-            ledger.sides(site, _table(lists), self._names.get(site, TRUTH))
-        return ledger.decisions() | others
+            log.sides(site, _table(lists), self._names.get(site, TRUTH))
+        return log.decisions() | others
 
 
 def _table(lists: list[list[float]]) -> Array:
@@ -191,7 +193,7 @@ def as_arrays(
 
 
 def weighed(decisions: Mapping[str, Decision], weights: Arrays) -> Iterator[tuple[Any, Array]]:
-    """Yield distances with their weights, cut to the ways that both have."""
+    """Yield distances with their weights, cut to the branches that both have."""
     for name in (each for each in weights if each in decisions):
         distances = decisions[name].distances[:, : weights[name].shape[1]]
         yield distances, weights[name][:, : distances.shape[1]]
