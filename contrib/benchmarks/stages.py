@@ -13,7 +13,7 @@ from tensorfuzz import Plugin
 # By function name. The first that is anywhere on the stack decides.
 STAGES = {
     "set-up": ("prepare",),
-    "findings": ("record", "refine", "measurements"),
+    "findings": ("record", "minimise", "measurements"),
     "objectives": ("judge",),
     "gradients": ("gradient",),
     "model": ("predict",),

@@ -9,9 +9,9 @@ import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
-from tensorfuzz_core.findings.examiner import Evidence, Examiner, Failure, severity_of
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.nudging import nudged
+from tensorfuzz_core.findings.reproducer import Evidence, Failure, Reproducer, severity_of
 from tensorfuzz_core.findings.sample import Sample, grades
 from tensorfuzz_core.findings.triage import Key, Triage
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, take
@@ -22,7 +22,7 @@ from tensorfuzz_core.spec.shapes import shape_groups
 _TRIES_PER_STEP = 8
 _ROWS_BEFORE_SLOWING, _ROWS_BEFORE_CRAWLING = 300, 900
 _CRAWLING_GROWTH = 1.1
-_CHALLENGERS = 4
+_WORSE_EXAMPLES = 4
 
 
 @dataclass(kw_only=True)
@@ -42,7 +42,7 @@ class Group(Failure):
     """Those that fail as they are."""
     worst: Example | None = None
     """The most severe row, or else the first: neither confirmed nor shrunk."""
-    challengers: deque[Example] = field(default_factory=lambda: deque(maxlen=_CHALLENGERS))
+    worse_examples: deque[Example] = field(default_factory=lambda: deque(maxlen=_WORSE_EXAMPLES))
     """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
 
     @property
@@ -105,7 +105,7 @@ class Batch:
 class Findings:
     def __init__(
         self,
-        examiner: Examiner,
+        reproducer: Reproducer,
         objectives: list[Objective],
         max_findings: int | None,
         sample: Sample,
@@ -113,8 +113,8 @@ class Findings:
     ) -> None:
         """`is_expected` tells the groups that a baseline may accept."""
         self.sample, self._is_expected = sample, is_expected
-        self.examiner, self.objectives, self._max_findings = examiner, objectives, max_findings
-        self.triages = {objective: Triage(examiner, objective) for objective in objectives}
+        self.reproducer, self.objectives, self._max_findings = reproducer, objectives, max_findings
+        self.triages = {objective: Triage(reproducer, objective) for objective in objectives}
         self.groups: dict[tuple[Objective, str], Group] = {}
         self.found: list[Group] = []
         """The confirmed groups, in order."""
@@ -172,7 +172,7 @@ class Findings:
             if group.confirmed and batch.judgement.provisional is not None:
                 fresh[rows[0]] |= self._replace_provisional(group, batch, rows[0])
             elif group.confirmed:
-                self._challenge(group, batch, rows[0])
+                self._keep_if_worse(group, batch, rows[0])
             else:
                 fresh[rows] = True
                 self._try_to_confirm(group, batch, rows)
@@ -205,7 +205,7 @@ class Findings:
             failure = Failure(objective=objective, name=key.name, is_cause=key.is_cause)
             known = self.groups[objective, key.name] = Group(
                 **vars(failure),
-                finding=self.examiner.describe(
+                finding=self.reproducer.describe(
                     failure, batch.evidence(rows[0], key.name), confirmed=False
                 ),
                 execution=int(batch.ids[rows.min()]),
@@ -218,32 +218,32 @@ class Findings:
             row = replace(batch, with_mates=False).evidence(rows[graded.argmax()], group.name)
             group.worst = replace(row.example, severity=float(graded.max()))
 
-    def _challenge(self, group: Group, batch: Batch, row: int) -> None:
+    def _keep_if_worse(self, group: Group, batch: Batch, row: int) -> None:
         if (
             severity := severity_of(batch.judgement, row, group.name)
         ) is None or group.finding.is_seed:
             return
-        standing = (group.challengers[-1] if group.challengers else group.finding).severity
+        standing = (group.worse_examples[-1] if group.worse_examples else group.finding).severity
         if standing is None or severity > standing:
-            group.challengers.append(batch.evidence(row, group.name).example)
+            group.worse_examples.append(batch.evidence(row, group.name).example)
 
     def _replace_provisional(self, group: Group, batch: Batch, row: int) -> bool:
         """At once, since the search for this group goes on until then."""
         if group.finding.severity != 0 or not severity_of(batch.judgement, row, group.name):
             return False
-        evidence = self.examiner.confirm(group, batch.evidence(row, group.name).example)
+        evidence = self.reproducer.confirm(group, batch.evidence(row, group.name).example)
         if not (evidence and evidence.example.severity):
             return False
-        group.finding = self.examiner.describe(group, evidence, confirmed=True)
+        group.finding = self.reproducer.describe(group, evidence, confirmed=True)
         group.execution = int(batch.ids[row])
         self.settled.append(group)
         return True
 
     def _try_to_confirm(self, group: Group, batch: Batch, rows: Array) -> None:
         for row, example in self._candidates(group, batch, rows):
-            before, group.hits_at_last_try = self.examiner.rows_run, group.hits
-            evidence = self.examiner.confirm(group, example)
-            group.spent += self.examiner.rows_run - before
+            before, group.hits_at_last_try = self.reproducer.rows_run, group.hits
+            evidence = self.reproducer.confirm(group, example)
+            group.spent += self.reproducer.rows_run - before
             if evidence and evidence.causes and not group.is_cause:
                 self._hand_over(group, evidence, batch, row)
             elif evidence:
@@ -262,11 +262,11 @@ class Findings:
                 yield row, batch.evidence(row, group.name).example
         # A seed is reported as it is. With a random model, more tries only give luck more chances.
         if first.lineage and group.spent < _ROWS_BEFORE_SLOWING:
-            beside = nudged(first, self.examiner.limits)
+            beside = nudged(first, self.reproducer.limits)
             yield from ((rows[0], example) for example in beside if not group.random)
 
     def _accept(self, group: Group, evidence: Evidence, batch: Batch) -> None:
-        group.finding = self.examiner.describe(group, evidence, confirmed=True)
+        group.finding = self.reproducer.describe(group, evidence, confirmed=True)
         group.confirmed = True
         self.found.append(group)
         if batch.judgement.provisional is None or group.finding.severity:

@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
-from tensorfuzz_core.findings.examiner import Examiner
+from tensorfuzz_core.findings.reproducer import Reproducer
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
 from tensorfuzz_core.spec.shapes import shape_groups
 
@@ -30,8 +30,8 @@ class Key(NamedTuple):
 class Triage:
     """For one objective."""
 
-    def __init__(self, examiner: Examiner, objective: Objective) -> None:
-        self._examiner, self._objective = examiner, objective
+    def __init__(self, reproducer: Reproducer, objective: Objective) -> None:
+        self._reproducer, self._objective = reproducer, objective
         self._always: dict[str, Array] = {}
         """For each cause, the symptoms that it has never been without."""
         self._seen = np.zeros((), bool)
@@ -43,13 +43,13 @@ class Triage:
         """Return the rows of each group, starting with any that are sure to be in it."""
         rows = np.flatnonzero(judgement.failed)
         symptoms = _symptoms(run, judgement)[rows]
-        before = self._examiner.rows_run
+        before = self._reproducer.rows_run
         sure = self._explain_strangers(run, judgement, rows, symptoms)
         self._hits += len(rows)
         if self._hits >= self._next_check:
             self._next_check = int(self._hits * _SPOT_CHECK_GROWTH)
             self._spot_check(run, judgement, rows, sure)
-        self._spent += self._examiner.rows_run - before
+        self._spent += self._reproducer.rows_run - before
         groups, placed = {}, np.zeros(len(rows), bool)
         for cause, matched in zip(self._always, self._matches(symptoms), strict=True):
             matched[[at for at, causes in sure.items() if causes]] = False
@@ -87,8 +87,8 @@ class Triage:
     @property
     def _may_ask(self) -> bool:
         allowance = _ROWS_FOR_EACH_CAUSE * max(1, len(self._always))
-        has_time = self._examiner.time_left() > 0 or not self._always
-        can_explain = self._examiner.can_explain or self._objective.diagnoses
+        has_time = self._reproducer.time_left() > 0 or not self._always
+        can_explain = self._reproducer.can_explain or self._objective.diagnoses
         return can_explain and self._spent < allowance and has_time
 
     def _matches(self, symptoms: Array) -> Array:
@@ -124,14 +124,14 @@ class Triage:
         outputs = sorted({name for row in rows[chosen] for name in judgement.groups_hit(row)})
         if groups := shape_groups(take(run.inputs, rows[chosen])):
             chosen = chosen[max(groups, key=len)]
-        causes = self._examiner.causes(self._objective, take(run.inputs, rows[chosen]), outputs)
+        causes = self._reproducer.causes(self._objective, take(run.inputs, rows[chosen]), outputs)
         for at in chosen.tolist()[:: -1 if self._objective.diagnoses else 1]:
             if causes.keys() - self._always.keys():
                 sure[at] = self._explain(run, judgement, rows[at])
 
     def _explain(self, run: Execution, judgement: Judgement, row: int) -> list[str]:
         inputs = take(run.inputs, slice(row, row + 1))
-        causes = list(self._examiner.causes(self._objective, inputs, judgement.groups_hit(row)))
+        causes = list(self._reproducer.causes(self._objective, inputs, judgement.groups_hit(row)))
         self.learn(run, judgement, row, causes)
         return causes
 

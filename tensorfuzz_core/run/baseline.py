@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorfuzz_core.findings.examiner import Failure
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.naming import is_by_seed, site_of, without_place
 from tensorfuzz_core.findings.regressions import equal_rows
+from tensorfuzz_core.findings.reproducer import Failure
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.run import evidence
 from tensorfuzz_core.run.probing import beyond, groups_hit, within
@@ -97,7 +97,7 @@ class Baseline:
             retrial.failed_before |= groups_hit(beyond(Example.of(finding), search), search)
         for group in search.findings.found:
             with_mates = (within(Example.of(f), search.limits) for f in self.like(group) if f.mates)
-            if any(row and search.findings.examiner.fails(group, row) for row in with_mates):
+            if any(row and search.findings.reproducer.fails(group, row) for row in with_mates):
                 retrial.failed_before.add(group.id)
         return retrial
 
@@ -146,15 +146,15 @@ class Baseline:
 
 
 def _other_fault(group: Group, like: list[Finding], search: Search) -> str | None:
-    ours, examiner = group.finding, search.findings.examiner
+    ours, reproducer = group.finding, search.findings.reproducer
     if not (difference := _difference(ours, like)) or group.is_cause or ours.kind == "defect":
         return difference
     # Rounding is blamed on other layers from row to row. So ask about the baseline's own row.
     for earlier in like:
         failure = Failure(objective=group.objective, name=earlier.group)
         row = within(Example.of(earlier), search.limits)
-        if held := row and examiner.fails(failure, row):
-            return _difference(examiner.describe(failure, held, confirmed=True), like)
+        if held := row and reproducer.fails(failure, row):
+            return _difference(reproducer.describe(failure, held, confirmed=True), like)
     return difference
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.run.prepared import Check, Prepared
+from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.errors import TensorFuzzError
@@ -23,7 +23,7 @@ from tensorfuzz_core.storage.database import Contents, Database, Part
 from tensorfuzz_core.storage.migrations import from_format_1
 from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
 
-_CHALLENGERS, _PLUGINS = "challengers", "search/plugins"
+_WORSE_EXAMPLES, _PLUGINS = "challengers", "search/plugins"
 # The plugins that only steer, and so can start afresh: what each kind's state may count along.
 _STEERING = {"sampler": "signals", "mutator": "signals", "coverage": "outputs", "index": "outputs"}
 
@@ -45,14 +45,14 @@ def capture_groups(findings: Findings) -> Contents:
     record = {
         "all": {group.id: group.save_state() for group in groups},
         "found": [group.id for group in findings.found],
-        "can_explain": findings.examiner.can_explain,
+        "can_explain": findings.reproducer.can_explain,
     }
     parts = {
-        f"{_CHALLENGERS}/{group.id}/{number}": Part(example.save_state, example)
+        f"{_WORSE_EXAMPLES}/{group.id}/{number}": Part(example.save_state, example)
         for group in groups
-        for number, example in enumerate(group.challengers)
+        for number, example in enumerate(group.worse_examples)
     }
-    return Contents({"groups": record}, parts, (f"{_CHALLENGERS}/",))
+    return Contents({"groups": record}, parts, (f"{_WORSE_EXAMPLES}/",))
 
 
 def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -> None:
@@ -96,11 +96,11 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
         )
 
 
-def stored_checks(database: Database, plan: Plan) -> dict[str, Check]:
+def stored_objectives(database: Database, plan: Plan) -> dict[str, StoredObjective]:
     checks = {}
     for name, criterion in plan.objectives.items():
         is_stored = (part := f"{_PLUGINS}/objectives.{name}") in database.names(part)
-        checks[name] = Check(criterion, database.part(part) if is_stored else None)
+        checks[name] = StoredObjective(criterion, database.part(part) if is_stored else None)
     return checks
 
 
@@ -194,8 +194,8 @@ def _restore_groups(findings: Findings, database: Database, saved: Result) -> No
         )
         group.confirmed = name in record["found"]
         findings.groups[group.objective, group.name] = group
-    for name in sorted(database.names(f"{_CHALLENGERS}/")):
-        groups[name.split("/")[1]].challengers.append(Example.from_state(database.part(name)))
+    for name in sorted(database.names(f"{_WORSE_EXAMPLES}/")):
+        groups[name.split("/")[1]].worse_examples.append(Example.from_state(database.part(name)))
     findings.found = [groups[name] for name in record["found"]]
-    findings.examiner.rows_run = saved.extra_executions
-    findings.examiner.can_explain &= record["can_explain"]
+    findings.reproducer.rows_run = saved.extra_executions
+    findings.reproducer.can_explain &= record["can_explain"]

@@ -17,9 +17,9 @@ from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.execution.watch import Watch
-from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions
+from tensorfuzz_core.findings.reproducer import Reproducer
 from tensorfuzz_core.findings.sample import Sample
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component
@@ -30,7 +30,7 @@ from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
 from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.run.compiled import with_eager_self
 from tensorfuzz_core.run.fitting import fit
-from tensorfuzz_core.run.prepared import Check, Prepared
+from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.budget import RunBudget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
@@ -80,7 +80,7 @@ class Preparation:
         self,
         regressions: Regressions,
         source: object = None,
-        earlier: Mapping[str, Check] | None = None,
+        earlier: Mapping[str, StoredObjective] | None = None,
         objectives_then: Collection[str] | None = None,
     ) -> Prepared:
         """`source` takes the place of the config's seeds. `earlier` holds the checks of a stored
@@ -202,7 +202,7 @@ class Preparation:
             novelty=Novelty(coverage, index, note) if coverage and index else None,
             corpus=corpus,
             findings=Findings(
-                Examiner(
+                Reproducer(
                     executor,
                     limits,
                     note,
@@ -336,7 +336,7 @@ class Preparation:
     def _reset(self, component: Component) -> None:
         component.call("setup", context=self._context_for(component))
 
-    def _set_up(self, component: Component, earlier: Check | None = None) -> Component:
+    def _set_up(self, component: Component, earlier: StoredObjective | None = None) -> Component:
         if component.has("setup"):
             context = replace(
                 self._context_for(component), criterion=earlier.criterion if earlier else None

@@ -15,7 +15,7 @@ from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.results import Plan
 
 
-class Check(NamedTuple):
+class StoredObjective(NamedTuple):
     """What an objective of a stored run said it checked, and what it saved."""
 
     criterion: str

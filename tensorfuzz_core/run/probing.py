@@ -30,7 +30,7 @@ def beyond(row: Example, search: Search) -> list[Example]:
     """Return rows that would still fail if the edge that this one lies on had only moved."""
     limits, start = search.limits, within(row, search.limits)
     # A mutator with its own way back to the seed does not go in straight lines.
-    if start is None or search.findings.examiner.shrinkers.keys() & set(row.lineage):
+    if start is None or search.findings.reproducer.shrinkers.keys() & set(row.lineage):
         return []
     start = replace(start, lineage=(*row.lineage, "regression"))
     rows = (replace(start, inputs={**start.inputs, **each}) for each in _further(start, limits))
@@ -63,7 +63,7 @@ def tried(
         batch = rows[start : start + size]
         inputs, seed_ids = concatenate([r.inputs for r in batch]), [r.seed_id for r in batch]
         run = search.executor.execute(inputs, np.array(seed_ids), search.executor.watch)
-        search.findings.examiner.rows_run += len(run)
+        search.findings.reproducer.rows_run += len(run)
         yield batch, run, [each.judge(run, search.steering) for each in search.objectives]
 
 

@@ -15,11 +15,11 @@ from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.host.assembly import Assembler, by_name
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import Registry
+from tensorfuzz_core.run.campaign import Campaign
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.run.resolving import resolved
 from tensorfuzz_core.run.resuming import stored_seeds
-from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.repairs import Repair, Trial
 from tensorfuzz_core.spec.results import Finding, Result
@@ -102,7 +102,7 @@ class StoredWorkshop:
         self._searches += 1
         # The seeds will come from the run, which suggests no limits.
         self._searched = resolved(replace(prepared, seed_limits={}), assembler, self._files, None)
-        return _finished(Session(prepared, prepared.plan("search", None, ())).search())
+        return _finished(Campaign(prepared, prepared.plan("search", None, ())).search())
 
     def config(self) -> bytes:
         tables = self._searched
@@ -132,7 +132,7 @@ class StoredWorkshop:
 
 def _replay(prepared: Prepared) -> Result:
     plan = prepared.plan("replay", None, ())
-    return _finished(Session(prepared, plan).replay(with_seeds=True, measure=False))
+    return _finished(Campaign(prepared, plan).replay(with_seeds=True, measure=False))
 
 
 def _finished(result: Result) -> Result:

@@ -73,7 +73,7 @@ class Replay:
         """Put rows in the corpus, as leaders where they are the closest. Return their ids."""
         search, first = self.search, len(self.search.corpus)
         for _, run, judgements in tried(rows, search):
-            search.findings.examiner.rows_run -= len(run)
+            search.findings.reproducer.rows_run -= len(run)
             ids, seeds = search.budget.spend(len(run)), run.seed_ids
             facts = {"ids": ids, "parent_ids": seeds + 1, "seed_ids": seeds, "novel": ids > 0}
             places = search.corpus.add(run.inputs, facts, ["regression"] * len(run))

@@ -13,9 +13,9 @@ from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.inputs.seeding import StoredSeeds
 from tensorfuzz_core.run import checkpoint, evidence, sameness
+from tensorfuzz_core.run.campaign import Campaign
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.replaying import Replay
-from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.search.gradients import COST
 from tensorfuzz_core.spec.arrays import Arrays, row_count
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest
@@ -30,24 +30,24 @@ from tensorfuzz_core.storage.store import reopen
 def resume(folder: Path, given: Mapping[str, Any]) -> Result:
     with ExitStack() as cleanup:
         with _loading("resume", folder, given):
-            session = _Reopened(folder, given, cleanup).session("resume")
-        return session.search()
+            campaign = _Reopened(folder, given, cleanup).campaign("resume")
+        return campaign.search()
 
 
 def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
     with ExitStack() as cleanup:
         run = _Reopened(folder, {**given, **IN_PROCESS}, cleanup)
         chosen = {each.id for each in _chosen(run.saved.findings, ids)}
-        session = run.session("shrink")
+        campaign = run.campaign("shrink")
         groups = [group for group in run.prepared.search.findings.found if group.id in chosen]
-        return session.shrink(groups, rows, run.saved.stop_reason)
+        return campaign.shrink(groups, rows, run.saved.stop_reason)
 
 
 def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
     with ExitStack() as cleanup:
         with _loading("replay", folder, given):
-            session, more = _to_replay(folder, given, ids, cleanup)
-        return session.replay(with_seeds=not ids, more=more)
+            campaign, more = _to_replay(folder, given, ids, cleanup)
+        return campaign.replay(with_seeds=not ids, more=more)
 
 
 def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
@@ -62,10 +62,13 @@ def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
 
 def _to_replay(
     folder: Path, given: Mapping[str, Any], ids: Collection[str], cleanup: ExitStack
-) -> tuple[Session, Replay]:
+) -> tuple[Campaign, Replay]:
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), stored_seeds(database)
-        checks, before = checkpoint.stored_checks(database, saved.plan), database.part("behaviour")
+        checks, before = (
+            checkpoint.stored_objectives(database, saved.plan),
+            database.part("behaviour"),
+        )
         worst = evidence.worst_rows(database)
     unused = ("sampler", "mutators", "coverage", "index")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
@@ -87,7 +90,7 @@ def _to_replay(
     if not failures:
         prepared.reporting.note("The run has no failures to replay.")
     others = [f for f in (*saved.findings, *saved.flaky) if f.id not in ids] if ids else None
-    return Session(prepared, plan), Replay(prepared.search, failures, others, worst)
+    return Campaign(prepared, plan), Replay(prepared.search, failures, others, worst)
 
 
 class _Reopened:
@@ -101,7 +104,7 @@ class _Reopened:
             sources, before = database.record("sources"), database.part("behaviour")
             # A budget that ended among the seeds left some of them out of the search for good.
             self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
-            checks = checkpoint.stored_checks(database, saved.plan) if self._goes_on else None
+            checks = checkpoint.stored_objectives(database, saved.plan) if self._goes_on else None
         settings, files = taken_up(store.header, folder, given)
         sameness.check_settings(store.header["settings"], given)
         settings |= {"seeds": settings.get("seeds", seeds), **_budgets(saved, given)}
@@ -116,17 +119,17 @@ class _Reopened:
         _check_seeds(seeds.columns, self.prepared.search.limits.seeds)
         sameness.check_behaviour(before, self.prepared.search)
 
-    def session(self, task: Any) -> Session:
+    def campaign(self, task: Any) -> Campaign:
         prepared, store = self.prepared, self._store
         plan = prepared.plan(task, store.folder, self.saved.plan.live)
         if self._goes_on:
             self._restore(plan)
         elif task == "shrink":
             prepared.search.start()
-        session = Session(prepared, plan)
-        session.store = store
+        campaign = Campaign(prepared, plan)
+        campaign.store = store
         store.go_on(plan, self.saved)
-        return session
+        return campaign
 
     def _restore(self, plan: Plan) -> None:
         prepared, store = self.prepared, self._store
@@ -135,11 +138,11 @@ class _Reopened:
             checkpoint.restore(prepared, store.database, self.saved, plan)
             evidence.restore(prepared.search.findings, store.database)
         findings = prepared.search.findings
-        spent = findings.examiner.rows_run
+        spent = findings.reproducer.rows_run
         for group in (each for each in findings.found if not each.random):
-            if not findings.examiner.fails(group, Example.of(group.finding), explain=False):
+            if not findings.reproducer.fails(group, Example.of(group.finding), explain=False):
                 raise sameness.changed("model or objective", f"{group.id} no longer fails")
-        findings.examiner.rows_run, prepared.search.executor.rows_rerun = spent, 0
+        findings.reproducer.rows_run, prepared.search.executor.rows_rerun = spent, 0
         for text in self.saved.notes:
             prepared.reporting.note(text)
 

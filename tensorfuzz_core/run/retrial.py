@@ -80,7 +80,7 @@ def _limits(then: Array) -> Array:
 
 def _holds(objective: Objective, row: Example, limit: float, search: Search) -> bool:
     for _ in range(_REPEATS):
-        search.findings.examiner.rows_run += 1
+        search.findings.reproducer.rows_run += 1
         run = search.executor.execute(row.inputs, row.seed_ids)
         judgement = objective.judge(run, steering=False)
         if not grades(judgement.failed, judgement.severity)[0] > limit:

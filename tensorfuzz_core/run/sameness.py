@@ -11,7 +11,7 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.execution.behaviour import ROWS, behaviour, differing
-from tensorfuzz_core.run.prepared import Check
+from tensorfuzz_core.run.prepared import StoredObjective
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays, under
 from tensorfuzz_core.spec.errors import ConfigError
@@ -94,7 +94,10 @@ def keeps_objective(stored: Mapping[str, Any], given: Mapping[str, Any], name: s
 
 
 def check_comparable(
-    failures: Sequence[Finding], checks: Mapping[str, Check], before: Arrays, search: Search
+    failures: Sequence[Finding],
+    checks: Mapping[str, StoredObjective],
+    before: Arrays,
+    search: Search,
 ) -> None:
     """A failure that is no longer looked for must not pass for a fixed one."""
     objectives = {each.name: each for each in search.objectives}

@@ -16,9 +16,9 @@ from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.run import sameness
+from tensorfuzz_core.run.campaign import Campaign
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.prepared import Prepared
-from tensorfuzz_core.run.session import Session
 from tensorfuzz_core.spec.results import Result
 from tensorfuzz_core.storage import store
 from tensorfuzz_core.storage.database import Contents, Part
@@ -52,17 +52,17 @@ def start(
             if is_self(prepared.config.reference):
                 settings = {**settings, "reference": prepared.config.reference}
             if run_dir is None:
-                session = Session(prepared, prepared.plan("search", None, ()))
+                campaign = Campaign(prepared, prepared.plan("search", None, ()))
             else:
                 header = header_for(settings, prepared.seed_limits, folder, run_dir)
                 plan = prepared.plan("search", run_dir, live_keys(header["settings"]))
-                session = Session(prepared, plan)
+                campaign = Campaign(prepared, plan)
                 # Only now, so that bad input leaves no directory behind.
                 beginning = _beginning(prepared, sameness.source_digests(settings, files))
-                session.store = store.create(
-                    run_dir, header, session.result("unfinished"), beginning, cleanup
+                campaign.store = store.create(
+                    run_dir, header, campaign.result("unfinished"), beginning, cleanup
                 )
-        return session.search()
+        return campaign.search()
 
 
 def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:

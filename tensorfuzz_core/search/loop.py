@@ -332,7 +332,7 @@ class Search:
                 f"A check was skipped on {self._skipped:,} rows, since the reference or the row's "
                 "seed raised an error. Fix that, or narrow `inputs`."
             )
-        if self.findings.examiner.ran_out_of_time and self.findings.flaky_count:
+        if self.findings.reproducer.ran_out_of_time and self.findings.flaky_count:
             yield "The time ran out before a failure could be confirmed. Raise `seconds`."
 
     def _nothing_tested(self) -> TensorFuzzError:

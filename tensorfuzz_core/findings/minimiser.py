@@ -5,9 +5,9 @@ import time
 import numpy as np
 
 from tensorfuzz_core.findings.cropping import smallest
-from tensorfuzz_core.findings.examiner import Examiner
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Group
+from tensorfuzz_core.findings.reproducer import Reproducer
 from tensorfuzz_core.findings.shrinking import Shrinker
 
 # With what grouping and confirming may spend, a finding costs under 5,000 rows.
@@ -31,48 +31,50 @@ def shrinking_allowance(executions: int, findings: int, is_large: bool) -> int:
     return int(np.clip(pool // max(1, findings), fewest, _MOST_ROWS))
 
 
-def refine(group: Group, examiner: Examiner, allowance: int, seconds: float) -> bool:
+def minimise(group: Group, reproducer: Reproducer, allowance: int, seconds: float) -> bool:
     """Return whether the time was enough."""
     ends = time.monotonic() + seconds
 
     def rows_in_time() -> float:
         """Return how many can run before the result has to be confirmed."""
-        return (ends - time.monotonic()) / max(examiner.row_seconds, 1e-6) - _ROWS_TO_CONFIRM
+        return (ends - time.monotonic()) / max(reproducer.row_seconds, 1e-6) - _ROWS_TO_CONFIRM
 
     example, best = Example.of(group.finding), None
-    for challenger in reversed(group.challengers):
-        if challenger.is_worse_than(example) and rows_in_time() > 0:
-            held = examiner.confirm(group, challenger)
+    for worse in reversed(group.worse_examples):
+        if worse.is_worse_than(example) and rows_in_time() > 0:
+            held = reproducer.confirm(group, worse)
             if held and held.example.is_worse_than(example):
                 example, best = held.example, held
     in_time = True
     if example.lineage and (best or not group.shrunk):
-        start, started = examiner.rows_run, time.monotonic()
+        start, started = reproducer.rows_run, time.monotonic()
 
         def spent() -> float:
-            used = (time.monotonic() - started) / max(examiner.row_seconds, 1e-6)
+            used = (time.monotonic() - started) / max(reproducer.row_seconds, 1e-6)
             by_time = used / (used + left) if (left := rows_in_time()) > 0 else 1
-            return max((examiner.rows_run - start) / allowance, by_time)
+            return max((reproducer.rows_run - start) / allowance, by_time)
 
         def failing(candidate: Example) -> Example | None:
             # A diagnosis is too slow for each try. Confirming the result checks its cause.
             explain = group.is_cause and not group.objective.diagnoses
-            evidence = rows_in_time() > 0 and examiner.fails(group, candidate, explain)
+            evidence = rows_in_time() > 0 and reproducer.fails(group, candidate, explain)
             return evidence.example if evidence else None
 
         # A smaller row is worth some severity, which often grows with the size.
-        cropped = smallest(example, examiner.limits, failing, spent)
+        cropped = smallest(example, reproducer.limits, failing, spent)
 
         def holds(candidate: Example) -> bool:
             return bool((found := failing(candidate)) and not cropped.is_worse_than(found))
 
-        shrinker = Shrinker(examiner.limits, cropped, holds, spent)
-        own = [examiner.shrinkers[name] for name in example.lineage if name in examiner.shrinkers]
+        shrinker = Shrinker(reproducer.limits, cropped, holds, spent)
+        own = [
+            reproducer.shrinkers[name] for name in example.lineage if name in reproducer.shrinkers
+        ]
         smaller = shrinker.shrink_along(own[-1]) if own else shrinker.shrink()
         in_time = rows_in_time() > 1
-        best = (None if smaller is example else examiner.confirm(group, smaller)) or best
+        best = (None if smaller is example else reproducer.confirm(group, smaller)) or best
     if best:
-        group.finding = examiner.describe(group, best, confirmed=True)
-    group.challengers.clear()
+        group.finding = reproducer.describe(group, best, confirmed=True)
+    group.worse_examples.clear()
     group.shrunk = True
     return in_time

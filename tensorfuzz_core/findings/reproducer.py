@@ -60,7 +60,7 @@ class Evidence:
     """For an objective that groups by cause, once the model has been asked."""
 
 
-class Examiner:
+class Reproducer:
     def __init__(
         self,
         executor: Executor,

@@ -1,4 +1,4 @@
-"""One sitting of a run: loop until a budget ends, saving and reporting on the way."""
+"""Drives a prepared search: loops until a budget ends, saving and reporting on the way."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
-from tensorfuzz_core.findings.refining import refine, shrinking_allowance
+from tensorfuzz_core.findings.minimiser import minimise, shrinking_allowance
 from tensorfuzz_core.run import checkpoint, evidence
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
@@ -27,7 +27,7 @@ _WORK_FOR_A_SAVE = 10  # Where saving is slow, so many times as long is spent be
 _LARGEST_REUSED_BYTES = 31 * 2**20
 
 
-class Session:
+class Campaign:
     def __init__(self, prepared: Prepared, plan: Plan) -> None:
         self._prepared, self._plan = prepared, plan
         self._search, self._reporting = prepared.search, prepared.reporting
@@ -41,17 +41,17 @@ class Session:
         self._save_due = self._reported_at + _CHECKPOINT_SECONDS
 
     def search(self) -> Result:
-        return self._sit(self._loop)
+        return self._carry_out(self._loop)
 
     def shrink(self, groups: list[Group], allowance: int, stop_reason: str) -> Result:
         def work() -> str:
             for group in groups:
                 group.shrunk = False
-            self._refine(groups, allowance)
+            self._minimise(groups, allowance)
             self._weigh()
             return stop_reason
 
-        return self._sit(work)
+        return self._carry_out(work)
 
     def replay(self, with_seeds: bool, measure: bool = True, more: Replay | None = None) -> Result:
         def work() -> str:
@@ -63,7 +63,7 @@ class Session:
             self._announced = self._search.findings.count  # The result lists them soon enough.
             return "replayed"
 
-        return self._sit(work, measure)
+        return self._carry_out(work, measure)
 
     def result(self, stop_reason: str) -> Result:
         search = self._search
@@ -82,7 +82,7 @@ class Session:
             seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
             run_dir=self._plan.run_dir,
-            extra_executions=search.findings.examiner.rows_run + search.executor.rows_rerun,
+            extra_executions=search.findings.reproducer.rows_run + search.executor.rows_rerun,
             dropped=search.dropped,
             approaches=search.approaches.listed(),
             yields=search.scheduler.yields(),
@@ -96,7 +96,7 @@ class Session:
             last_new_way=search.frontier.ways.last_new,
         )
 
-    def _sit(self, work: Callable[[], str], measure: bool = True) -> Result:
+    def _carry_out(self, work: Callable[[], str], measure: bool = True) -> Result:
         with self._interrupts.caught():
             self._reporting.start(self._plan)
             try:
@@ -137,7 +137,7 @@ class Session:
                 self._timed_step()
                 self._between_steps()
             search.check_something_was_tested()
-            self._refine(search.findings.found, self._allowance)
+            self._minimise(search.findings.found, self._allowance)
         self._weigh()
         return reason
 
@@ -152,23 +152,29 @@ class Session:
         return shrinking_allowance(executions, count, search.executor.is_large)
 
     def _timed_step(self) -> None:
-        search, budget, examiner = self._search, self._search.budget, self._search.findings.examiner
-        seconds, executions, extra = budget.seconds, budget.executions, examiner.rows_run
+        search, budget, reproducer = (
+            self._search,
+            self._search.budget,
+            self._search.findings.reproducer,
+        )
+        seconds, executions, extra = budget.seconds, budget.executions, reproducer.rows_run
         search.step()
-        rows = budget.executions - executions + examiner.rows_run - extra
+        rows = budget.executions - executions + reproducer.rows_run - extra
         budget.row_seconds = (budget.seconds - seconds) / max(1, rows)
-        budget.reserved = search.findings.count * self._allowance * examiner.row_seconds
+        budget.reserved = search.findings.count * self._allowance * reproducer.row_seconds
         if budget.stop_reason(search.findings.towards_the_limit) is None:
             search.recheck(executions)
 
-    def _refine(self, groups: list[Group], allowance: int) -> None:
-        examiner = self._search.findings.examiner
+    def _minimise(self, groups: list[Group], allowance: int) -> None:
+        reproducer = self._search.findings.reproducer
         for done, group in enumerate(groups):
             if self._interrupts.requested:
                 return
             if not done or time.monotonic() >= self._save_due:
                 self._save("unfinished")
-            if not refine(group, examiner, allowance, examiner.time_left() / (len(groups) - done)):
+            if not minimise(
+                group, reproducer, allowance, reproducer.time_left() / (len(groups) - done)
+            ):
                 self._reporting.note(
                     "The time ran out while shrinking. `tensorfuzz shrink` goes on."
                 )
