@@ -1,7 +1,7 @@
 """Find the rare input that makes a neural network fail.
 
-These names are the whole public API. The modules below this one hold the built-in plugins, which
-are chosen by their registered names and are not meant to be imported.
+These names, `tensorfuzz.testing` and the provisional `tensorfuzz.sdk` are the whole public API. The
+other modules hold the built-in plugins, which are chosen by name and are not meant to be imported.
 """
 
 from tensorfuzz import testing
@@ -31,7 +31,7 @@ from tensorfuzz_core.spec.exchange import (
     Trace,
     Verdict,
 )
-from tensorfuzz_core.spec.experiments import Bench, Diagnosis, Step, Weight
+from tensorfuzz_core.spec.experiments import Bench, Diagnosis, Step, Visit, Weight
 from tensorfuzz_core.spec.repairs import Repair, Trial, Workshop
 from tensorfuzz_core.spec.results import (
     Approach,
@@ -82,6 +82,7 @@ __all__ = [
     "Trace",
     "Trial",
     "Verdict",
+    "Visit",
     "Vocabulary",
     "Weight",
     "Workshop",

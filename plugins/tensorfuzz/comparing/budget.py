@@ -11,10 +11,10 @@ from tensorfuzz import Array, Arrays, Diagnosis, Verdict, hookimpl
 from tensorfuzz.comparing import summary
 from tensorfuzz.comparing.blame.explaining import explanation
 from tensorfuzz.comparing.blame.layers import layer_errors
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Causes, classify_row
-from tensorfuzz.comparing.limits import GROSS, Limits, limits_for, seeds_checksum
+from tensorfuzz.comparing.limits import GROSS, ErrorLimits, limits_for, seeds_checksum
 from tensorfuzz.comparing.modes import Rounded
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.comparing.options import BudgetOptions
 from tensorfuzz.comparing.survey import among_seeds, survey
 from tensorfuzz.comparing.ties import without_ties
@@ -22,10 +22,10 @@ from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent
 
 
-class Budget(Check, BudgetOptions):
+class ErrorBudget(ComparisonObjective, BudgetOptions):
     """Fails past a limit that you set or, with none, if rounding does real harm to the seeds."""
 
-    _limits: Limits = PrivateAttr()
+    _limits: ErrorLimits = PrivateAttr()
     _errors: dict[str, Any] = PrivateAttr()
     """By output, once the search has ended."""
 

@@ -14,15 +14,15 @@ from tensorfuzz.comparing.blame.calibration import (
     uncovered,
 )
 from tensorfuzz.comparing.blame.layers import layer_errors
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Cause, Causes
 from tensorfuzz.comparing.modes import Rounded
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.comparing.survey import harm_to_seeds, survey
 
 _GROUPS = {Cause.CLIPPING: TOO_NARROW, Cause.COARSENESS: TOO_WIDE}
 
 
-class Calibration(Check):
+class Calibration(ComparisonObjective):
     """Fails when a quantiser's range harms the seeds, or misses the range that you stated."""
 
     _is_uncovered: bool = False

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from tensorfuzz import Arrays, Diagnosis, Verdict, hookimpl
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Causes
 from tensorfuzz.comparing.float_range import is_finite
 from tensorfuzz.comparing.modes import BlackBox, Exact
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.metrics import thresholds
 
 _CAUSE = "Compiled, the model gives another result than it does eagerly."
 _ADVICE = "Try another version or back end of the compiler, or leave that part uncompiled."
 
 
-class Compilation(Check):
+class Compilation(ComparisonObjective):
     """Fails when a compiled model differs from its eager self by more than rounding explains."""
 
     @hookimpl

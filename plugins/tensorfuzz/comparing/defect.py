@@ -10,14 +10,14 @@ from pydantic import PrivateAttr
 from tensorfuzz import Arrays, Diagnosis, Verdict, hookimpl
 from tensorfuzz.comparing.blame import defects
 from tensorfuzz.comparing.blame.layers import layer_errors
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Causes, classify_row
 from tensorfuzz.comparing.modes import BlackBox, Rounded
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.comparing.options import DefectOptions
 from tensorfuzz.comparing.summary import method
 
 
-class Defect(Check, DefectOptions):
+class Defect(ComparisonObjective, DefectOptions):
     """Fails when the model differs from its source even with its rounding taken out."""
 
     _groups: dict[str, str] = PrivateAttr()
@@ -71,7 +71,7 @@ class Defect(Check, DefectOptions):
     def _prepare(self) -> None:
         self._groups, self._culprits = {}, []
 
-    def _grouped(self, defect: defects.Defect) -> Diagnosis:
+    def _grouped(self, defect: defects.DefectReport) -> Diagnosis:
         own, parts = defect.diagnosis, sorted(defect.signature)
         if not parts:
             return own

@@ -28,7 +28,7 @@ _RUINED = "any seed is ruined"
 
 
 @dataclass
-class Limits:
+class ErrorLimits:
     """Each goes by what it is to break it, which is also its finding's group."""
 
     on_rows: dict[str, _Test] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class Limits:
     warnings: list[str] = field(default_factory=list)
 
 
-def limits_for(comparison: Comparison, options: BudgetOptions) -> Limits:
+def limits_for(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
     limits, mode = _users(comparison, options), comparison.mode
     if not (isinstance(mode, BlackBox) and mode.source_is_random):  # Noise is no harm.
         if not (limits.on_rows or limits.on_seeds):
@@ -58,8 +58,8 @@ def seeds_checksum(comparison: Comparison) -> int:
     return crc32(b"".join(parts))
 
 
-def _users(comparison: Comparison, options: BudgetOptions) -> Limits:
-    metric, limits = comparison.metric, Limits()
+def _users(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
+    metric, limits = comparison.metric, ErrorLimits()
     has_labels = metric.scores or (metric.discrete and options.confidence is None)
     if options.limits_labels and not has_labels:
         raise ConfigError("objectives.budget: the model has no output that holds class scores.")
@@ -85,7 +85,7 @@ def _users(comparison: Comparison, options: BudgetOptions) -> Limits:
     return limits
 
 
-def _default(comparison: Comparison) -> Limits:
+def _default(comparison: Comparison) -> ErrorLimits:
     metric, seeds = comparison.metric, comparison.bench.seeds
     is_open = isinstance(comparison.mode, BlackBox)
     limit = thresholds.TOO_MUCH_FOR_A_BLACK_BOX if is_open else thresholds.TOO_MUCH_ROUNDING
@@ -107,7 +107,7 @@ def _default(comparison: Comparison) -> Limits:
     if is_open or set(metric.floats or metric.discrete) - set(metric.scores):
         ways.append(f"a result is over {leeway * limit:.0%} off")
     several = f"{' or '.join(ways)} on more than a stray seed"
-    limits = Limits(on_seeds={several: set(), _RUINED: set()})
+    limits = ErrorLimits(on_seeds={several: set(), _RUINED: set()})
     # What another objective reports is not said twice.
     harmed = set() if comparison.derived(survey).failing else _seeds_where(comparison, is_harmed)
     harmed = {at for at in harmed if not Causes(comparison, *seeds[at]).is_explained[0]}

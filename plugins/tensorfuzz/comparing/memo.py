@@ -10,7 +10,7 @@ import numpy as np
 
 from tensorfuzz import Arrays
 from tensorfuzz._outputs import flat, take
-from tensorfuzz.models.common.batching import row_count
+from tensorfuzz.sdk import row_count
 
 
 class Memo:

@@ -8,12 +8,12 @@ from pydantic import PrivateAttr
 from tensorfuzz import Array, Arrays, Diagnosis, Risk, Verdict, hookimpl
 from tensorfuzz.comparing.blame.layers import layer_errors
 from tensorfuzz.comparing.blame.overflows import overflow
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Causes
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.objectives.nonfinite import NonFinite
 
 
-class Overflow(Check):
+class Overflow(ComparisonObjective):
     """Fails when a narrow float runs out of range and harms the output, with or without a NaN."""
 
     _edges: NonFinite = PrivateAttr()

@@ -7,12 +7,12 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Diagnosis, Verdict, hookimpl
 from tensorfuzz.comparing.blame.machine import machine
 from tensorfuzz.comparing.blame.runtime import departure
-from tensorfuzz.comparing.check import Check
 from tensorfuzz.comparing.classifier import Cause, Causes
+from tensorfuzz.comparing.objective import ComparisonObjective
 from tensorfuzz.comparing.survey import harm_to_seeds
 
 
-class Runtime(Check):
+class Runtime(ComparisonObjective):
     """Fails when the runtime's result is not what the model's own graph specifies."""
 
     @hookimpl

@@ -22,7 +22,7 @@ _CORNERS = 4
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Layout:
+class DetectionLayout:
     names: tuple[str, ...]
     """The outputs that have a line for each detection."""
     boxes: str
@@ -60,7 +60,7 @@ class Layout:
         return tables[self.score[0]][:, self.score[1]].astype(float)
 
 
-def find_layout(context: Context, names: Collection[str]) -> Layout | None:
+def find_layout(context: Context, names: Collection[str]) -> DetectionLayout | None:
     """Return None unless the reference's outputs of these names hold detections."""
     usual = context.seed_reference or {}
     candidates = [name for name in names if _may_be_boxes(usual[name])]
@@ -93,7 +93,7 @@ def _may_be_boxes(output: Array) -> bool:
     return is_table and output.dtype.kind == "f" and output.shape[-1] in BOX_WIDTHS
 
 
-def _around(boxes: str, rows: Sequence[Arrays]) -> Layout:
+def _around(boxes: str, rows: Sequence[Arrays]) -> DetectionLayout:
     def goes_with_boxes(name: str) -> bool:
         leading = ((row[name], row[boxes].shape[:-1]) for row in rows)
         return all(each.shape[: len(shape)] == shape for each, shape in leading)
@@ -101,7 +101,7 @@ def _around(boxes: str, rows: Sequence[Arrays]) -> Layout:
     names = tuple(n for n in rows[0] if n == boxes or (goes_with_boxes(n) and not _COUNTS.match(n)))
     rank = rows[0][boxes].ndim - 1
     widths = {n: max(np.prod(row[n].shape[rank:]) for row in rows) for n in names}
-    return Layout(
+    return DetectionLayout(
         names=names,
         boxes=boxes,
         width=rows[0][boxes].shape[-1],
@@ -110,7 +110,9 @@ def _around(boxes: str, rows: Sequence[Arrays]) -> Layout:
     )
 
 
-def _score(layout: Layout, tables: Sequence[Arrays]) -> tuple[tuple[str, int] | None, bool]:
+def _score(
+    layout: DetectionLayout, tables: Sequence[Arrays]
+) -> tuple[tuple[str, int] | None, bool]:
     """Return where the scores are, and whether the detections are surely sorted by them."""
     filled = [each for each in tables if len(each[layout.boxes])]
     places = [(layout.boxes, at) for at in range(_CORNERS, layout.width)]
@@ -131,7 +133,7 @@ def _score(layout: Layout, tables: Sequence[Arrays]) -> tuple[tuple[str, int] | 
     return place, is_sorted
 
 
-def _measured(layout: Layout, rows: Sequence[Arrays]) -> Layout:
+def _measured(layout: DetectionLayout, rows: Sequence[Arrays]) -> DetectionLayout:
     tables = [each for row in rows if (each := layout.tables(row)) and len(each[layout.boxes])]
     sizes = {name: np.array([_usual([each[name] for each in tables])]) for name in layout.names}
     if layout.width > _CORNERS:  # A score must not be measured in pixels.

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays
 from tensorfuzz.metrics import thresholds
-from tensorfuzz.metrics.detection_layout import Layout
+from tensorfuzz.metrics.detection_layout import DetectionLayout
 from tensorfuzz.metrics.gaps import gaps
 
 
@@ -27,12 +27,12 @@ class Match(NamedTuple):
 class Detections:
     """A float's error is its gap over `floor + share * |reference|`. Another label's is 1."""
 
-    layout: Layout
+    layout: DetectionLayout
     floors: Mapping[str, Array]
     share: float
 
     @classmethod
-    def by_usual_size(cls, layout: Layout) -> "Detections":
+    def by_usual_size(cls, layout: DetectionLayout) -> "Detections":
         return cls(layout, {name: size / 2 for name, size in layout.sizes.items()}, 1 / 2)
 
     def errors(self, ours: Arrays, theirs: Arrays, as_harm: bool = False) -> dict[str, Array]:

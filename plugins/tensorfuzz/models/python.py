@@ -16,25 +16,26 @@ from tensorfuzz import (
     ModelInfo,
     TensorFuzzError,
     Trace,
+    Visit,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import (
-    Batcher,
-    join_traces,
-    row_count,
-    single_rows,
-    without_batch_axis,
-)
-from tensorfuzz.models.common.naming import as_array, name_outputs
-from tensorfuzz.models.common.signatures import Signature
 from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.compilers import eagerly, is_compiled
 from tensorfuzz.models.numerics.decision_log import DecisionLog, numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.eager import eager_causes
-from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+from tensorfuzz.sdk import (
+    Batcher,
+    Signature,
+    as_array,
+    join_traces,
+    name_outputs,
+    row_count,
+    single_rows,
+    without_batch_axis,
+)
 
 
 class PythonFunction(TensorFlowBackEnd):

@@ -6,7 +6,7 @@ from tensorfuzz import Array, Arrays, Context
 from tensorfuzz._outputs import take
 from tensorfuzz.metrics import thresholds, tolerances
 from tensorfuzz.metrics.agreement import Difference
-from tensorfuzz.metrics.detection_layout import Layout
+from tensorfuzz.metrics.detection_layout import DetectionLayout
 from tensorfuzz.metrics.detections import Detections
 from tensorfuzz.metrics.ties import are_ties
 
@@ -15,7 +15,7 @@ AS_SETS = "as a set of detections"
 
 class DetectionCheck:
     def __init__(
-        self, layout: Layout, context: Context, atol: float | None, rtol: float | None
+        self, layout: DetectionLayout, context: Context, atol: float | None, rtol: float | None
     ) -> None:
         assert context.bench is not None
         self.names, self._bench, self._columns = layout.names, context.bench, context.columns

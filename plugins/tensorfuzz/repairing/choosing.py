@@ -7,7 +7,7 @@ from tensorfuzz import ConfigError, Workshop
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.repairing.layers import KeptLayers
-from tensorfuzz.repairing.remedy import Remedy
+from tensorfuzz.repairing.strategy import Strategy
 
 
 def check_output(workshop: Workshop) -> None:
@@ -33,8 +33,8 @@ def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
         raise ConfigError(f"ONNX Runtime cannot run a {precision} file on a CPU, so none is made.")
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    from tensorfuzz.models.common.naming import choose_layers
     from tensorfuzz.repairing.onnx_file import Edit, link_neighbours, load_whole
+    from tensorfuzz.sdk import choose_layers
 
     model = load_whole(path := Path(workshop.model["path"]))
     kept = choose_layers(workshop.model.get("keep_float32", ()), [n.name for n in model.graph.node])
@@ -46,7 +46,7 @@ def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
 
 def remedy_for(
     workshop: Workshop, comparison: Comparison, scratch: Path, options: dict[str, Any]
-) -> Remedy:
+) -> Strategy:
     info = comparison.context.model
     if not (info.narrowing or (_is_onnx(workshop) and info.precision)):
         raise ConfigError(
@@ -59,14 +59,14 @@ def remedy_for(
     if info.narrowing:
         return KeptLayers(workshop, info.narrowing)
     from tensorfuzz.repairing.onnx_file import link_neighbours, load_whole
-    from tensorfuzz.repairing.onnx_float16 import WidenedNodes
+    from tensorfuzz.repairing.onnx_float16 import Float32Nodes
     from tensorfuzz.repairing.onnx_int8 import RefittedRanges
 
     link_neighbours(Path(workshop.model["path"]), scratch)
     model = load_whole(Path({**workshop.model, **options}["path"]))
     if twin.quantisers or (twin.has_quantised_weights and not twin.narrow):
         return RefittedRanges(workshop, scratch, model, comparison)
-    return WidenedNodes(workshop, scratch, model, twin.weights.exact)
+    return Float32Nodes(workshop, scratch, model, twin.weights.exact)
 
 
 def _is_onnx(workshop: Workshop) -> bool:

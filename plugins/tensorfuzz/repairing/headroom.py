@@ -42,7 +42,7 @@ class _Tight(Intervention):
         )
 
 
-class Survey:
+class Headroom:
     """What some rows ask of the model's steps."""
 
     def __init__(self, comparison: Comparison) -> None:
@@ -102,7 +102,7 @@ def peaks_by_layer(
     comparison: Comparison, rows: Sequence[Arrays]
 ) -> Mapping[str, tuple[float, float]]:
     """Return each layer's largest value on the seeds, and on those and the rows together."""
-    survey, tables = Survey(comparison), list[dict[str, float]]()
+    survey, tables = Headroom(comparison), list[dict[str, float]]()
     for some in ([seed.row for seed in comparison.seeds], rows):
         for row in some:
             survey.look(row)

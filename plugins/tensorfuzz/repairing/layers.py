@@ -6,15 +6,15 @@ from typing import Any
 
 from tensorfuzz import Arrays, Context, Finding, Narrowing, Step, Workshop
 from tensorfuzz.comparing.comparison import Comparison
-from tensorfuzz.models.common.naming import choose_layers
-from tensorfuzz.models.numerics.precision import INPUTS
-from tensorfuzz.repairing.headroom import Survey
-from tensorfuzz.repairing.remedy import Product, Remedy
+from tensorfuzz.repairing.headroom import Headroom
+from tensorfuzz.repairing.strategy import Product, Strategy
+from tensorfuzz.sdk import choose_layers
+from tensorfuzz.sdk.copies import KEPT_INPUTS
 
 _CAST = re.compile(r"cast|to_copy", re.IGNORECASE)
 
 
-class KeptLayers(Remedy):
+class KeptLayers(Strategy):
     def __init__(self, workshop: Workshop, narrowing: Narrowing) -> None:
         self._workshop, self._before, self._layers = workshop, narrowing, narrowing.layers
         super().__init__({n: size for n, size in self._layers.items() if not self._parents(n)})
@@ -24,7 +24,7 @@ class KeptLayers(Remedy):
     def mend(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
-        survey, before = Survey(comparison), set(self.kept)
+        survey, before = Headroom(comparison), set(self.kept)
         for step, why in [*survey.unsafe(rows), *survey.blamed(findings)]:
             for layer in self._holders(step, survey, before):
                 if self.kept.keys().isdisjoint(self._parents(layer)):
@@ -37,7 +37,7 @@ class KeptLayers(Remedy):
         return set(self.kept) != before
 
     def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
-        return next(Survey(comparison).unsafe(rows), None) is None
+        return next(Headroom(comparison).unsafe(rows), None) is None
 
     def options(self, kept: Collection[str]) -> dict[str, Any]:
         return {"keep_float32": [name for name in self._layers if name in kept]}
@@ -58,7 +58,7 @@ class KeptLayers(Remedy):
         share = after.narrow / after.total if after.total else 1
         return Product(files, share, sizes[0], sizes[1], after.code)
 
-    def _holders(self, step: Step, survey: Survey, kept: set[str]) -> list[str]:
+    def _holders(self, step: Step, survey: Headroom, kept: set[str]) -> list[str]:
         """Return the layers to keep so that a step is in float32."""
         is_new = step.layer in self._layers and kept.isdisjoint(
             [step.layer, *self._parents(str(step.layer))]
@@ -77,7 +77,7 @@ class KeptLayers(Remedy):
             steps = [survey.steps[name] for name in reads if name in survey.steps]
             feeding |= dict.fromkeys(each.layer for each in steps if each.layer)
             pending += [each for each in steps if not each.layer]
-        return [name for name in feeding or [INPUTS] if name in self._layers]
+        return [name for name in feeding or [KEPT_INPUTS] if name in self._layers]
 
     def _parents(self, name: str) -> list[str]:
         """The outermost comes first."""

@@ -11,10 +11,10 @@ import numpy as np
 from tensorfuzz import Arrays, ConfigError, Finding, Repair, Result, Trial, Workshop
 from tensorfuzz.comparing.comparison import Comparison, comparison_of
 from tensorfuzz.repairing.choosing import check_output, remedy_for, starting_options
-from tensorfuzz.repairing.giving_back import GivingBack
 from tensorfuzz.repairing.headroom import peaks_by_layer
-from tensorfuzz.repairing.narrator import Narrator
-from tensorfuzz.repairing.remedy import Remedy
+from tensorfuzz.repairing.minimising import Minimiser
+from tensorfuzz.repairing.progress import ProgressReporter
+from tensorfuzz.repairing.strategy import Strategy
 
 _MOST_MENDINGS, _MOST_NEAR_ROWS, _MOST_SEEDS = 12, 24, 16
 _NO_ONE_CULPRIT = "the model fails with it narrow"
@@ -27,7 +27,10 @@ class _StuckError(Exception):
 
 def repair(workshop: Workshop) -> Repair:
     check_output(workshop)
-    with TemporaryDirectory() as scratch, closing(Narrator(quiet=workshop.quiet)) as narrator:
+    with (
+        TemporaryDirectory() as scratch,
+        closing(ProgressReporter(quiet=workshop.quiet)) as narrator,
+    ):
         narrator.begin(workshop.run.plan)
         done = _Loop(workshop, narrator, Path(scratch)).run()
         narrator.end(done)
@@ -35,13 +38,13 @@ def repair(workshop: Workshop) -> Repair:
 
 
 class _Loop:
-    def __init__(self, workshop: Workshop, narrator: Narrator, scratch: Path) -> None:
+    def __init__(self, workshop: Workshop, narrator: ProgressReporter, scratch: Path) -> None:
         self._workshop, self._narrator, self._scratch = workshop, narrator, scratch
         self._evidence = _failures(workshop.run)
         """Every input that has failed. Each version must pass them all."""
         self._near: list[Arrays] = []
         self._searches: list[Result] = []
-        self._remedy: Remedy | None = None
+        self._remedy: Strategy | None = None
         self._start = starting_options(workshop, scratch)
 
     def run(self) -> Repair:
@@ -55,7 +58,7 @@ class _Loop:
         except _StuckError as stop:
             return self._outcome(clean=False, reason=stop.reason, left=stop.left)
 
-    def _rounds(self, remedy: Remedy, has_changed: bool) -> Repair:
+    def _rounds(self, remedy: Strategy, has_changed: bool) -> Repair:
         for number in range(1, self._workshop.rounds + 1):
             if has_changed:
                 self._settle(remedy)
@@ -77,7 +80,7 @@ class _Loop:
         facts: dict[str, Any] = product._asdict() | {"files": tuple(product.files)}
         return self._outcome(clean=True, peaks=peaks, **facts)
 
-    def _settle(self, remedy: Remedy) -> None:
+    def _settle(self, remedy: Strategy) -> None:
         """Mend until all that has ever failed passes, and then keep no more than that takes."""
         for _ in range(_MOST_MENDINGS):
             try:
@@ -90,10 +93,10 @@ class _Loop:
         else:
             raise _StuckError("Each change uncovers another failure.", failures)
         before = set(remedy.kept)
-        GivingBack(remedy, lambda kept: self._passes(remedy, kept)).run()
+        Minimiser(remedy, lambda kept: self._passes(remedy, kept)).run()
         self._narrator.gave_back(before, remedy.kept)
 
-    def _mend(self, remedy: Remedy, trial: Trial, failures: Sequence[Finding]) -> bool:
+    def _mend(self, remedy: Strategy, trial: Trial, failures: Sequence[Finding]) -> bool:
         before = remedy.kept | remedy.other_changes
         if remedy.mend(_comparison(trial), failures, self._rows(trial)):
             self._narrator.mended(before, remedy.kept, remedy.other_changes)
@@ -103,7 +106,7 @@ class _Loop:
             raise _StuckError(reason, failures)
         return bool(failures)
 
-    def _keep_all(self, remedy: Remedy) -> bool:
+    def _keep_all(self, remedy: Strategy) -> bool:
         """Where no one part is to blame, giving back finds those that are needed."""
         if remedy.kept.keys() >= remedy.parts.keys():
             return False
@@ -111,7 +114,7 @@ class _Loop:
         remedy.kept = {name: remedy.kept.get(name, _NO_ONE_CULPRIT) for name in remedy.parts}
         return True
 
-    def _passes(self, remedy: Remedy, kept: Collection[str]) -> bool:
+    def _passes(self, remedy: Strategy, kept: Collection[str]) -> bool:
         self._narrator.trying(len(kept))
         try:
             with self._trial(remedy.options(kept), self._evidence) as trial:

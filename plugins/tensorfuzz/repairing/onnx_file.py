@@ -10,7 +10,7 @@ import onnx
 
 from tensorfuzz import Array, ConfigError, Context, Workshop
 from tensorfuzz.models.onnx.graph import Graph, name_of, reads_of, sort_nodes
-from tensorfuzz.repairing.remedy import Product, Remedy
+from tensorfuzz.repairing.strategy import Product, Strategy
 
 _LARGEST_FILE = 2**31 - 2**24
 
@@ -89,7 +89,7 @@ class Edit:
         return self.model
 
 
-class OnnxRemedy(Remedy):
+class OnnxStrategy(Strategy):
     def __init__(
         self, workshop: Workshop, scratch: Path, model: Any, parts: dict[str, int]
     ) -> None:

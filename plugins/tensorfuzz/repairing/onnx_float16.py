@@ -12,15 +12,15 @@ from onnx import TensorProto, numpy_helper
 from tensorfuzz import Arrays, Context, Finding, Workshop
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.models.onnx.weights import MOVES
-from tensorfuzz.repairing.headroom import Survey
-from tensorfuzz.repairing.onnx_file import Edit, OnnxRemedy
+from tensorfuzz.repairing.headroom import Headroom
+from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy
 
 HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 _CARRIERS = (*MOVES, "Cast")
 _NOT_FLOATS = ("Shape", "Size", "ArgMax", "ArgMin", "Equal", "Greater", "Less", "NonZero")
 
 
-class WidenedNodes(OnnxRemedy):
+class Float32Nodes(OnnxStrategy):
     def __init__(self, workshop: Workshop, scratch: Path, model: Any, exact: Arrays) -> None:
         """`exact` holds the source's values of the weights, where those are known."""
         graph, self._exact = model.graph, exact
@@ -51,7 +51,7 @@ class WidenedNodes(OnnxRemedy):
     def mend(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
-        survey, before = Survey(comparison), (len(self.kept), len(self._wide_ends))
+        survey, before = Headroom(comparison), (len(self.kept), len(self._wide_ends))
         ends = {each.name for each in (*self._model.graph.input, *self._model.graph.output)}
         for step, why in survey.unsafe(rows):
             name = self._origins.get(step.name, step.name)
@@ -74,7 +74,7 @@ class WidenedNodes(OnnxRemedy):
         return before != (len(self.kept), len(self._wide_ends))
 
     def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
-        return next(Survey(comparison).unsafe(rows), None) is None
+        return next(Headroom(comparison).unsafe(rows), None) is None
 
     def _bridges(self, kept: Collection[str]) -> list[str]:
         """Return the nodes that would only take a value through float16, between two wide ones."""

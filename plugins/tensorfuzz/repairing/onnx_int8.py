@@ -14,7 +14,7 @@ from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.ranges import Usage, too_wide, usage_by
 from tensorfuzz.models.onnx.expansion import Expansion
 from tensorfuzz.models.onnx.weights import read_tensor
-from tensorfuzz.repairing.onnx_file import Edit, OnnxRemedy
+from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy
 from tensorfuzz.repairing.unquantising import Unquantising, quantised_nodes
 
 _LEAST_MARGIN = 0.05
@@ -23,7 +23,7 @@ _Pair = tuple[str, str]
 """The names of a scale and its zero point."""
 
 
-class RefittedRanges(OnnxRemedy):
+class RefittedRanges(OnnxStrategy):
     def __init__(
         self, workshop: Workshop, scratch: Path, model: Any, comparison: Comparison
     ) -> None:

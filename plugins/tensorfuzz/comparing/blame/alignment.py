@@ -18,7 +18,7 @@ from tensorfuzz.comparing.blame.matched_walk import MatchedWalk, MatchedWalker, 
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.noise import excess
 from tensorfuzz.comparing.seeds import evenly
-from tensorfuzz.comparing.twin.matching import Layout
+from tensorfuzz.comparing.twin.matching import Permuted
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.models.numerics.operations import Role
@@ -172,7 +172,7 @@ class Alignment:
             yield from self._with(name, [*self._related(name), *self._turned(name)])
             yield from self._without([name])
 
-    def _with(self, name: str, layouts: Sequence[Layout]) -> Iterator[_Trial]:
+    def _with(self, name: str, layouts: Sequence[Permuted]) -> Iterator[_Trial]:
         value = self.walk.values[name]
         for layout in layouts:
             if not np.array_equal(target := self.walker.tensor(layout, value), value):
@@ -213,13 +213,13 @@ class Alignment:
             targets = {n: self.walker.tensor(each[0], walk.values[n]) for n, each in pairs.items()}
             yield _Trial(frozenset(pairs), targets, pairs)
 
-    def _namesake(self, name: str) -> list[Layout]:
+    def _namesake(self, name: str) -> list[Permuted]:
         theirs, value = self.walker.source.values.get(name), self.walk.values[name]
         if theirs is None or theirs.shape != value.shape:
             return []
-        return [Layout.as_it_is(name, theirs)]
+        return [Permuted.as_it_is(name, theirs)]
 
-    def _related(self, name: str) -> list[Layout]:
+    def _related(self, name: str) -> list[Permuted]:
         value = np.nan_to_num(self.walk.values[name], posinf=0, neginf=0)
         near = self.walker.matcher.nearest(value, thresholds.MOST_OPTIONS, self.walk.taken)
         return self._namesake(name) + [
@@ -228,7 +228,7 @@ class Alignment:
             if relative_error(value, self.walker.tensor(each, value)) < thresholds.RELATED
         ]
 
-    def _next_in_the_source(self, name: str) -> list[Layout]:
+    def _next_in_the_source(self, name: str) -> list[Permuted]:
         """Wholly wrong values resemble nothing. Their partner comes soon after their input's."""
         walk, matcher = self.walk, self.walker.matcher
         order = {tensor: at for at, tensor in enumerate(matcher.tensors)}
@@ -240,7 +240,7 @@ class Alignment:
         later = (e for e in layouts if order[e.name] > start and e.name not in walk.taken)
         return list(islice(later, thresholds.MOST_OPTIONS + 1))
 
-    def _turned(self, name: str) -> list[Layout]:
+    def _turned(self, name: str) -> list[Permuted]:
         """A step that only moves values may move them to the wrong places."""
         own = {each.name for each in self.walk.copies[name][:1]}
         layouts = self.walker.matcher.layouts(self.walk.values[name].shape)

@@ -18,18 +18,18 @@ from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent, relative_error, rounded_up
 
 
-class Defect(NamedTuple):
+class DefectReport(NamedTuple):
     diagnosis: Diagnosis
     signature: frozenset[str] = frozenset()
     """Two defects that share a part of this are the same fault, in different blocks."""
 
 
-def defects(comparison: Comparison, row: Arrays, causes: Causes) -> list[Defect]:
+def defects(comparison: Comparison, row: Arrays, causes: Causes) -> list[DefectReport]:
     if causes.is_random[0]:
-        return [Defect(_randomness(comparison, row))]
+        return [DefectReport(_randomness(comparison, row))]
     mode = comparison.mode
     if isinstance(mode, AgainstFloat64) and (lost := lost_digits(comparison, row)).culprits:
-        return [Defect(lost)]
+        return [DefectReport(lost)]
     found, reason = [], "no one layer's error accounts for it"
     if isinstance(mode, Exact) and mode.obstacle:
         reason = mode.obstacle
@@ -44,10 +44,10 @@ def defects(comparison: Comparison, row: Arrays, causes: Causes) -> list[Defect]
         reason = f"it lies somewhere from {steps[0].node} to {steps[-1].node}"
     cause = "The two models compute different functions. The layer at fault is not known: "
     advice = f"Run both models on this input, and compare their inner results.{accepting}"
-    return [Defect(Diagnosis(kind="defect", cause=f"{cause}{reason}.", advice=advice))]
+    return [DefectReport(Diagnosis(kind="defect", cause=f"{cause}{reason}.", advice=advice))]
 
 
-def _named(fault: Fault, accepting: str) -> Defect:
+def _named(fault: Fault, accepting: str) -> DefectReport:
     first, *others = fault.places
     titles = {step.node: with_operation(step) for step in first.steps}
     named = ", ".join(titles.get(name, name) for name in first.names)
@@ -65,7 +65,7 @@ def _named(fault: Fault, accepting: str) -> Defect:
         cause=cause.strip(),
         advice=advice + accepting,
     )
-    return Defect(diagnosis, first.signature)
+    return DefectReport(diagnosis, first.signature)
 
 
 def _accepting(comparison: Comparison, causes: Causes) -> str:

@@ -5,7 +5,7 @@ import numpy as np
 from tensorfuzz import Arrays, LayerError
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.twin.intervention import EVERY_STEP, Intervention
-from tensorfuzz.comparing.twin.matching import Layout, TensorMatcher
+from tensorfuzz.comparing.twin.matching import Permuted, TensorMatcher
 from tensorfuzz.comparing.twin.source import source_values
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
@@ -49,7 +49,7 @@ def _errors(
 ) -> tuple[LayerError, ...]:
     """`likest` holds the model's layers on the seed, in the form that is most like the source's."""
 
-    def error(pair: tuple[Arrays, Arrays], name: str, partner: Layout) -> float | None:
+    def error(pair: tuple[Arrays, Arrays], name: str, partner: Permuted) -> float | None:
         if (ours := pair[0].get(name)) is None or not partner.fits(pair[1], ours):
             return None
         is_folded = comparison.twin and comparison.twin.bounds
@@ -65,8 +65,8 @@ def _errors(
                 scored.append((gap / 2 if is_namesake else gap, not is_namesake, name, partner))
         if name in seed[1] and seed[1][name].size == likest[name].size:
             # However far off, but only where values suggest no other.
-            scored.append((np.inf, False, name, Layout.as_it_is(name, seed[1][name])))
-    pairs, taken = dict[str, Layout](), set[str]()
+            scored.append((np.inf, False, name, Permuted.as_it_is(name, seed[1][name])))
+    pairs, taken = dict[str, Permuted](), set[str]()
     for _, _, name, partner in sorted(scored):
         if name not in pairs and partner.name not in taken:
             pairs[name] = partner

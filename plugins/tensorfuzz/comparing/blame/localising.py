@@ -12,7 +12,7 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, Step
 from tensorfuzz.comparing.blame.alignment import OUTPUTS, Alignment, pairs_on_seeds
-from tensorfuzz.comparing.blame.narrowing import Culprit, Narrowing
+from tensorfuzz.comparing.blame.culprits import Culprit, CulpritFinder
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.noise import excess
 from tensorfuzz.comparing.twin.intervention import Intervention, jittered, putting
@@ -36,7 +36,7 @@ def faults(comparison: Comparison, row: Arrays) -> list[Fault]:
         # An error that is too small to tell from noise at first may lie earlier in its stretch.
         if not alignment.tighten({end: limits[end] for ends, _ in guilty for end in ends}):
             break
-    narrowing = Narrowing(comparison, alignment)
+    narrowing = CulpritFinder(comparison, alignment)
     found = [Fault([*map(narrowing.by_experiment, ends)], effect) for ends, effect in guilty]
     return sorted(found, key=lambda each: -each.effect)
 
@@ -45,7 +45,11 @@ def _guilty(
     comparison: Comparison, alignment: Alignment, suspects: Iterable[str]
 ) -> Iterator[tuple[list[str], float]]:
     """Yield the ends of stretches that are alike, and their effect on the outputs."""
-    narrowing, walker, alike = Narrowing(comparison, alignment), alignment.walker, defaultdict(set)
+    narrowing, walker, alike = (
+        CulpritFinder(comparison, alignment),
+        alignment.walker,
+        defaultdict(set),
+    )
     for end in suspects:
         alike[narrowing.by_rule(end).signature].add(end)
     whole = excess(comparison, walker.free_outputs, walker.right)[0]

@@ -15,13 +15,13 @@ from tensorfuzz import Array, Arrays, Step
 from tensorfuzz._outputs import take
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.twin.intervention import Intervention, putting
-from tensorfuzz.comparing.twin.matching import Layout, TensorMatcher
+from tensorfuzz.comparing.twin.matching import Permuted, TensorMatcher
 from tensorfuzz.comparing.twin.source import walk_source
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.models.numerics.operations import Role, role_of
 
-Pairs: TypeAlias = Mapping[str, Sequence[Layout]]
+Pairs: TypeAlias = Mapping[str, Sequence[Permuted]]
 """For a step: the source's tensors that hold its value."""
 
 
@@ -29,10 +29,10 @@ Pairs: TypeAlias = Mapping[str, Sequence[Layout]]
 class MatchedWalk:
     targets: dict[str, Array] = field(default_factory=dict)
     """For each paired step: what it should give."""
-    partners: dict[str, Sequence[Layout]] = field(default_factory=dict)
+    partners: dict[str, Sequence[Permuted]] = field(default_factory=dict)
     taken: set[str] = field(default_factory=set)
     """The source's tensors that have a partner."""
-    copies: dict[str, Sequence[Layout]] = field(default_factory=dict)
+    copies: dict[str, Sequence[Permuted]] = field(default_factory=dict)
     """The steps that only repeat an earlier one's value, perhaps in another order of axes."""
     noise: dict[str, float] = field(default_factory=dict)
     """What the unknown rounding of weights may do to each step."""
@@ -119,7 +119,7 @@ class MatchedWalker:
         walk.outputs = self.twin.walk(self.row, record)
         return walk
 
-    def tensor(self, layout: Layout, like: Array) -> Array:
+    def tensor(self, layout: Permuted, like: Array) -> Array:
         return layout.of(self.matcher.tensors, like.shape)
 
     def _match(self, walk: MatchedWalk, step: Step, value: Array) -> None:

@@ -27,7 +27,7 @@ class FoldedKernel(NamedTuple):
 
 
 @dataclass
-class Folding:
+class ScaledKernel:
     """A stored kernel whose channels are multiples of the source's."""
 
     theirs: Array
@@ -57,10 +57,10 @@ class BatchNorms:
         for tensor in source.values():
             if np.squeeze(tensor).ndim == 1:
                 self._vectors[tensor.size].append(tensor.ravel().astype(float))
-        self._foldings = defaultdict[int, list[Folding]](list)
+        self._foldings = defaultdict[int, list[ScaledKernel]](list)
         """Those of the kernels so far, by their count of channels."""
 
-    def folding(self, values: Array, slack: Array, matcher: TensorMatcher) -> Folding | None:
+    def folding(self, values: Array, slack: Array, matcher: TensorMatcher) -> ScaledKernel | None:
         """`slack` is how far rounding may have moved each of a stored kernel's values."""
         if not (found := _scaled_from(values, slack, matcher)):
             return None
@@ -69,7 +69,7 @@ class BatchNorms:
         gains = self._possible_gains(low, high, _is_known(low, high))
         if not gains and values.size < thresholds.FEWEST_TO_SCALE * len(low):
             return None
-        self._foldings[len(low)].append(folding := Folding(theirs, axis, low, high, gains))
+        self._foldings[len(low)].append(folding := ScaledKernel(theirs, axis, low, high, gains))
         return folding
 
     def folded_bias(self, values: Array, slack: Array) -> Array | None:

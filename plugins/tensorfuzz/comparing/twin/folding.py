@@ -25,7 +25,7 @@ _OPEN = (-np.inf, np.inf)
 _Seeds = Sequence[Seed]
 
 
-class Folding:
+class FoldedActivations:
     def __init__(self, bench: Bench, steps: Mapping[str, Step], weights: Arrays) -> None:
         self._bench, self._weights = bench, weights
         inputs = {name for name, step in steps.items() if role_of(step.operation) is Role.INPUT}

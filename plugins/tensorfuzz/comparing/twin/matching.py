@@ -16,12 +16,12 @@ from tensorfuzz.metrics.gaps import norm
 _HUGE = 1e18  # Its square is still a float32.
 
 
-class Layout(NamedTuple):
+class Permuted(NamedTuple):
     name: str
     axes: tuple[int, ...]
 
     @classmethod
-    def as_it_is(cls, name: str, tensor: Array) -> "Layout":
+    def as_it_is(cls, name: str, tensor: Array) -> "Permuted":
         return cls(name, tuple(range(np.squeeze(tensor).ndim)))
 
     def fits(self, tensors: Arrays, value: Array) -> bool:
@@ -39,10 +39,10 @@ class TensorMatcher:
         for name, tensor in tensors.items():
             if tensor.dtype.kind in "fiu" and tensor.size:
                 self._by_size[tensor.size].append(name)
-        self._samples: dict[tuple[int, ...], tuple[list[Layout], Array]] = {}
+        self._samples: dict[tuple[int, ...], tuple[list[Permuted], Array]] = {}
         self._norms: dict[str, float] = {}
 
-    def layouts(self, shape: tuple[int, ...]) -> Iterator[Layout]:
+    def layouts(self, shape: tuple[int, ...]) -> Iterator[Permuted]:
         """Yield each way in which some tensor can be turned, and then split or merged, to fit."""
         wanted = set(accumulate(shape, mul)) - {1}
         for name in self._by_size.get(math.prod(shape), ()):
@@ -55,9 +55,9 @@ class TensorMatcher:
             for number, axes in enumerate(orders):
                 cuts = set(accumulate((own[axis] for axis in axes), mul))
                 if not number or cuts <= wanted or wanted <= cuts:
-                    yield Layout(name, axes)
+                    yield Permuted(name, axes)
 
-    def nearest(self, value: Array, count: int, taken: Collection[str] = ()) -> list[Layout]:
+    def nearest(self, value: Array, count: int, taken: Collection[str] = ()) -> list[Permuted]:
         """Return the likeliest partners, going by a sample of their elements and their norms."""
         if not value.size:
             return []

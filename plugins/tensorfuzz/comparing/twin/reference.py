@@ -4,13 +4,12 @@ from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
 from typing import Any, cast
 
-from tensorfuzz import Arrays, Bench, Weight
+from tensorfuzz import Arrays, Bench, Visit, Weight
 from tensorfuzz.comparing.seeds import Seed, evenly
 from tensorfuzz.comparing.twin.intervention import Intervention
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.errors import Metric
-from tensorfuzz.models.numerics.walks import Visit
 
 
 class _Unrounded:

@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeAlias
 
 from tensorfuzz import Arrays, Bench
 from tensorfuzz.comparing.seeds import Seed, evenly
-from tensorfuzz.comparing.twin.folding import Folding
+from tensorfuzz.comparing.twin.folding import FoldedActivations
 from tensorfuzz.comparing.twin.intervention import EVERY_STEP, Intervention
 from tensorfuzz.comparing.twin.source import source_weights
 from tensorfuzz.comparing.twin.weights import RecoveredWeights, are_mostly_4_bit
@@ -37,7 +37,7 @@ class Twin:
         self.has_4_bit_weights = are_mostly_4_bit(stored)
         self.is_exact = not (self.quantisers or self.narrow or is_rounded)
         """The model is its own twin, but for what its runtime's optimiser does."""
-        folding = Folding(bench, self.steps, self.weights.values)
+        folding = FoldedActivations(bench, self.steps, self.weights.values)
         folding.learn(evenly(seeds, 2 * thresholds.SEEDS_TO_SAMPLE), metric, tolerance)
         self.bounds, self.readings = folding.bounds, folding.readings()
 

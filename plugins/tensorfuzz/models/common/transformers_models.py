@@ -20,11 +20,6 @@ def is_transformer(model: Any) -> bool:
     return any(each.__name__ == "PreTrainedModel" for each in type(model).__mro__)
 
 
-def is_cache(name: str, output: Any) -> bool:
-    """A model returns that only to be handed it back on its next call."""
-    return name in ("past_key_values", "mems") or "Cache" in type(output).__name__
-
-
 def takes_tensors(model: ModelInfo | None) -> bool:
     """Then it stands for one pass of its source, and neither tokenises nor generates."""
     if not (model and model.inputs):

@@ -15,21 +15,19 @@ from tensorfuzz import (
     Plugin,
     Processor,
     Trace,
+    Visit,
     Vocabulary,
     Weight,
     hookimpl,
 )
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import fitted_to
-from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.common.transformers_models import takes_tensors, with_side_outputs
 from tensorfuzz.models.common.vocabulary import vocabulary_of
 from tensorfuzz.models.numerics.compilers import without_dynamo
-from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
 from tensorfuzz.models.numerics.provenance import Provenance
-from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
+from tensorfuzz.sdk import choose_layers, low_precision_format, path_or
+from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
 
 if TYPE_CHECKING:
     from tensorfuzz.models.huggingface.loading import Request
@@ -66,7 +64,7 @@ class HuggingFace(Plugin):
     _memory: Any = None
     _is_watched: bool = True
     _unchecked: tuple[str, ...] = ()
-    _wide: WideSource | None = None
+    _wide: SourceOfCopy | None = None
     _chosen: list[str] = PrivateAttr()
     _narrowing: Narrowing | None = None
     _context: Context = PrivateAttr()
@@ -92,16 +90,16 @@ class HuggingFace(Plugin):
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
         self._unchecked, self._memory = loaded.unchecked, None
-        is_copy, self._is_watched = narrow(self.precision), True
+        is_copy, self._is_watched = low_precision_format(self.precision), True
         self._narrowing = self._keep(loaded.model, request) if is_copy else None
         self._wide = (
-            WideSource(self, context, lambda: {"precision": "float32"}) if is_copy else None
+            SourceOfCopy(self, context, lambda: {"precision": "float32"}) if is_copy else None
         )
 
     def _keep(self, model: Any, request: "Request") -> Narrowing:
         from tensorfuzz.models.huggingface.loading import load
         from tensorfuzz.models.torch.keeping import keep_float32
-        from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
+        from tensorfuzz.models.torch.low_precision import keepable, narrowing_of
 
         if kept := choose_layers(self.keep_float32, keepable(model, False)):
             wide = load(request._replace(precision="float32"), lambda _: None)

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 
 from tensorfuzz import Decision
-from tensorfuzz.models.common.batching import join_decisions
 from tensorfuzz.models.numerics.decision_log import as_arrays
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import join_decisions
 
 
 def decisions_of(

@@ -12,8 +12,8 @@ from tensorfuzz.models.common.processors import load_processor
 from tensorfuzz.models.common.transformers_models import takes_tensors
 from tensorfuzz.models.huggingface.architectures import Architecture, architecture_of
 from tensorfuzz.models.huggingface.sentences import sentence_head
-from tensorfuzz.models.numerics.precision import left_wide
 from tensorfuzz.models.torch.tensors import weight_types, working_device
+from tensorfuzz.sdk.copies import unconverted_layers
 
 # An encoder's file often still holds what it was pre-trained with.
 _REMAINS = re.compile(r"^(cls\.|lm_head\.|vocab_)|position_ids$")
@@ -68,7 +68,7 @@ def load(request: Request, note: Callable[[str], None]) -> Loaded:
     _check_weights(model, architecture, report["missing_keys"], source)
     if model.main_input_name != architecture.main_input:
         raise ConfigError(f"{source} does not name its architecture. Give it as a PyTorch module.")
-    if request.precision and (wide := left_wide(request.precision, weight_types(model))):
+    if request.precision and (wide := unconverted_layers(request.precision, weight_types(model))):
         # That is how transformers itself runs this model in that type.
         count, name = len(wide), min(wide)
         note(f"transformers keeps {count} weights out of {request.precision}, such as {name}.")

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo
-from tensorfuzz.models.common.batching import row_count
 from tensorfuzz.models.common.processors import fitted_to
 from tensorfuzz.models.huggingface.loading import Loaded, quiet
 from tensorfuzz.models.huggingface.outputs import STEPS, Part, extremes, holds_values, own_outputs
+from tensorfuzz.sdk import row_count
 
 _MASKS = ("attention_mask", "pixel_mask")
 

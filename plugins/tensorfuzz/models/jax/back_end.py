@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, hookimpl
-from tensorfuzz.models.common.batching import Batcher, join_traces, row_count, single_rows
+from tensorfuzz import Arrays, ConfigError, Context, ModelInfo, Plugin, Trace, Visit, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.numerics.compilers import EAGER_SELF, is_compiled
-from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.decisions import with_cancellation
-from tensorfuzz.models.numerics.precision import Precision
-from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.python import PythonFunction
+from tensorfuzz.sdk import Batcher, join_traces, row_count, single_rows
+from tensorfuzz.sdk.copies import Precision, verify_copy
 
 if TYPE_CHECKING:
     from tensorfuzz.models.jax.batches import Batches

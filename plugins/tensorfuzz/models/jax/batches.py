@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tensorfuzz import Array, Arrays, ConfigError, Risk, Trace
-from tensorfuzz.models.common.batching import attribute_weight_gradients, row_count
-from tensorfuzz.models.common.naming import as_array
+from tensorfuzz import Array, Arrays, ConfigError, Risk, Trace, Visit
+from tensorfuzz.models.common.weight_gradients import attribute_weight_gradients
 from tensorfuzz.models.jax.passes import Passes
 from tensorfuzz.models.jax.subject import Subject, Tensors
-from tensorfuzz.models.numerics.walks import Visit, narrow
+from tensorfuzz.sdk import as_array, low_precision_format, row_count
 
 _SMALL_SIZES = (1, 2, 8, 32)
 
@@ -87,7 +86,10 @@ class Batches:
             }
             if (key := tuple(each.shape for each in tensors.values())) not in self._passes:
                 self._passes[key] = Passes(
-                    self._subject, tensors, self._watch_gradients, narrow(self._precision)
+                    self._subject,
+                    tensors,
+                    self._watch_gradients,
+                    low_precision_format(self._precision),
                 )
             yield self._passes[key], tensors
 

@@ -11,7 +11,7 @@ from jax import lax
 
 from tensorfuzz import Decision
 from tensorfuzz.models.jax.flat import Flat, Op
-from tensorfuzz.models.jax.taps import Plan, is_float, real
+from tensorfuzz.models.jax.taps import TapPlan, is_float, real
 from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.edges import reduce_by_row
@@ -42,7 +42,11 @@ def stored(constant: Any, precision: str | None) -> Any:
 
 class Evaluation:
     def __init__(
-        self, plan: Plan, constants: Mapping[str, Any], precision: str | None, guarded: bool = False
+        self,
+        plan: TapPlan,
+        constants: Mapping[str, Any],
+        precision: str | None,
+        guarded: bool = False,
     ) -> None:
         self._plan, self._precision, self._guarded = plan, precision, guarded
         self._constants = {name: stored(each, precision) for name, each in constants.items()}

@@ -12,7 +12,7 @@ from jax.extend.core import Literal
 
 from tensorfuzz.models.numerics.operations import Operation, find
 from tensorfuzz.models.numerics.sites import Line, Site, own_line, users_line
-from tensorfuzz.models.numerics.walks import narrow
+from tensorfuzz.sdk import low_precision_format
 
 _CALLS = (
     "jit",
@@ -60,7 +60,9 @@ class Op:
         primitive, options = self.equation.primitive, dict(self.equation.params)
         for name, value in options.items() if wide else ():
             options[name] = (
-                np.dtype("f") if isinstance(value, np.dtype) and narrow(value) else value
+                np.dtype("f")
+                if isinstance(value, np.dtype) and low_precision_format(value)
+                else value
             )
         results = primitive.bind(*arguments, **primitive.get_bind_params(options))
         return list(results) if primitive.multiple_results else [results]

@@ -10,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from tensorfuzz import Arrays, Decision, Risk, Trace
+from tensorfuzz import Arrays, Decision, Risk, Trace, Visit
 from tensorfuzz.models.jax import stepping
 from tensorfuzz.models.jax.compiled import Evaluation, Readings, rounded
 from tensorfuzz.models.jax.flat import Flat, flatten
 from tensorfuzz.models.jax.subject import Subject, Tensors
-from tensorfuzz.models.jax.taps import Plan, is_float
-from tensorfuzz.models.numerics.walks import Visit
+from tensorfuzz.models.jax.taps import TapPlan, is_float
 
 _RISKS = frozenset({"risks"})
 
@@ -128,14 +127,14 @@ class Passes:
 
     @cached_property
     def _rounding(self) -> Any:
-        plan = Plan(self._whole, (), self._precision)
+        plan = TapPlan(self._whole, (), self._precision)
         return jax.jit(
             lambda constants, inputs: self._run(self._whole, plan, constants[0], inputs)[0]
         )
 
-    def _plan(self, watch: frozenset[str]) -> tuple[Plan, Plan]:
+    def _plan(self, watch: frozenset[str]) -> tuple[TapPlan, TapPlan]:
         """A backward pass has risky operations of its own, but it only repeats the decisions."""
-        return Plan(self._whole, watch & _RISKS, self._precision), Plan(
+        return TapPlan(self._whole, watch & _RISKS, self._precision), TapPlan(
             self._forward, watch - _RISKS, self._precision
         )
 
@@ -143,7 +142,7 @@ class Passes:
         return jax.jit(lambda constants, inputs: self._both(watch, constants, inputs, False)[1])
 
     def _run(
-        self, flat: Flat, plan: Plan, constants: Any, inputs: Tensors, guarded: bool = False
+        self, flat: Flat, plan: TapPlan, constants: Any, inputs: Tensors, guarded: bool = False
     ) -> tuple[list[Any], Readings]:
         evaluation = Evaluation(plan, flat.constants | constants, self._precision, guarded)
         arguments = [rounded(each, self._precision) for each in self._ordered(inputs)]

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 
-from tensorfuzz import Array, Step
+from tensorfuzz import Array, Step, Visit
 from tensorfuzz.models.jax.compiled import rounded, stored
 from tensorfuzz.models.jax.flat import Flat, Op
 from tensorfuzz.models.jax.taps import is_float
 from tensorfuzz.models.numerics.provenance import Provenance, Value, is_finite, spread
-from tensorfuzz.models.numerics.walks import Visit, narrow
+from tensorfuzz.sdk import low_precision_format
 
 
 class Held(NamedTuple):
@@ -141,7 +141,7 @@ def walk(
         return tuple({name: 0 for label in labels for name in label or ()})
 
     def shown(op: Op, result: Any, reads: tuple[str, ...]) -> Held:
-        own = narrow(op.equation.outvars[0].aval.dtype)
+        own = low_precision_format(op.equation.outvars[0].aval.dtype)
         only_moves = op.operation.decision == "move" or (
             op.operation.decision == "cast" and not own
         )
@@ -169,8 +169,15 @@ def walk(
 
 
 def _is_narrow(op: Op) -> bool:
-    return any(narrow(each.aval.dtype) for each in (*op.equation.invars, *op.equation.outvars))
+    return any(
+        low_precision_format(each.aval.dtype)
+        for each in (*op.equation.invars, *op.equation.outvars)
+    )
 
 
 def _widened(value: Any) -> Any:
-    return jnp.asarray(value, jnp.float32) if narrow(getattr(value, "dtype", None)) else value
+    return (
+        jnp.asarray(value, jnp.float32)
+        if low_precision_format(getattr(value, "dtype", None))
+        else value
+    )

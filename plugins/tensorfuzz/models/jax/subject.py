@@ -9,10 +9,9 @@ import jax
 import jax.numpy as jnp
 
 from tensorfuzz import ConfigError
-from tensorfuzz.models.common.batching import WEIGHT_GRADIENTS, without_batch_axis
-from tensorfuzz.models.common.naming import name_outputs
-from tensorfuzz.models.common.signatures import Signature
+from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS
 from tensorfuzz.models.jax.taps import is_float
+from tensorfuzz.sdk import Signature, name_outputs, without_batch_axis
 
 Tensors = Mapping[str, Any]
 

@@ -26,7 +26,7 @@ def real(value: Any) -> Any:
     return array if array.dtype == jnp.float64 else array.astype(jnp.float32)
 
 
-class Plan:
+class TapPlan:
     def __init__(self, flat: Flat, watch: Collection[str], precision: str | None) -> None:
         self.watch, self._precision, self._visits = watch, precision, Counter[str]()
         small = {

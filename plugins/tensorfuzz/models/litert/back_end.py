@@ -15,16 +15,15 @@ from tensorfuzz import (
     ModelInfo,
     Plugin,
     TensorFuzzError,
+    Visit,
     Weight,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import Batcher, join, without_batch_axis
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.naming import choose_layers
-from tensorfuzz.models.numerics.walks import Visit
+from tensorfuzz.sdk import Batcher, choose_layers, join_batches, without_batch_axis
 
 if TYPE_CHECKING:
-    from tensorfuzz.models.litert.runtime import Runtime
+    from tensorfuzz.models.litert.runtime import LoadedModel
     from tensorfuzz.models.litert.walk import Walk
 
 
@@ -42,8 +41,8 @@ class LiteRt(Plugin):
     """Or the path of a delegate's library."""
 
     _note: Callable[[str], None] = PrivateAttr()
-    _runtime: "Runtime" = PrivateAttr()
-    _tapped: "Runtime | None" = None
+    _runtime: "LoadedModel" = PrivateAttr()
+    _tapped: "LoadedModel | None" = None
     _walk: "Walk | None" = None
     _chosen: list[str] = PrivateAttr()
     _wanted: list[str] = PrivateAttr()
@@ -126,10 +125,10 @@ class LiteRt(Plugin):
         inputs = without_batch_axis(inputs, self._unbatched)
         return {name: self._quantised(name, column) for name, column in inputs.items()}
 
-    def _open(self, keep_tensors: bool = False) -> "Runtime":
-        from tensorfuzz.models.litert.runtime import Runtime
+    def _open(self, keep_tensors: bool = False) -> "LoadedModel":
+        from tensorfuzz.models.litert.runtime import LoadedModel
 
-        return Runtime(self.path, self.signature, self.device, keep_tensors)
+        return LoadedModel(self.path, self.signature, self.device, keep_tensors)
 
     def _run(self, inputs: Arrays) -> Arrays:
         outputs = self._runtime.run(fed := self._fed(inputs))
@@ -161,13 +160,13 @@ class LiteRt(Plugin):
             for scale in (0.1, 1, 10)
         ]
         try:
-            apart = join([trial.run(batch) for batch in batches])
+            apart = join_batches([trial.run(batch) for batch in batches])
         except TensorFuzzError:  # An output has no batch axis.
             return False
         except (RuntimeError, ValueError):  # Made-up inputs do not suit it, so take its word.
             return all(tensor["shape_signature"][0] == -1 for tensor in trial.inputs.values())
         try:
-            together = trial.run(join(list(batches)))
+            together = trial.run(join_batches(list(batches)))
             return all(_alike(together[name], output) for name, output in apart.items())
         except (RuntimeError, ValueError):
             return False

@@ -11,7 +11,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegat
 from tensorfuzz import Array, Arrays, ConfigError
 
 
-class Runtime:
+class LoadedModel:
     def __init__(self, path: Path, signature: str | None, device: str, keep_tensors: bool) -> None:
         # A delegate would skip the inner tensors.
         kernels = "BUILTIN_WITHOUT_DEFAULT_DELEGATES" if keep_tensors else "AUTO"

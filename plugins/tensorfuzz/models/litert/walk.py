@@ -9,8 +9,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from tensorfuzz import Array, Arrays, Step, Weight
-from tensorfuzz.models.numerics.walks import Visit, float_weight
+from tensorfuzz import Array, Arrays, Step, Visit, Weight
+from tensorfuzz.sdk import float_weight
 
 _OPERATORS, _TYPES = (
     {code: name for name, code in vars(each).items() if name.isupper()}

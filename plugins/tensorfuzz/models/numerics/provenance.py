@@ -12,8 +12,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from tensorfuzz.models.numerics.cause import Cause
 from tensorfuzz.models.numerics.operations import Operation
+from tensorfuzz.models.numerics.origin import Origin
 from tensorfuzz.models.numerics.sites import Site
 
 _EVERYWHERE = np.ones((), bool)
@@ -21,7 +21,7 @@ _REMEMBERED_RESULTS = 256
 
 
 # For each origin, a mask of the elements that it has reached. It broadcasts against the array.
-Marks: TypeAlias = Mapping[Cause, Array]
+Marks: TypeAlias = Mapping[Origin, Array]
 
 
 class Value(NamedTuple):
@@ -40,7 +40,7 @@ def spread(marks: Iterable[Marks]) -> Marks:
 
 class Provenance:
     def __init__(self) -> None:
-        self._origins: dict[tuple[str, bool], Cause] = {}
+        self._origins: dict[tuple[str, bool], Origin] = {}
         self._results: deque[Value] = deque(maxlen=_REMEMBERED_RESULTS)
 
     def step(
@@ -52,7 +52,7 @@ class Provenance:
         by_element = operation.elementwise and all(_fits(each, result) for each in numbers)
         # A softmax absorbs -inf, so a NaN that comes out of it is not the fault of one.
         absorbs = operation.kind in ("softmax", "log_softmax") and np.isnan(result).any()
-        marks: dict[Cause, Array] = {}
+        marks: dict[Origin, Array] = {}
         for array, theirs in bad:
             for origin, mask in theirs.items():
                 if by_element:
@@ -65,7 +65,7 @@ class Provenance:
             at = np.unravel_index(made.argmax(), made.shape)
             shown = [np.broadcast_to(n, result.shape)[at] if by_element else n for n in numbers]
             masks = [] if all(map(is_finite, shown)) else [o.site for v in bad for o in v.marks]
-            origin = self._first(Cause(site, result[at], shown, hint=operation.hint, masks=masks))
+            origin = self._first(Origin(site, result[at], shown, hint=operation.hint, masks=masks))
             marks[origin] = made | marks.get(origin, False)
         self._results.append(Value(result, marks))
         return marks
@@ -103,11 +103,11 @@ class Provenance:
         if (stored := bad & ~_union(marks.values())).any():
             constants = value.array[stored]
             worst = constants[np.isnan(constants).argmax()]
-            origin = self._first(Cause(site, worst, how="stored"))
+            origin = self._first(Origin(site, worst, how="stored"))
             marks[origin] = stored | marks.get(origin, False)
         return Value(value.array, marks)
 
-    def _first(self, cause: Cause) -> Cause:
+    def _first(self, cause: Origin) -> Origin:
         return self._origins.setdefault((cause.site.place, cause.is_mask), cause)
 
 

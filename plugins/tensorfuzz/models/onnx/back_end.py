@@ -11,20 +11,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Weight, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Visit, Weight, hookimpl
 from tensorfuzz.metrics.gaps import gaps
-from tensorfuzz.models.common.batching import Batcher
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.common.processors import beside
-from tensorfuzz.models.numerics.copies import verify_copy
 from tensorfuzz.models.numerics.decisions import with_cancellation
-from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
-from tensorfuzz.models.numerics.walks import Visit
+from tensorfuzz.sdk import Batcher, choose_layers
+from tensorfuzz.sdk.copies import Precision, keeping_needs_precision, verify_copy
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
-    from tensorfuzz.models.onnx.session import Runner, Session
+    from tensorfuzz.models.onnx.session import GraphRunner, OrtRunner
     from tensorfuzz.models.onnx.tapping import Tapping
     from tensorfuzz.models.onnx.walk import Walk
 
@@ -48,12 +45,12 @@ class Onnx(Plugin):
 
     _note: Callable[[str], None] = PrivateAttr()
     _graph: "Graph" = PrivateAttr()
-    _session: "Runner" = PrivateAttr()
-    _as_it_is: "Session | None" = None
-    _plain: "Session | None" = None
+    _session: "GraphRunner" = PrivateAttr()
+    _as_it_is: "OrtRunner | None" = None
+    _plain: "OrtRunner | None" = None
     _walk: "Walk | None" = None
     _context: Context = PrivateAttr()
-    _inner: "dict[tuple[str, ...], Runner]" = PrivateAttr()
+    _inner: "dict[tuple[str, ...], GraphRunner]" = PrivateAttr()
     """Exposing a tensor stops fusions and so shifts the outputs. Hence sessions of their own."""
     _tapping: "Tapping | None" = None
     _chosen: tuple[str, ...] = ()
@@ -67,7 +64,7 @@ class Onnx(Plugin):
         require("onnx", "onnx", "onnxruntime")
         _switch_telemetry_off(context.note)
         from tensorfuzz.models.onnx.graph import Graph
-        from tensorfuzz.models.onnx.session import Session, provider_for
+        from tensorfuzz.models.onnx.session import OrtRunner, provider_for
         from tensorfuzz.models.onnx.tapping import Tapping
 
         self._context, self._note, self._inner = context, context.note, {}
@@ -78,7 +75,7 @@ class Onnx(Plugin):
         self._session = (
             self._exposing(tuple(graph.outputs))
             if graph.is_rounded or graph.is_doubled
-            else Session(self.path, self.device, graph.labels)
+            else OrtRunner(self.path, self.device, graph.labels)
         )
         self._as_it_is = self._plain = self._walk = None
         self._tapping = (
@@ -120,11 +117,11 @@ class Onnx(Plugin):
 
     @hookimpl
     def remark(self, inputs: Arrays) -> str | None:
-        from tensorfuzz.models.onnx.session import Session
+        from tensorfuzz.models.onnx.session import OrtRunner
 
         if self.precision or not self._graph.is_rounded:
             return None
-        self._as_it_is = self._as_it_is or Session(self.path, self.device, self._graph.labels)
+        self._as_it_is = self._as_it_is or OrtRunner(self.path, self.device, self._graph.labels)
         true, own = (
             each.run(self._graph.typed(inputs)) for each in (self._session, self._as_it_is)
         )
@@ -168,9 +165,9 @@ class Onnx(Plugin):
 
     @hookimpl
     def unoptimised(self, inputs: Arrays) -> Arrays:
-        from tensorfuzz.models.onnx.session import Session
+        from tensorfuzz.models.onnx.session import OrtRunner
 
-        plain = self._plain = self._plain or Session(
+        plain = self._plain = self._plain or OrtRunner(
             self.path, self.device, self._graph.labels, optimise=False
         )
         return self._batcher.through(lambda rows: plain.run(self._graph.typed(rows)), inputs)
@@ -186,23 +183,23 @@ class Onnx(Plugin):
         outputs = self._session.run(fed)
         return outputs | (self._exposing(self._wanted).run(fed) if self._wanted else {})
 
-    def _exposing(self, tensors: tuple[str, ...]) -> "Runner":
+    def _exposing(self, tensors: tuple[str, ...]) -> "GraphRunner":
         from tensorfuzz.models.onnx.nesting import MAIN, exposing
 
         if tensors not in self._inner:
             self._inner[tensors] = self._edited(exposing(self._graph.model, {MAIN: tensors}))
         return self._inner[tensors]
 
-    def _edited(self, content: bytes) -> "Runner":
+    def _edited(self, content: bytes) -> "GraphRunner":
         from tensorfuzz.models.onnx.float64 import has_own_kernel
-        from tensorfuzz.models.onnx.session import Edited, Session
+        from tensorfuzz.models.onnx.session import Edited, OrtRunner
         from tensorfuzz.models.onnx.stepwise import Stepwise
 
         graph = self._graph
         if graph.is_doubled and any(has_own_kernel(node.own) for node in graph.nodes):
             return Stepwise(content, graph.folder, graph.labels)
         edited = Edited(content, graph.folder, graph.is_rounded, graph.weights)
-        return Session(self.path, self.device, graph.labels, edited)
+        return OrtRunner(self.path, self.device, graph.labels, edited)
 
 
 def _not_doubled(nodes: Mapping[str, str]) -> tuple[str, ...]:

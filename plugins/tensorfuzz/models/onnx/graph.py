@@ -9,17 +9,16 @@ import numpy as np
 import onnx
 
 from tensorfuzz import Array, Arrays, ConfigError, InputSpec
-from tensorfuzz.models.common.batching import without_batch_axis
-from tensorfuzz.models.common.naming import choose_layers
 from tensorfuzz.models.numerics.graphs import Node, downstream
 from tensorfuzz.models.numerics.operations import find
-from tensorfuzz.models.numerics.precision import check_copy, refusal
 from tensorfuzz.models.onnx.doubling import double
 from tensorfuzz.models.onnx.expansion import is_quantised
 from tensorfuzz.models.onnx.external_data import follow_links, set_weights_aside
 from tensorfuzz.models.onnx.kernels import containers_of
 from tensorfuzz.models.onnx.normalising import make_dense, without_functions
 from tensorfuzz.models.onnx.rounding import rounded, subgraphs
+from tensorfuzz.sdk import choose_layers, without_batch_axis
+from tensorfuzz.sdk.copies import check_converted, copy_refusal
 
 FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOAT16)
 
@@ -100,7 +99,7 @@ class Graph:
         """The tensors that hold narrower values than their type says."""
         if precision:
             self._check_types_are_known(precision)
-            check_copy(precision, computed_halves)
+            check_converted(precision, computed_halves)
             wide = {name for name, code in self.types.items() if code in FLOATS}
             self.narrowed = wide - self.sizes - kept
         if self.is_rounded:
@@ -111,7 +110,9 @@ class Graph:
         used = {name for node in self.nodes for name in node.reads}
         made = (name for node in with_nested(self.model.graph.node) for name in node.output)
         for name in (each for each in made if each in used and each not in self.types):
-            raise refusal(precision, f"the graph does not tell the type of its tensor {name!r}.")
+            raise copy_refusal(
+                precision, f"the graph does not tell the type of its tensor {name!r}."
+            )
 
     def _sizes(self, moved: set[str]) -> set[str]:
         """Return the tensors that only work out sizes. No converter narrows those."""

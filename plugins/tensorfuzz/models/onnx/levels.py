@@ -13,7 +13,7 @@ from tensorfuzz import Array
 
 
 @dataclass(frozen=True)
-class Grid:
+class Levels:
     """The values that a quantised tensor can take."""
 
     scales: Array
@@ -34,7 +34,7 @@ class Grid:
         scale: Array,
         zero: Array | None,
         dtype: np.dtype[Any] | None = None,
-    ) -> "Grid":
+    ) -> "Levels":
         """Beside ONNX's attributes, our own nodes may have `ends`, `table`, and `groups` for
         blocks whose members are scattered. `dtype` is that of the stored levels."""
         axis, blocks = attributes.get("axis", 1), None
@@ -111,9 +111,9 @@ class Grid:
 @dataclass(frozen=True)
 class Quantised:
     real: Array
-    grid: Grid
+    grid: Levels
 
-    def read_with(self, grid: Grid) -> Array:
+    def read_with(self, grid: Levels) -> Array:
         """Return what a dequantiser makes of it. One with another grid makes other numbers."""
         own = self.grid
         if own.key == grid.key:
@@ -131,17 +131,17 @@ def whole_range(dtype: np.dtype[Any]) -> tuple[int, int]:
     return int(levels.min), int(levels.max)
 
 
-def dynamic_grid(real: Array, block_size: int | None) -> Grid:
+def dynamic_grid(real: Array, block_size: int | None) -> Levels:
     """With blocks, it is the grid that MatMulNBits rounds its activations to."""
     finite = np.where(np.isfinite(real), real, 0)
     if block_size:
         starts = np.arange(0, real.shape[-1], block_size)
         peaks = np.maximum.reduceat(np.abs(finite), starts, axis=-1)
         scales = np.where(peaks, peaks / 127, 1).repeat(block_size, -1)[..., : real.shape[-1]]
-        return Grid(scales, np.zeros((), np.float32), (-127, 127))
+        return Levels(scales, np.zeros((), np.float32), (-127, 127))
     low, high = finite.min(initial=0), finite.max(initial=0)
     scale = np.asarray((high - low) / 255 or 1, np.float32)
-    return Grid(scale, np.asarray(np.rint(-low / scale) + 0, np.float32), (0, 255))
+    return Levels(scale, np.asarray(np.rint(-low / scale) + 0, np.float32), (0, 255))
 
 
 def _is_wide_float(dtype: np.dtype[Any]) -> bool:

@@ -20,11 +20,11 @@ class Edited(NamedTuple):
     """Those that the content lacks."""
 
 
-class Runner(Protocol):
+class GraphRunner(Protocol):
     def run(self, inputs: Arrays) -> dict[str, Array]: ...
 
 
-class Session:
+class OrtRunner:
     """Runs the file, or an `edited` copy of it."""
 
     def __init__(

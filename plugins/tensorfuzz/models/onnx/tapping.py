@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from tensorfuzz import Arrays, Risk, Trace
-from tensorfuzz.models.common.batching import join_traces, row_count
 from tensorfuzz.models.onnx.graph import Graph
 from tensorfuzz.models.onnx.nesting import exposing
-from tensorfuzz.models.onnx.session import Runner
+from tensorfuzz.models.onnx.session import GraphRunner
 from tensorfuzz.models.onnx.taps import Taps
+from tensorfuzz.sdk import join_traces, row_count
 
 _TAP_BYTES = 2**24
 _RISKS = frozenset({"risks"})
@@ -17,10 +17,13 @@ _RISKS = frozenset({"risks"})
 
 class Tapping:
     def __init__(
-        self, graph: Graph, open_session: Callable[[bytes], Runner], note: Callable[[str], None]
+        self,
+        graph: Graph,
+        open_session: Callable[[bytes], GraphRunner],
+        note: Callable[[str], None],
     ) -> None:
         self._graph, self._open, self._note = graph, open_session, note
-        self._built: dict[frozenset[str], tuple[Taps, Runner | None]] = {}
+        self._built: dict[frozenset[str], tuple[Taps, GraphRunner | None]] = {}
         self._ambition, self._rows = 2, 1
         """2: all that is asked for. 1: the main graph's risks. 0: nothing."""
         self._measures: dict[str, str] | None = None
@@ -65,7 +68,7 @@ class Tapping:
             done += size
             yield size, taps.measure(values, size)
 
-    def _taps(self, watch: frozenset[str]) -> tuple[Taps, Runner | None]:
+    def _taps(self, watch: frozenset[str]) -> tuple[Taps, GraphRunner | None]:
         if watch not in self._built:
             taps = Taps(self._graph, watch, self._ambition == 2, self._note)
             alike = (s for t, s in self._built.values() if t.wanted == taps.wanted)

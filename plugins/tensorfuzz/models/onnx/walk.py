@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from tensorfuzz import Array, Arrays, Step
-from tensorfuzz.models.numerics.walks import Visit, narrow
+from tensorfuzz import Array, Arrays, Step, Visit
 from tensorfuzz.models.onnx.expansion import QUANTISERS
 from tensorfuzz.models.onnx.graph import Graph
 from tensorfuzz.models.onnx.kernels import Kernels
-from tensorfuzz.models.onnx.levels import Grid, Quantised, dynamic_grid, whole_range
+from tensorfuzz.models.onnx.levels import Levels, Quantised, dynamic_grid, whole_range
 from tensorfuzz.models.onnx.lowering import Lowering
 from tensorfuzz.models.onnx.tasks import Task, format_of, tasks_of
 from tensorfuzz.models.onnx.weights import MOVES, Weights
+from tensorfuzz.sdk import low_precision_format
 
 
 class Walk:
@@ -96,7 +96,7 @@ class Walk:
         if task.kind in ("Cast", "CastLike"):
             return results
         if grid.scales.ndim:  # The scales may no longer line up with the result.
-            grid = Grid(np.ones((), np.float32), np.zeros((), np.float32), grid.ends)
+            grid = Levels(np.ones((), np.float32), np.zeros((), np.float32), grid.ends)
         return [Quantised(grid.real(each), grid) if _is_float(each) else each for each in results]
 
     def _quantising(
@@ -111,7 +111,7 @@ class Walk:
         if (key := (task.writes[0], id(scale), id(zero), real.ndim)) in self._memory:
             grid, step = self._memory[key][0]
         else:
-            grid = Grid.of(task.attributes, real.shape, scale, zero)
+            grid = Levels.of(task.attributes, real.shape, scale, zero)
             step = step and replace(step, spacing=np.abs(grid.scale), range=grid.range)
             if all(name in self._constants for name in task.reads[1:]):
                 self._memory[key] = (grid, step), (scale, zero)
@@ -129,7 +129,7 @@ def _visited(visit: Visit, step: Step, value: Any) -> Any:
     return visit(step, value) if is_numeric else value
 
 
-def _holds(code: int, grid: Grid) -> bool:
+def _holds(code: int, grid: Levels) -> bool:
     """Is this a type of whole numbers that has all of the grid's levels?"""
     dtype = np.dtype(helper.tensor_dtype_to_np_dtype(code))
     if "int" not in dtype.name or grid.table is not None:
@@ -143,7 +143,7 @@ def _is_float(value: Any) -> bool:
 
 
 def _widened(value: Any) -> Any:
-    is_narrow = getattr(value, "itemsize", 0) == 2 and narrow(value.dtype)
+    is_narrow = getattr(value, "itemsize", 0) == 2 and low_precision_format(value.dtype)
     return value.astype(np.float32) if is_narrow else value
 
 

@@ -10,9 +10,9 @@ import onnx
 
 from tensorfuzz import Array, Weight
 from tensorfuzz.metrics.formats import FORMATS
-from tensorfuzz.models.numerics.walks import float_weight, narrow
-from tensorfuzz.models.onnx.levels import Grid
+from tensorfuzz.models.onnx.levels import Levels
 from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.sdk import float_weight, low_precision_format
 
 # These only pick or arrange the elements of their first argument.
 MOVES = (
@@ -59,7 +59,7 @@ class Weights:
             for name in node.input:
                 self._readers[name].append(node)
         self._used = set(_inputs(nodes))
-        self.grids: dict[str, Grid] = {}
+        self.grids: dict[str, Levels] = {}
         self.stored_as_levels: set[str] = set()
         """The other weights that have a grid are floats, which the graph itself quantises."""
         self._scale_formats: dict[str, str | None] = {}
@@ -68,7 +68,7 @@ class Weights:
 
     def __iter__(self) -> Iterator[tuple[str, Weight]]:
         for name, stored in self._constants.items():
-            is_float = stored.dtype.kind == "f" or narrow(stored.dtype)
+            is_float = stored.dtype.kind == "f" or low_precision_format(stored.dtype)
             if name in self.grids:
                 yield name, Weight(values=self.real(name), spacing=self._spacing(name))
             elif is_float and name in self._used and not self._is_scale(name):
@@ -130,8 +130,8 @@ class Weights:
         if scale.size == 1 and scale == 1 and (later := self._later_scale(node)) is not None:
             scale = later
         shape = self._constants[name].shape
-        self.grids[name] = Grid.of(attributes_of(node), shape, scale, zero, dtype)
-        self._scale_formats[name] = narrow(scale.dtype)
+        self.grids[name] = Levels.of(attributes_of(node), shape, scale, zero, dtype)
+        self._scale_formats[name] = low_precision_format(scale.dtype)
         if dtype is not None:
             self.stored_as_levels.add(name)
 

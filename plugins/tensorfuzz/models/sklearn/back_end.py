@@ -22,8 +22,8 @@ from tensorfuzz import (
     hookimpl,
 )
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.forests import Forest
+from tensorfuzz.sdk import path_or
 
 _VECTOR = "X"
 _EXPORTED_AS = {"output_label": "label", "output_probability": "probabilities"}

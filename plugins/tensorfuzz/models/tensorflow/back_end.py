@@ -14,13 +14,13 @@ from tensorfuzz import (
     ModelInfo,
     Plugin,
     Trace,
+    Visit,
     Weight,
     hookimpl,
 )
-from tensorfuzz.models.common.batching import without_batch_axis
 from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.models.numerics.decisions import with_cancellation
-from tensorfuzz.models.numerics.walks import Visit
+from tensorfuzz.sdk import without_batch_axis
 
 if TYPE_CHECKING:
     from tensorfuzz.models.tensorflow.passes import GraphModel

@@ -10,13 +10,13 @@ import tensorflow as tf
 from tensorflow.python.framework import op_callbacks
 
 from tensorfuzz import Arrays
-from tensorfuzz.models.numerics.cause import Cause
 from tensorfuzz.models.numerics.operations import find
+from tensorfuzz.models.numerics.origin import Origin
 from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite, spread
 from tensorfuzz.models.numerics.sites import Line, Site, running_site, users_line
 from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
-from tensorfuzz.models.tensorflow.replay import Replay
+from tensorfuzz.models.tensorflow.replay import GraphCopy
 
 _READS = ("ReadVariableOp", "_EagerConst")
 _BACKWARD = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
@@ -62,7 +62,7 @@ class GraphCauses:
                 at = np.unravel_index(np.isfinite(result).argmin(), result.shape)
                 shown = [np.broadcast_to(_value(each).array, result.shape)[at] for each in given]
                 site = site_of(op, path)
-                return {site.place: str(Cause(site, result[at], shown, "rewritten"))}
+                return {site.place: str(Origin(site, result[at], shown, "rewritten"))}
         return {}
 
     @cached_property
@@ -70,7 +70,7 @@ class GraphCauses:
         originals: list[Any] = []
 
         def fetch(inputs: Tensors) -> Tensors:
-            operations = Replay(self._program, inputs, side_effects=False).operations
+            operations = GraphCopy(self._program, inputs, side_effects=False).operations
             pairs = [pair for pair in operations if is_limited(pair[0].type)]
             originals[:] = [original for original, _ in pairs]
             return {str(number): copy.outputs[0] for number, (_, copy) in enumerate(pairs)}

@@ -14,7 +14,7 @@ from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider, Use
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.tensorflow.causes import site_of
-from tensorfuzz.models.tensorflow.replay import Replay
+from tensorfuzz.models.tensorflow.replay import GraphCopy
 
 # Their second argument is the axis.
 _REDUCING = {
@@ -43,7 +43,7 @@ _LIBRARY = SimpleNamespace(
 
 
 def decide(
-    replay: Replay, nodes: Sequence[graphs.Node], inputs: Sequence[Any], watch: Collection[str]
+    replay: GraphCopy, nodes: Sequence[graphs.Node], inputs: Sequence[Any], watch: Collection[str]
 ) -> dict[str, Decision]:
     """Add the distances to the graph that is being built."""
     decider, margins = Decider(_Symbolic(tf.shape(inputs[0])[0]), watch), dict[str, Any]()

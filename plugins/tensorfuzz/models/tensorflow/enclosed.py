@@ -11,7 +11,6 @@ import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import Arrays, Risk, Trace
-from tensorfuzz.models.common.batching import row_count
 from tensorfuzz.models.numerics import graphs
 from tensorfuzz.models.numerics.decision_log import numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
@@ -22,6 +21,7 @@ from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter
 from tensorfuzz.models.tensorflow.program import Program, to_tensor
 from tensorfuzz.models.tensorflow.replay import CALLS, functions_of
 from tensorfuzz.models.tensorflow.taps import edges_of, nodes_of
+from tensorfuzz.sdk import row_count
 
 
 class Enclosed:

@@ -19,17 +19,21 @@ from tensorfuzz import (
     ModelInfo,
     Narrowing,
     Step,
+    Visit,
     Weight,
     hookimpl,
 )
-from tensorfuzz.models.common.naming import choose_layers, name_outputs
-from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.numerics.compilers import is_compiled
-from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision, coarsest, keeping_needs_precision
-from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.models.tensorflow.state import State, overridden
+from tensorfuzz.sdk import choose_layers, low_precision_format, name_outputs, path_or
+from tensorfuzz.sdk.copies import (
+    Precision,
+    SourceOfCopy,
+    coarsest_format,
+    keeping_needs_precision,
+    verify_copy,
+)
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
 _LAYER_ELEMENTS, _FEWEST_ROWS = 2**22, 256
@@ -59,7 +63,7 @@ class KerasModel(TensorFlowBackEnd):
     _sublayers: dict[str, Any] = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
     _original: State | None = None
-    _wide: WideSource | None = None
+    _wide: SourceOfCopy | None = None
     _narrowing: Narrowing | None = None
     _scopes: dict[str, str] = PrivateAttr(default_factory=dict)
     """For a narrow copy: the layer that each name scope of its graph stands for."""
@@ -87,14 +91,16 @@ class KerasModel(TensorFlowBackEnd):
             coupling="batch statistics"
             if self.training and any(hasattr(layer, "moving_mean") for layer in every)
             else None,
-            precision="int8" if is_quantised else coarsest(str(e.compute_dtype) for e in every),
+            precision="int8"
+            if is_quantised
+            else coarsest_format(str(e.compute_dtype) for e in every),
             narrowing=self._narrowing,
             weight_count=sum(math.prod(each.shape) for each in self._model.weights),
         )
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:
-        from tensorfuzz.models.tensorflow.keras_narrowing import checked_copy
+        from tensorfuzz.models.tensorflow.keras_low_precision import checked_copy
 
         if self.precision:
             verify_copy(
@@ -149,14 +155,14 @@ class KerasModel(TensorFlowBackEnd):
         import tensorflow as tf
 
         from tensorfuzz.models.tensorflow.keras_copy import named_layers
-        from tensorfuzz.models.tensorflow.keras_narrowing import checked_copy, narrowed
+        from tensorfuzz.models.tensorflow.keras_low_precision import checked_copy, narrowed
 
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
         model = self._read_file() if self.model is None else self.model
-        if self.precision and narrow(self.precision):
+        if self.precision and low_precision_format(self.precision):
             source = {"precision": None, "path": None, "model": model}
-            self._wide = WideSource(self, self._context, lambda: source)
+            self._wide = SourceOfCopy(self, self._context, lambda: source)
             model, self._narrowing = narrowed(model, self.precision, self.keep_float32)
         elif self.precision:
             model = checked_copy(model, self.precision)

@@ -10,17 +10,17 @@ import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Trace
-from tensorfuzz.models.common.batching import attribute_weight_gradients, row_count
-from tensorfuzz.models.common.naming import as_array
+from tensorfuzz.models.common.weight_gradients import attribute_weight_gradients
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
+from tensorfuzz.models.tensorflow.gradient_outputs import with_gradients
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import has_xla, types_within, without_xla
 from tensorfuzz.models.tensorflow.state import State, writes_variables
 from tensorfuzz.models.tensorflow.tapping import NoGradientError, Tapping
 from tensorfuzz.models.tensorflow.walk import Walk
-from tensorfuzz.models.tensorflow.watching import with_gradients
+from tensorfuzz.sdk import as_array, row_count
 
 _RISKS = frozenset({"risks"})
 _EVERYTHING = with_cancellation({"risks", "decisions", "activations"}, "float64")

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import Array
-from tensorfuzz.models.numerics.walks import Grid, dynamic_grid
+from tensorfuzz.sdk import Grid, dynamic_grid
 
 _MARK = "dynamic_quantiser"
 _FAKE = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")

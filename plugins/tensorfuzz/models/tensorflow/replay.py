@@ -12,7 +12,7 @@ CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _STALE_ATTRIBUTES = ("_class", "_gradient_op_type", "_output_shapes")
 
 
-class Replay:
+class GraphCopy:
     """One copy of a program's graph."""
 
     def __init__(
@@ -70,7 +70,7 @@ def without_xla(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors], T
 
     def opened(tensors: Tensors) -> Tensors:
         specs = {name: tf.TensorSpec(each.shape, each.dtype) for name, each in tensors.items()}
-        return Replay(Program(function, specs), tensors, side_effects=True).outputs
+        return GraphCopy(Program(function, specs), tensors, side_effects=True).outputs
 
     traced: Callable[[Tensors], Tensors] = tf.function(opened, autograph=False)
     return traced

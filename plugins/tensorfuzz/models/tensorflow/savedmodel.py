@@ -7,8 +7,8 @@ from typing import Any, Literal
 from pydantic import PrivateAttr
 
 from tensorfuzz import ConfigError, ModelInfo, hookimpl
-from tensorfuzz.models.common.naming import name_outputs
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
+from tensorfuzz.sdk import name_outputs
 
 _MUST_COMPILE = b"_XlaMustCompile\x12\x02\x28\x01"
 """That attribute, set to true, as protobuf writes it. So asking does not load TensorFlow."""

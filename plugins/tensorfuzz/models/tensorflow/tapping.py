@@ -13,7 +13,7 @@ from tensorfuzz.models.tensorflow.causes import is_limited
 from tensorfuzz.models.tensorflow.decisions import decide
 from tensorfuzz.models.tensorflow.enclosed import Enclosed
 from tensorfuzz.models.tensorflow.program import Program, Tensors
-from tensorfuzz.models.tensorflow.replay import Replay
+from tensorfuzz.models.tensorflow.replay import GraphCopy
 from tensorfuzz.models.tensorflow.taps import nodes_of, tap
 
 # Keys that no model would give an output.
@@ -62,7 +62,7 @@ class Tapping:
 
         def backward(fed: Tensors) -> Tensors:
             inputs = {name: fed[name] for name in source.specs}
-            replay = Replay(source, inputs, side_effects=False, adapt_input=_guard_gradient)
+            replay = GraphCopy(source, inputs, side_effects=False, adapt_input=_guard_gradient)
             taps, decisions = self._watched(replay, inputs)
             values = {_weight_key("output", n): each for n, each in replay.outputs.items()}
             values |= {_weight_key("risk", n): each.headroom for n, each in taps.items()}
@@ -89,14 +89,14 @@ class Tapping:
         return {key: np.ravel(weights.get(key, 0.0)) for key in self.backward.specs} | dict(inputs)
 
     def _watched(
-        self, replay: Replay, inputs: Tensors
+        self, replay: GraphCopy, inputs: Tensors
     ) -> tuple[dict[str, Any], dict[str, Decision]]:
         nodes = nodes_of(tf.compat.v1.get_default_graph())  # Before any of our own are added.
         decisions = decide(replay, nodes, list(inputs.values()), self._watch)
         return tap(replay, nodes, inputs) if "risks" in self._watch else {}, decisions
 
     def _tapped(self, inputs: Tensors) -> Tensors:
-        replay = Replay(self._source, inputs, self._side_effects)
+        replay = GraphCopy(self._source, inputs, self._side_effects)
         (taps, decisions), added, start = self._watched(replay, inputs), {}, 0
         self._measures = {name: each.measure for name, each in taps.items()}
         for name, each in decisions.items():

@@ -13,7 +13,7 @@ from tensorfuzz.models.numerics import graphs, operations
 from tensorfuzz.models.numerics.edges import Call, Edge, Tap
 from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.program import Tensors
-from tensorfuzz.models.tensorflow.replay import Replay
+from tensorfuzz.models.tensorflow.replay import GraphCopy
 
 _LIBRARY = SimpleNamespace(
     log10=lambda x: tf.math.log(x) / math.log(10),
@@ -26,7 +26,7 @@ _LIBRARY = SimpleNamespace(
 )
 
 
-def tap(replay: Replay, nodes: list[graphs.Node], inputs: Tensors) -> dict[str, Tap]:
+def tap(replay: GraphCopy, nodes: list[graphs.Node], inputs: Tensors) -> dict[str, Tap]:
     """Return a tap for each edge that the inputs can move, in the graph's order."""
     count, graph = tf.shape(next(iter(inputs.values())))[0], tf.compat.v1.get_default_graph()
     originals = {copy: original for original, copy in replay.operations}

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from tensorfuzz import Array, Arrays, Step, Weight
-from tensorfuzz.models.numerics.walks import Grid, Visit, float_weight, narrow
+from tensorfuzz import Array, Arrays, Step, Visit, Weight
 from tensorfuzz.models.tensorflow import quantisers
 from tensorfuzz.models.tensorflow.causes import site_of
 from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter, Watcher
 from tensorfuzz.models.tensorflow.program import Program, to_tensor
+from tensorfuzz.sdk import Grid, float_weight, low_precision_format
 
 _READS = ("ReadVariableOp", "ResourceGather")
 
@@ -96,7 +96,7 @@ class Walk(Interpreter):
             node=node,
             operation="quantize" if grid else op.type,
             reads=reads,
-            format=narrow(traced.dtype),
+            format=low_precision_format(traced.dtype),
             spacing=grid.spacing if grid else None,
             range=grid.range if grid else None,
         )
@@ -107,8 +107,8 @@ class Walk(Interpreter):
 
 
 def _wide(dtype: Any) -> Any:
-    return tf.float32 if narrow(dtype) else dtype
+    return tf.float32 if low_precision_format(dtype) else dtype
 
 
 def _widened(tensor: Any) -> Any:
-    return tf.cast(tensor, tf.float32) if narrow(tensor.dtype) else tensor
+    return tf.cast(tensor, tf.float32) if low_precision_format(tensor.dtype) else tensor

@@ -9,19 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Weight, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Visit, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.processors import beside, of_a_live_model
-from tensorfuzz.models.common.sources import path_or
 from tensorfuzz.models.common.transformers_models import (
     is_transformer,
     wants_the_encoder,
     with_side_outputs,
 )
 from tensorfuzz.models.numerics.compilers import EAGER_SELF
-from tensorfuzz.models.numerics.copies import verify_copy
-from tensorfuzz.models.numerics.precision import Precision, keeping_needs_precision
-from tensorfuzz.models.numerics.walks import Visit, WideSource, narrow
+from tensorfuzz.sdk import low_precision_format, path_or
+from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes
@@ -59,7 +57,7 @@ class Torch(Plugin):
     _passes: "Passes" = PrivateAttr()
     _info: ModelInfo = PrivateAttr()
     _model: Any = None
-    _wide: WideSource | None = None
+    _wide: SourceOfCopy | None = None
     _context: Context = PrivateAttr()
 
     _has_one_source = path_or("module")
@@ -103,7 +101,11 @@ class Torch(Plugin):
             self._info = with_side_outputs(self._info, model.config)
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context
-        self._wide = WideSource(self, context, self._as_source) if narrow(self.precision) else None
+        self._wide = (
+            SourceOfCopy(self, context, self._as_source)
+            if low_precision_format(self.precision)
+            else None
+        )
         self._subject.enter()
         if self._subject.couples_rows:
             context.note(

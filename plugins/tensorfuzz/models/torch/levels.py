@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorfuzz.models.numerics.walks import Grid
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import Grid
 
 
 def fixed_grid(scale: Any, zero: Any, least: int, most: int, shape: Sequence[int] = ()) -> Grid:

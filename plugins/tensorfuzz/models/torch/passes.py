@@ -8,24 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from tensorfuzz import Array, Arrays, ConfigError, Context, Risk, Trace
-from tensorfuzz.models.common.batching import (
-    WEIGHT_GRADIENTS,
-    Batcher,
-    attribute_weight_gradients,
-    row_count,
-)
+from tensorfuzz import Array, Arrays, ConfigError, Context, Risk, Trace, Visit
+from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS, attribute_weight_gradients
 from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.decision_log import as_arrays, weighed
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.edges import Tap
 from tensorfuzz.models.numerics.provenance import Provenance
-from tensorfuzz.models.numerics.walks import Visit
 from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
 from tensorfuzz.models.torch.walk import Memory, Walker
+from tensorfuzz.sdk import Batcher, row_count
 
 
 class Passes:

@@ -12,7 +12,6 @@ from torch.utils._pytree import tree_map
 
 from tensorfuzz import Arrays
 from tensorfuzz.models.numerics.operations import Role, role_of
-from tensorfuzz.models.numerics.walks import Grid, dynamic_grid
 from tensorfuzz.models.torch import torchao
 from tensorfuzz.models.torch.float_forms import Unpacked, float_form
 from tensorfuzz.models.torch.levels import grid_of, is_float8, stated_grid, stated_levels
@@ -20,6 +19,7 @@ from tensorfuzz.models.torch.shadows import Shadows, laid_out_like
 from tensorfuzz.models.torch.steps import Steps
 from tensorfuzz.models.torch.tensors import leaves, to_numpy
 from tensorfuzz.models.torch.weights import Part, Quantised, key
+from tensorfuzz.sdk import Grid, dynamic_grid
 
 _KERNELS = re.compile(r"quantize|obs_fq|int\dpack|int_repr|_int_mm|^torchao\.")
 _FAKE = re.compile(r"fake_quantize|obs_fq")

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-from tensorfuzz import Step
+from tensorfuzz import Step, Visit
 from tensorfuzz.models.numerics.sites import Site, running_site
-from tensorfuzz.models.numerics.walks import Grid, Visit, narrow
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import Grid, low_precision_format
 
 Sites = dict[tuple[Any, ...], Site]
 
@@ -49,7 +49,7 @@ class Steps:
             operation=site.operation,
             layer=site.within,
             reads=self.behind([real]),
-            format=narrow(real.dtype),
+            format=low_precision_format(real.dtype),
             spacing=grid.spacing if grid else None,
             range=grid.range if grid else None,
         )

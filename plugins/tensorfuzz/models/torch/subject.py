@@ -11,20 +11,24 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from tensorfuzz import Arrays, ConfigError, ModelInfo
-from tensorfuzz.models.common.batching import without_batch_axis
-from tensorfuzz.models.common.naming import as_array, choose_layers, name_outputs
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
-from tensorfuzz.models.numerics.precision import INPUTS, check_copy, coarsest
-from tensorfuzz.models.numerics.walks import narrow
 from tensorfuzz.models.torch.calling import ByExport, BySignature
 from tensorfuzz.models.torch.compiled import compile_alike, uses_dynamo
 from tensorfuzz.models.torch.keeping import keep_float32
 from tensorfuzz.models.torch.levels import is_float8
-from tensorfuzz.models.torch.narrowing import keepable, narrowing_of
+from tensorfuzz.models.torch.low_precision import keepable, narrowing_of
 from tensorfuzz.models.torch.state import State, couples_rows
 from tensorfuzz.models.torch.tensors import weight_types, working_device
 from tensorfuzz.models.torch.weights import is_quantised
+from tensorfuzz.sdk import (
+    as_array,
+    choose_layers,
+    low_precision_format,
+    name_outputs,
+    without_batch_axis,
+)
+from tensorfuzz.sdk.copies import KEPT_INPUTS, check_converted, coarsest_format
 
 _CONVERTERS = {"float16": "half", "bfloat16": "bfloat16", "float64": "double"}
 
@@ -67,7 +71,7 @@ class Subject:
         can_hook = self._is_module and not (
             self._is_exported or isinstance(model, torch.jit.ScriptModule)
         )
-        self._can_keep = bool(narrow(precision) and can_hook)
+        self._can_keep = bool(low_precision_format(precision) and can_hook)
         if keep and not can_hook:
             raise ConfigError(
                 "keep_float32 needs a torch.nn.Module that is not exported or scripted."
@@ -79,7 +83,7 @@ class Subject:
             source = deep_copy(model) if keep else None
             if precision:  # Not `to`, which would drop the imaginary part of a complex weight.
                 model = getattr(model, _CONVERTERS[precision])()
-                check_copy(precision, weight_types(model))
+                check_converted(precision, weight_types(model))
             if keep:
                 keep_float32(model, source, self._kept)
         self.model, self._eager = model, eager
@@ -91,7 +95,7 @@ class Subject:
         floats = (each for each in held if each.is_floating_point())
         self._dtype = self._dtype or next((w.dtype for w in floats if not is_float8(w)), None)
         self.precision = precision
-        if INPUTS in self._kept:
+        if KEPT_INPUTS in self._kept:
             self._dtype = torch.float32
         self._state: State | None = None
         self.couples_rows = self._is_module and couples_rows(model)
@@ -107,7 +111,7 @@ class Subject:
         )
         mode = "exported" if self._is_exported else "training" if self._training else "eval"
         how = "compiled" if self._is_compiled else "eager" if self._eager else None
-        floats = coarsest(str(each.dtype) for each in self.weights)
+        floats = coarsest_format(str(each.dtype) for each in self.weights)
         return replace(
             self._calling.info,
             layers=tuple(name for name in self.submodules if name not in self._chosen),
@@ -131,7 +135,7 @@ class Subject:
             f'    """Return a copy of a float32 model. Give it inputs of {self._dtype}."""',
             "    from copy import deepcopy",
             "",
-            f"    keep = {[name for name in self._kept if name != INPUTS]!r}",
+            f"    keep = {[name for name in self._kept if name != KEPT_INPUTS]!r}",
             f"    return keep_float32(deepcopy(model).{method}(), deepcopy(model), keep)",
         ]
 
@@ -163,7 +167,7 @@ class Subject:
         try:
             return run()
         except RuntimeError:
-            if self.precision or not narrow(dtype := self._dtype):
+            if self.precision or not low_precision_format(dtype := self._dtype):
                 raise
             self._dtype = torch.float32
             with suppress(RuntimeError):

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from tensorfuzz.models.numerics.walks import Grid, dynamic_grid
 from tensorfuzz.models.torch.codes import Codes
 from tensorfuzz.models.torch.levels import by_block, fixed_grid
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import Grid, dynamic_grid
 
 _PLAIN_CODES = ("Int8Tensor", "IntxUnpackedToInt8Tensor", "Float8Tensor")
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tensorfuzz import Array, Arrays
-from tensorfuzz.models.numerics.walks import Visit
+from tensorfuzz import Array, Arrays, Visit
 from tensorfuzz.models.torch.quantised_steps import QuantisedSteps, is_quantised_kernel
 from tensorfuzz.models.torch.shadows import NARROW, Shadows, laid_out_like
 from tensorfuzz.models.torch.steps import Sites, Steps

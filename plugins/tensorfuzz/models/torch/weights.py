@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import torch
 
 from tensorfuzz import Weight
-from tensorfuzz.models.numerics.walks import narrow
 from tensorfuzz.models.torch import torchao
 from tensorfuzz.models.torch.codes import Codes, codes_in
 from tensorfuzz.models.torch.levels import grid_of, is_float8
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import low_precision_format
 
 
 class Part(NamedTuple):
@@ -55,7 +55,10 @@ def key(packed: Any) -> int:
 
 def weights_of(model: Any) -> dict[str, Weight]:
     floats = {
-        name: Weight(values=to_numpy(t.float() if narrow(t.dtype) else t), format=narrow(t.dtype))
+        name: Weight(
+            values=to_numpy(t.float() if low_precision_format(t.dtype) else t),
+            format=low_precision_format(t.dtype),
+        )
         for name, t in float_tensors(model)
     }
     return floats | {

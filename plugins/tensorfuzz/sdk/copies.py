@@ -1,17 +1,96 @@
-"""Checks a low-precision copy against its source, on some seeds."""
+"""Low-precision copies: the options `precision` and `keep_float32`, and the checks of a copy.
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+The policy is the same for every back end. Each float weight and each float operation takes the new
+format. Whole and complex numbers stay as they are. The run's inputs keep their type, and are
+rounded as they enter the copy, so a reference is given the same rows. A layer that stays in full
+precision is an error, unless `keep_float32` names it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
+from pydantic import model_validator
 
-from tensorfuzz import Arrays, Context
+from tensorfuzz import Arrays, ConfigError, Context, Visit
+from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.metrics.gaps import percent
-from tensorfuzz.models.numerics.precision import refusal
+
+__all__ = [
+    "KEPT_INPUTS",
+    "Precision",
+    "SourceOfCopy",
+    "check_converted",
+    "coarsest_format",
+    "copy_refusal",
+    "keeping_needs_precision",
+    "unconverted_layers",
+    "verify_copy",
+]
+
+Precision: TypeAlias = Literal["float16", "bfloat16", "float64"]
+KEPT_INPUTS = "inputs"
+"""In `keep_float32`: the inputs are not rounded as they enter."""
 
 _ROUNDING, _FAR, _CHANCE = 1e-3, 0.25, 10
+
+
+def keeping_needs_precision(also_wide: bool = False) -> Any:
+    """Return a validator for a back end that has both options."""
+    refused = (None, "float32") if also_wide else (None, "float32", "float64")
+
+    def check(options: Any) -> Any:
+        if options.keep_float32 and options.precision in refused:
+            raise ValueError("keep_float32 is for a narrow copy, so set `precision` too")
+        return options
+
+    return model_validator(mode="after")(check)
+
+
+def copy_refusal(precision: str, reason: object) -> ConfigError:
+    reason = " ".join(str(reason).split())[:300]
+    return ConfigError(f"Cannot make a {precision} copy of the model: {reason}")
+
+
+def unconverted_layers(precision: str, layers: Mapping[str, str]) -> dict[str, str]:
+    """Of layers and the types that they compute in, return those that the copy did not reach."""
+    types = {name: dtype.removeprefix("torch.") for name, dtype in layers.items()}
+    return {name: dtype for name, dtype in types.items() if dtype in FORMATS.keys() - {precision}}
+
+
+def check_converted(precision: str, layers: Mapping[str, str]) -> None:
+    for name, dtype in unconverted_layers(precision, layers).items():
+        raise copy_refusal(precision, f"its layer {name!r} insists on {dtype}.")
+
+
+def coarsest_format(dtypes: Iterable[str]) -> str | None:
+    known = FORMATS.keys() & {dtype.removeprefix("torch.") for dtype in dtypes}
+    return max(known, key=lambda name: FORMATS[name].eps, default=None)
+
+
+class SourceOfCopy:
+    """The model that a low-precision copy was made from. It is loaded when first walked."""
+
+    def __init__(self, copy: Any, context: Context, options: Callable[[], dict[str, Any]]) -> None:
+        self._copy, self._options = copy, options
+        self._context = replace(context, note=lambda text: None)
+        self._cleanup = ExitStack()
+        self._source: Any = None
+
+    def walk(self, inputs: Arrays, visit: Visit | None) -> Arrays:
+        if self._source is None:
+            source = _opened(self._copy, self._context, **self._options())
+            self._source = self._cleanup.enter_context(source)
+            self._source.predict(inputs, ())
+        outputs: Arrays = (
+            self._source.walk(inputs, {}, visit) if visit else self._source.predict(inputs, ())
+        )
+        return outputs
+
+    def close(self) -> None:
+        self._cleanup.close()
 
 
 def verify_copy(
@@ -25,9 +104,9 @@ def verify_copy(
     for a copy that is made the same way but stays wide. That must match the source, which tells
     state that copying loses from what the narrow format does."""
     quiet = replace(context, note=lambda text: None)
-    with opened(copy, quiet, precision=source_precision) as source:
+    with _opened(copy, quiet, precision=source_precision) as source:
         if copy.precision == "float64" and _is_float64_throughout(source, batches[0]):
-            raise refusal(
+            raise copy_refusal(
                 copy.precision,
                 "given these seeds it computes in float64 already, so it would be compared with "
                 "itself. Give it float32 seeds, and float32 weights.",
@@ -37,10 +116,10 @@ def verify_copy(
         allowed = max(_ROUNDING, _CHANCE * _error(_outputs(source, batches), expected)[0])
         options = twin and twin(source)
     if options:
-        with opened(copy, quiet, precision=None, path=None, **options) as wide:
+        with _opened(copy, quiet, precision=None, path=None, **options) as wide:
             error, name = _error(_outputs(wide, batches), expected)
         if error > allowed:
-            raise refusal(
+            raise copy_refusal(
                 copy.precision,
                 f"even at full precision, a copy's output {name!r} is {percent(error)} off on the "
                 "seeds. The model holds state that copying loses. Keep that in weights, or convert "
@@ -62,7 +141,7 @@ def verify_copy(
 
 
 @contextmanager
-def opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
+def _opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
     back_end = type(like)(**{k: v for k, v in like if k != "keep_float32"} | options)
     try:
         back_end.setup(context)

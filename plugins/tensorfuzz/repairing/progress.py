@@ -14,7 +14,7 @@ _MOST_LISTED = 12
 _TELLING = ("Detail", "Cause", "Next")
 
 
-class Narrator(Console):
+class ProgressReporter(Console):
     """It is also the reporter of each search, of which it shows only the progress."""
 
     quiet: bool = False

@@ -9,7 +9,7 @@ from tensorfuzz.comparing.options import BudgetOptions
 from tensorfuzz.comparing.summary import no_verdict
 
 
-class Check(Plugin):
+class ComparisonObjective(Plugin):
     _comparison: Comparison = PrivateAttr()
 
     @hookimpl

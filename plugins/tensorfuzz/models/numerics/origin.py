@@ -19,7 +19,7 @@ _REWRITTEN = "The optimiser merges constants, which can round an epsilon away. C
 
 
 @dataclass(frozen=True, eq=False)
-class Cause:
+class Origin:
     site: Site
     result: Array
     """One element."""

@@ -17,7 +17,7 @@ class Product(NamedTuple):
     code: str | None = None
 
 
-class Remedy(ABC):
+class Strategy(ABC):
     """A part is a layer or a node. A kept part computes in float32."""
 
     def __init__(self, parts: Mapping[str, int]) -> None:

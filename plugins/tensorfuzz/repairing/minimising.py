@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Collection
 
-from tensorfuzz.repairing.remedy import Remedy
+from tensorfuzz.repairing.strategy import Strategy
 
 _MOST_TRIALS = 60
 
 
-class GivingBack:
-    def __init__(self, remedy: Remedy, passes: Callable[[Collection[str]], bool]) -> None:
+class Minimiser:
+    def __init__(self, remedy: Strategy, passes: Callable[[Collection[str]], bool]) -> None:
         self._remedy, self._passes, self._trials = remedy, passes, 0
 
     def run(self) -> None:

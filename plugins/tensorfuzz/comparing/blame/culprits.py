@@ -52,7 +52,7 @@ class Culprit(NamedTuple):
         )
 
 
-class Narrowing:
+class CulpritFinder:
     def __init__(self, comparison: Comparison, alignment: Alignment) -> None:
         self._bench, self._alignment = comparison.bench, alignment
         self._walk, self._walker = alignment.walk, alignment.walker

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import tensorflow as tf
 
 from tensorfuzz import ConfigError
-from tensorfuzz.models.common.batching import WEIGHT_GRADIENTS
+from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS
 from tensorfuzz.models.tensorflow.program import Tensors
 
 

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, ConfigError
-from tensorfuzz.models.common.transformers_models import is_cache
 
 _DEEPEST, _MOST_LISTED = 12, 30
 
@@ -83,7 +82,7 @@ def _parts(result: Any, name: str) -> list[tuple[str, Any]] | None:
     if hasattr(result, "_asdict"):
         result = result._asdict()
     if isinstance(result, Mapping) and hasattr(result, "to_tuple"):  # A Transformers model's.
-        result = {key: part for key, part in result.items() if not is_cache(key, part)}
+        result = {key: part for key, part in result.items() if not _is_cache(key, part)}
     if isinstance(result, tuple | list):
         return [(f"{name or 'output'}_{index}", part) for index, part in enumerate(result)]
     if not isinstance(result, Mapping):
@@ -93,6 +92,11 @@ def _parts(result: Any, name: str) -> list[tuple[str, Any]] | None:
         if not (result := held if is_dataclass(result) else _without_settings(held)):
             return None
     return [(f"{name}.{key}" if name else str(key), part) for key, part in result.items()]
+
+
+def _is_cache(name: str, output: Any) -> bool:
+    """A model returns that only to be handed it back on its next call."""
+    return name in ("past_key_values", "mems") or "Cache" in type(output).__name__
 
 
 def _without_settings(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,7 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Decision, Risk, TensorFuzzError, Trace
-from tensorfuzz.models.common.detectors import list_outputs, twice
-
-WEIGHT_GRADIENTS = "gradient/weights"
+from tensorfuzz.sdk.detectors import list_outputs, twice
 
 
 def row_count(columns: Arrays) -> int:
@@ -28,7 +26,7 @@ def without_batch_axis(tensors: Mapping[str, Any], names: Collection[str]) -> di
     return {name: each[0, ...] if name in names else each for name, each in tensors.items()}
 
 
-def join(batches: list[Arrays]) -> dict[str, Array]:
+def join_batches(batches: list[Arrays]) -> dict[str, Array]:
     try:
         return {name: _joined([each[name] for each in batches]) for name in batches[0]}
     except (KeyError, ValueError) as error:
@@ -106,12 +104,12 @@ class Batcher:
         if self._row_shapes is None:
             first = self._learn(next(single_rows(inputs, 1)))
             rest = {name: column[1:] for name, column in inputs.items()}
-            return first if count == 1 else join([first, self(rest)])
+            return first if count == 1 else join_batches([first, self(rest)])
         if count > 1 and not self.one_at_a_time:
             outputs = self._call(inputs)
             if self._has_batch_axis(outputs, count):
                 return outputs
-        return join([self._as_batch(self._call(row)) for row in single_rows(inputs, count)])
+        return join_batches([self._as_batch(self._call(row)) for row in single_rows(inputs, count)])
 
     def through(self, call: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """Call another rendering of the function, in the same batches."""
@@ -125,7 +123,7 @@ class Batcher:
             return gradient(*batches)
         rows = zip(*(single_rows(each, row_count(batches[0])) for each in batches), strict=True)
         slopes = [slope for row in rows if (slope := gradient(*row))]
-        return join(slopes) if slopes else None
+        return join_batches(slopes) if slopes else None
 
     def _learn(self, row: Arrays) -> Arrays:
         outputs = {name: output.copy() for name, output in self._call(row).items()}
@@ -183,18 +181,3 @@ def _one_row(output: Array, usual: tuple[int, ...] | None) -> Array:
         if fits and output.ndim != len(usual or ())
         else output[None]
     )
-
-
-def attribute_weight_gradients(
-    outputs: dict[str, Array], inputs: Arrays, predict: Callable[[Arrays], Arrays]
-) -> dict[str, Array]:
-    """The weights have one gradient for the batch. If it is not finite, find the rows to blame."""
-    verdicts = outputs.get(WEIGHT_GRADIENTS)
-    if verdicts is None or len(verdicts) == 1 or np.isfinite(verdicts).all():
-        return outputs
-    middle = len(verdicts) // 2
-    halves = [
-        predict({name: column[half] for name, column in inputs.items()})[WEIGHT_GRADIENTS]
-        for half in (slice(middle), slice(middle, None))
-    ]
-    return outputs | {WEIGHT_GRADIENTS: np.concatenate(halves)}

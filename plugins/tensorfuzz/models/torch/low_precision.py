@@ -7,8 +7,8 @@ from typing import Any
 import torch
 
 from tensorfuzz import Narrowing
-from tensorfuzz.models.numerics.precision import INPUTS
 from tensorfuzz.models.torch import keeping
+from tensorfuzz.sdk.copies import KEPT_INPUTS
 
 
 def keepable(model: Any, has_float_inputs: bool) -> dict[str, int]:
@@ -16,7 +16,7 @@ def keepable(model: Any, has_float_inputs: bool) -> dict[str, int]:
     layers = {name: sum(map(torch.numel, m.parameters())) for name, m in model.named_modules()}
     loose = {name: weight.numel() for name, weight in model.named_parameters(recurse=False)}
     del layers[""]
-    return dict.fromkeys([INPUTS] * has_float_inputs, 0) | loose | layers
+    return dict.fromkeys([KEPT_INPUTS] * has_float_inputs, 0) | loose | layers
 
 
 def narrowing_of(model: Any, has_float_inputs: bool, usage: Sequence[str]) -> Narrowing:

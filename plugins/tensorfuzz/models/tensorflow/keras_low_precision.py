@@ -6,10 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from tensorfuzz import Narrowing
-from tensorfuzz.models.common.naming import choose_layers
-from tensorfuzz.models.numerics.precision import INPUTS, check_copy, refusal
-from tensorfuzz.models.numerics.walks import narrow
 from tensorfuzz.models.tensorflow import keras_copy
+from tensorfuzz.sdk import choose_layers, low_precision_format
+from tensorfuzz.sdk.copies import KEPT_INPUTS, check_converted, copy_refusal
 
 _USAGE = '''
 
@@ -23,23 +22,25 @@ def checked_copy(model: Any, precision: str | None, kept: Sequence[str] = ()) ->
     try:
         copy = keras_copy.copy_of(model, precision, kept)
     except Exception as error:
-        raise refusal(precision or "plain", error) from error
+        raise copy_refusal(precision or "plain", error) from error
     if precision and not kept:
         computing = (
             each
             for each in copy._flatten_layers()
             if each.weights and not hasattr(each, "get_vocabulary")
         )
-        check_copy(precision, {each.name: each.compute_dtype for each in computing})
+        check_converted(precision, {each.name: each.compute_dtype for each in computing})
     return copy
 
 
 def narrowed(model: Any, precision: str, keep: Sequence[str]) -> tuple[Any, Narrowing]:
-    layers = {INPUTS: 0} | {n: _count(each.weights) for n, each in keras_copy.named_layers(model)}
+    layers = {KEPT_INPUTS: 0} | {
+        n: _count(each.weights) for n, each in keras_copy.named_layers(model)
+    }
     copy = checked_copy(model, precision, kept := choose_layers(keep, layers))
     return copy, Narrowing(
         layers=layers,
-        narrow=_count([each for each in copy.weights if narrow(each.dtype)]),
+        narrow=_count([each for each in copy.weights if low_precision_format(each.dtype)]),
         total=_count(copy.weights),
         code=inspect.getsource(keras_copy) + _USAGE.format(precision=precision, kept=kept),
     )
