@@ -1,0 +1,1 @@
+"""The objectives for language models. docs/language-models.md says what they check."""
