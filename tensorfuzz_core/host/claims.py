@@ -1,7 +1,7 @@
 """An entry point's name can claim a source of models or seeds, so nothing is imported to ask."""
 
 import re
-from functools import partial
+from functools import lru_cache, partial
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
@@ -24,6 +24,7 @@ class Claim(NamedTuple):
     """Where several claims fit, the highest wins."""
 
 
+@lru_cache(maxsize=1024)
 def claim_in(name: str) -> Claim | None:
     for form, (pattern, option) in _FORMS.items():
         if found := re.fullmatch(rf"({pattern})(?: as (\w+))?(?: rank (-?\d+))?", name):

@@ -1,6 +1,10 @@
 """Finds installed plugins by kind and name. Only the one asked for is ever imported."""
 
-from importlib.metadata import EntryPoint, entry_points
+import os
+import sys
+from contextlib import suppress
+from functools import lru_cache
+from importlib.metadata import Distribution, EntryPoint, entry_points
 
 from stevedore.named import NamedExtensionManager
 
@@ -39,16 +43,36 @@ def _reraise(manager: object, point: EntryPoint, error: BaseException) -> None:
 
 
 def distribution_of(point: EntryPoint) -> str:
-    return point.dist.name if point.dist else "an unknown distribution"
+    return _name_of(point.dist) if point.dist else "an unknown distribution"
+
+
+@lru_cache
+def _name_of(distribution: Distribution) -> str:
+    return distribution.name  # This parses all of its metadata, each time.
+
+
+def _import_path() -> tuple[tuple[str, int], ...]:
+    """Return each folder on the path with its time of change, which an installation moves."""
+    folders = []
+    for folder in sys.path:
+        with suppress(OSError):
+            folders.append((os.path.abspath(folder), os.stat(folder or ".").st_mtime_ns))
+    return tuple(folders)
+
+
+@lru_cache(maxsize=1)
+def _entry_points(import_path: object) -> dict[str, list[EntryPoint]]:
+    """Read every distribution's entry points again only when `import_path` has changed."""
+    installed = entry_points()
+    groups = GROUPS | {"preset": "tensorfuzz.presets"}
+    return {kind: list(installed.select(group=group)) for kind, group in groups.items()}
 
 
 class Registry:
     """The plugins that are installed at this moment."""
 
     def __init__(self) -> None:
-        installed = entry_points()
-        groups = GROUPS | {"preset": "tensorfuzz.presets"}
-        self.points = {kind: list(installed.select(group=group)) for kind, group in groups.items()}
+        self.points = _entry_points(_import_path())
 
     def names(self, kind: str) -> set[str]:
         return {point.name for point in self.points[kind] if not claim_in(point.name)} - {"*"}
