@@ -22,6 +22,8 @@ _HEADINGS = {
     "mutator": "Mutators",
     "coverage": "Coverage",
     "index": "Indexes",
+    "decisions": "Decision coverage",
+    "scheduler": "Schedulers",
     "reporter": "Reporters",
     "seeds": "Seed sources",
     "model": "Back ends",

@@ -26,6 +26,8 @@ DEFAULTS = {
     "mutators": _each("noise characters resize choose missing"),
     "coverage": "outputs",
     "index": "hnsw",
+    "decisions": "branches",
+    "scheduler": "adaptive",
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
     "reference_objectives": _each("disagreement"),

@@ -8,7 +8,7 @@ from tensorfuzz_core.host.assembly import by_name
 from tensorfuzz_core.spec.errors import ConfigError
 
 _SEVERAL = ("objectives", "mutators", "reporters")
-_SINGLE = ("model", "reference", "seeds", "sampler", "coverage", "index")
+_SINGLE = ("model", "reference", "seeds", "sampler", "coverage", "index", "decisions", "scheduler")
 
 
 def override(settings: dict[str, Any], assignment: str) -> None:

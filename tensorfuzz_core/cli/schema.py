@@ -13,7 +13,7 @@ from tensorfuzz_core.spec.errors import TensorFuzzError
 _Schema = dict[str, Any]
 _STRING = {"type": "string"}
 _ENABLED = {"type": "boolean", "description": "false removes it."}
-_SINGLE = {k: k for k in ("model", "seeds", "sampler", "coverage", "index")} | {
+_SINGLE = {k: k for k in ("model", "seeds", "sampler", "coverage", "index", "scheduler")} | {
     "reference": "model"
 }
 _SEVERAL = {"objectives": "objective", "mutators": "mutator", "reporters": "reporter"}
@@ -29,6 +29,7 @@ def config_schema(warn: Callable[[str], None]) -> _Schema:
         properties[key] |= {"allOf": [_ref(kind)]} if key != "seeds" else _or_rows(_ref(kind))
     for key, kind in _SEVERAL.items():
         properties[key] |= _several(kind, names[kind])
+    properties["decisions"]["anyOf"] = [{"type": "boolean"}, _ref("decisions")]
     properties["search"]["enum"] = sorted(registry.names("preset"))
     properties["regressions"]["type"] = ["array", "string"]
     definitions["config.InputConfig"]["properties"]["range"] |= {

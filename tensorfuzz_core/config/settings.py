@@ -134,8 +134,9 @@ class Config(BaseModel):
     sampler: Any = None
     coverage: Any = None
     index: Any = None
-    decisions: bool | None = None
-    """Seek out the branches of the model that no row has taken. Default: if `coverage` is on."""
+    scheduler: Any = None
+    decisions: Any = None
+    """Decision coverage: true, false or a plugin. Default: true if `coverage` is on."""
     search: str = DEFAULT_SEARCH
     """A preset for the sampler, mutators, coverage and index."""
     seconds: _Positive | None = None
@@ -145,7 +146,7 @@ class Config(BaseModel):
     max_findings: _Count | None = None
     """Stop at this many findings."""
     batch_size: _Count | None = None
-    """Rows in a step, in place of the preset's choice."""
+    """Rows in an iteration, in place of the preset's choice."""
     random_seed: Annotated[int, Field(ge=0)] = 0
     """The same seed, settings and machine give the same run."""
     run_dir: Path | None = None

@@ -73,6 +73,8 @@ def _kind_of(plugin: Any, given: str | None) -> str:
 def _staged(plugin: Any, kind: str, given: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """Return the plugin's key, and the settings of a run that holds it."""
     settings: dict[str, Any] = {"executions": 1500, "model": stage.Classifier()}
+    if kind == "decisions":
+        settings["model"] = stage.DecidingClassifier()
     if kind == "seeds" or "seeds" in given:
         settings["model"] = stage.takes_anything
     elif "model" not in given:

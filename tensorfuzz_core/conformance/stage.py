@@ -7,6 +7,7 @@ import numpy as np
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
 from tensorfuzz_core.spec.arrays import Array, Arrays, flat
 from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
+from tensorfuzz_core.spec.exchange import Decision, Trace
 
 _SHAPE = (12, 12, 1)
 _rng = np.random.default_rng(0)
@@ -32,6 +33,14 @@ class Classifier(Plugin):
         hidden = _hidden(inputs)
         weights = output_weights.get("logits", np.zeros((len(hidden), 10)))
         return {"x": ((weights @ _SECOND.T * (1 - hidden**2)) @ _FIRST.T).reshape(-1, *_SHAPE)}
+
+
+class DecidingClassifier(Classifier):
+    @hookimpl
+    def trace(self, inputs: Arrays, layers: tuple[str, ...]) -> Trace:
+        outputs = self.predict(inputs, layers)
+        shortfall = outputs["logits"].max(axis=1, keepdims=True) - outputs["logits"]
+        return Trace(outputs, {}, {"label": Decision(distances=shortfall, kind="choice")})
 
 
 def _hidden(inputs: Arrays) -> Array:

@@ -31,6 +31,8 @@ class Pipeline:
     mutators: list[Component]
     coverage: Component | None
     index: Component | None
+    decisions: Component | None
+    scheduler: Component
     objectives: list[Component]
     reporters: list[Component]
 
@@ -53,6 +55,8 @@ class Assembler:
             index = self._single("index", config.index, preset.index or usual.index)
         mutators = self._several("mutator", config.mutators, preset.mutators)
         objectives = self.objectives(config, preset)
+        if not (scheduler := self._single("scheduler", config.scheduler, preset.scheduler)):
+            raise ConfigError("A run needs a scheduler.")
         if sampler is None or not mutators or not objectives:
             raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
         if config.reference is not None and not any(
@@ -68,6 +72,8 @@ class Assembler:
             mutators=mutators,
             coverage=coverage if index else None,
             index=index if coverage else None,
+            decisions=self._decisions(config.decisions, preset, sampler, bool(coverage and index)),
+            scheduler=scheduler,
             objectives=objectives,
             reporters=self._several("reporter", config.reporters, preset.reporters),
         )
@@ -139,6 +145,22 @@ class Assembler:
             table["use"] = self._files.of(key).absolute(written)
         table |= self._anchored(key, ours, adaptation)
         return component, adaptation
+
+    def _decisions(
+        self, value: Any, preset: Preset, sampler: Component, has_coverage: bool
+    ) -> Component | None:
+        steering = sampler.wants("sample", "leaders")
+        if value is False or (
+            value is None and not (preset.decisions and has_coverage and steering)
+        ):
+            value = {"enabled": False}
+        default = preset.decisions or load_preset(self._registry).decisions
+        component = self._single("decisions", None if value is True else value, default)
+        if component and not steering:
+            raise ConfigError(
+                "`decisions` needs a sampler that follows closeness, such as `promising`."
+            )
+        return component
 
     def _single(self, kind: str, value: Any, default: str | None) -> Component | None:
         use, options = _split(value)

@@ -21,6 +21,8 @@ class Preset(Plugin):
     mutators: Tables
     coverage: str | None
     index: str | None
+    decisions: str | None
+    scheduler: str
     text_coverage: str | None = None
     """Takes the place of `coverage` for a model that generates text."""
     batch_size: PositiveInt | None

@@ -3,6 +3,7 @@
 So there is no generator state to store, and one component's draws never disturb another's.
 """
 
+from collections.abc import Callable
 from typing import Any
 from zlib import crc32
 
@@ -12,6 +13,9 @@ from tensorfuzz_core.host.component import Component
 
 # The stride of NumPy's own `jumped`, which sets streams far apart.
 _STRIDE = 0x9E3779B97F4A7C15F39CC0605CEDC835
+
+RngFor = Callable[[Component | str], np.random.Generator]
+"""Gives each owner its generator for one iteration."""
 
 
 class Randomness:

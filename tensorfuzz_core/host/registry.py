@@ -18,6 +18,8 @@ GROUPS = {
     "mutator": "tensorfuzz.mutators",
     "coverage": "tensorfuzz.coverage",
     "index": "tensorfuzz.indexes",
+    "decisions": "tensorfuzz.decisions",
+    "scheduler": "tensorfuzz.schedulers",
     "objective": "tensorfuzz.objectives",
     "reporter": "tensorfuzz.reporters",
 }

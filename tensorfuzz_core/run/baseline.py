@@ -96,7 +96,9 @@ class Baseline:
         for finding in [each for each in findings if each.id not in retrial.failed_before]:
             retrial.failed_before |= groups_hit(beyond(Example.of(finding), search), search)
         for group in search.findings.found:
-            with_mates = (within(Example.of(f), search.limits) for f in self.like(group) if f.mates)
+            with_mates = (
+                within(Example.of(f), search.evaluator.limits) for f in self.like(group) if f.mates
+            )
             if any(row and search.findings.reproducer.fails(group, row) for row in with_mates):
                 retrial.failed_before.add(group.id)
         return retrial
@@ -140,7 +142,7 @@ class Baseline:
 
     def _has_same_seeds(self, search: Search) -> bool:
         """Drawn seeds change with the random seed. Regression inputs add theirs at the end."""
-        ours, count = search.limits.seeds, row_count(self._seeds)
+        ours, count = search.evaluator.limits.seeds, row_count(self._seeds)
         is_alike = ours.keys() == self._seeds.keys() and row_count(ours) >= count
         return is_alike and bool(equal_rows(take(ours, slice(count)), self._seeds).all())
 
@@ -152,7 +154,7 @@ def _other_fault(group: Group, like: list[Finding], search: Search) -> str | Non
     # Rounding is blamed on other layers from row to row. So ask about the baseline's own row.
     for earlier in like:
         failure = Failure(objective=group.objective, name=earlier.group)
-        row = within(Example.of(earlier), search.limits)
+        row = within(Example.of(earlier), search.evaluator.limits)
         if held := row and reproducer.fails(failure, row):
             return _difference(reproducer.describe(failure, held, confirmed=True), like)
     return difference

@@ -10,10 +10,11 @@ import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.minimiser import minimise, shrinking_allowance
-from tensorfuzz_core.run import checkpoint, evidence
+from tensorfuzz_core.run import caveats, checkpoint, evidence
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.run.replaying import Replay
+from tensorfuzz_core.search.overlap import iterate
 from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
@@ -55,7 +56,7 @@ class Campaign:
 
     def replay(self, with_seeds: bool, measure: bool = True, more: Replay | None = None) -> Result:
         def work() -> str:
-            self._search.replay(with_seeds)
+            self._prepared.regression_check.replay(with_seeds)
             if more:
                 more.search_around()
                 self._weigh()
@@ -74,6 +75,7 @@ class Campaign:
             )
             for confirmed in (True, False)
         )
+        decisions, last_new_branch = search.coverage.report()
         return Result(
             findings=findings,
             flaky=flaky,
@@ -82,18 +84,19 @@ class Campaign:
             seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
             run_dir=self._plan.run_dir,
-            extra_executions=search.findings.reproducer.rows_run + search.executor.rows_rerun,
-            dropped=search.dropped,
-            approaches=search.approaches.listed(),
+            extra_executions=search.findings.reproducer.rows_run
+            + search.evaluator.executor.rows_rerun,
+            dropped=search.stats.dropped,
+            approaches=search.stats.approaches.listed(),
             yields=search.scheduler.yields(),
             notes=tuple(self._reporting.notes),
             allow_flaky=self._prepared.config.allow_flaky,
             plan=self._plan,
-            history=search.history(),
-            unchecked=tuple(search.unchecked(stop_reason in ("executions", "seconds"))),
+            history=search.stats.recorder.history(search.progress(), search.elites),
+            unchecked=tuple(caveats.unchecked(search, stop_reason in ("executions", "seconds"))),
             measurements=self._measurements,
-            decisions=tuple(search.frontier.ways.listed()),
-            last_new_way=search.frontier.ways.last_new,
+            decisions=decisions,
+            last_new_way=last_new_branch,
         )
 
     def _carry_out(self, work: Callable[[], str], measure: bool = True) -> Result:
@@ -115,9 +118,9 @@ class Campaign:
 
     def _measure(self) -> Iterator[tuple[str, Any]]:
         search = self._search
-        for number, objective in enumerate(search.objectives):
+        for number, objective in enumerate(search.evaluator.objectives):
             if objective.component.has("measurements"):
-                rows, seeds = search.closest(number)
+                rows, seeds = self._prepared.closest(number)
                 with np.errstate(all="ignore"):
                     found = objective.component.call("measurements", closest=rows, seeds=seeds)
                 yield objective.name, plain(found or {})
@@ -128,15 +131,15 @@ class Campaign:
         # step's arrays back to the system, and a fifth of the time would go on page faults.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         with budget.clock_running():
-            if not search.started:
-                search.start()
+            if not search.stats.started:
+                self._prepared.start()
             self._between_steps()
             while (reason := budget.stop_reason(search.findings.towards_the_limit)) is None:
                 if self._interrupts.requested:
                     return "interrupted"
                 self._timed_step()
                 self._between_steps()
-            search.check_something_was_tested()
+            search.stats.check_something_was_tested()
             self._minimise(search.findings.found, self._allowance)
         self._weigh()
         return reason
@@ -149,7 +152,7 @@ class Campaign:
     def _allowance(self) -> int:
         search = self._search
         executions, count = search.budget.executions, search.findings.count
-        return shrinking_allowance(executions, count, search.executor.is_large)
+        return shrinking_allowance(executions, count, search.evaluator.executor.is_large)
 
     def _timed_step(self) -> None:
         search, budget, reproducer = (
@@ -158,12 +161,13 @@ class Campaign:
             self._search.findings.reproducer,
         )
         seconds, executions, extra = budget.seconds, budget.executions, reproducer.rows_run
-        search.step()
+        iterate(search)
         rows = budget.executions - executions + reproducer.rows_run - extra
         budget.row_seconds = (budget.seconds - seconds) / max(1, rows)
         budget.reserved = search.findings.count * self._allowance * reproducer.row_seconds
         if budget.stop_reason(search.findings.towards_the_limit) is None:
-            search.recheck(executions)
+            for text in caveats.recheck(search, executions):
+                self._reporting.note(text)
 
     def _minimise(self, groups: list[Group], allowance: int) -> None:
         reproducer = self._search.findings.reproducer

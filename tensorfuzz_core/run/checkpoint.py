@@ -25,7 +25,14 @@ from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
 
 _WORSE_EXAMPLES, _PLUGINS = "challengers", "search/plugins"
 # The plugins that only steer, and so can start afresh: what each kind's state may count along.
-_STEERING = {"sampler": "signals", "mutator": "signals", "coverage": "outputs", "index": "outputs"}
+_STEERING = {
+    "sampler": "signals",
+    "mutator": "signals",
+    "coverage": "outputs",
+    "index": "outputs",
+    "decisions": "decisions",
+    "scheduler": "risks",
+}
 
 
 def capture(search: Search, components: list[Component]) -> Contents:
@@ -59,7 +66,7 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
     search, record = prepared.search, database.record("search")
     search.budget.executions, search.budget.seconds_before = record["executions"], record["seconds"]
     now = _names(search)
-    of_objectives = now | {"signals": now["signals"][: search.elites.first_slot]}
+    of_objectives = now | {"signals": now["signals"][: search.elites.first_of_coverage]}
     before = {"decisions": list[str]()} | (
         record.get("names") or _names_in_format_1(database, of_objectives)
     )
@@ -69,23 +76,23 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
     for name, keeper in _keepers(search).items():
         if name.startswith("search/triage/") and changed & {"risks", "signals", "outputs"}:
             continue
-        if keeper is search.frontier and ("decisions" in changed or not now["decisions"]):
-            continue
-        if keeper is search.backoff and ("risks" in changed or not database.names(name)):
+        if keeper is search.coverage and not database.names(name):
             continue
         state = database.part(name) if "names" in record else from_format_1(database.part(name))
         if axis := axes.get(name.removeprefix("search/")):
             state = {n: _moved(state[n], places[axis], new) for n, new in _state_of(keeper).items()}
-        elif keeper is search.recorder:
+        elif keeper is search.stats.recorder:
             unknown = np.full((len(state["seconds"]), len(now["signals"])), -np.inf)
             state["closeness"] = _moved(state["closeness"], places["signals"], unknown)
         keeper.load_state(state)
     search.corpus.load_rows(corpus_rows(database))
-    for slot in range(len(search.frontier)) if "decisions" in changed else ():
-        search.elites.restart(slot, search.corpus.view)
+    for signal in range(len(search.coverage.signal_names)) if "decisions" in changed else ():
+        search.elites.restart({signal: (0, -np.inf)}, search.corpus.view, np.zeros(0))
     _restore_groups(search.findings, database, saved)
     stale = {kind for kind, axis in _STEERING.items() if axis in changed}
-    stale |= {k for k in _STEERING if k != "mutator" and saved.plan.pipeline[k] != plan.pipeline[k]}
+    stale |= {
+        k for k, now in plan.pipeline.items() if k != "mutator" and saved.plan.pipeline[k] != now
+    }
     afresh = _restore_plugins(
         prepared, database, stale | ({"index"} if "coverage" in stale else set())
     )
@@ -108,7 +115,11 @@ def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) ->
     """Return those whose stored state no longer fits. One that has none is new."""
     afresh = []
     for component in prepared.components:
-        if (name := f"{_PLUGINS}/{component.key}") not in database.names(name):
+        name = f"{_PLUGINS}/{component.key}"
+        if component.kind == "decisions" and prepared.context.seed_decisions:
+            # Until it was a plugin, its state had the engine's part.
+            name = name if database.names(name) else "search/frontier"
+        if name not in database.names(name):
             continue
         if component.kind == "objective":  # It has had its state since before it judged the seeds.
             continue
@@ -131,23 +142,22 @@ def _state_of(keeper: Any) -> Arrays:
 def _keepers(search: Search) -> dict[str, Any]:
     triages = {f"search/triage/{j.name}": each for j, each in search.findings.triages.items()}
     return triages | {
-        "search/loop": search,
+        "search/loop": search.stats,
         CORPUS: search.corpus,
         "search/board": search.elites,
-        "search/frontier": search.frontier,
-        "search/backoff": search.backoff,
+        "search/frontier": search.coverage,
         "search/mutation": search.scheduler,
-        "search/approaches": search.approaches,
-        "search/chronicle": search.recorder,
+        "search/approaches": search.stats.approaches,
+        "search/chronicle": search.stats.recorder,
     }
 
 
 def _names(search: Search) -> dict[str, list[str]]:
     return {
-        "signals": search.signal_names(),
-        "risks": list(search.seed_run.model.risks),
-        "decisions": list(search.seed_run.model.decisions),
-        "outputs": list(search.seed_run.model.outputs),
+        "signals": search.elites.signal_names,
+        "risks": list(search.evaluator.seed_run.model.risks),
+        "decisions": list(search.evaluator.seed_run.model.decisions),
+        "outputs": list(search.evaluator.seed_run.model.outputs),
         "mutators": [mutator.name for mutator in search.scheduler.mutators],
     }
 

@@ -31,15 +31,19 @@ from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.run.compiled import with_eager_self
 from tensorfuzz_core.run.fitting import fit
 from tensorfuzz_core.run.prepared import Prepared, StoredObjective
+from tensorfuzz_core.run.regression_check import RegressionCheck
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.budget import RunBudget
 from tensorfuzz_core.search.corpus import CorpusStore, row_bytes
+from tensorfuzz_core.search.coverage import Coverage
+from tensorfuzz_core.search.elites import EliteArchive
+from tensorfuzz_core.search.evaluator import Evaluator
 from tensorfuzz_core.search.gradients import Gradients
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.search.mutation import MutationStage
-from tensorfuzz_core.search.novelty import Novelty
-from tensorfuzz_core.search.scheduler import MutatorScheduler, find_targets
+from tensorfuzz_core.search.scheduler import Scheduler, find_targets
 from tensorfuzz_core.search.sizing import Sizing
+from tensorfuzz_core.search.statistics import Statistics
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged, row_count, take
 from tensorfuzz_core.spec.descriptions import Context, ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
@@ -109,10 +113,6 @@ class Preparation:
         if baseline:
             baseline.check_fits(limits)
         steering = pipeline.sampler.wants("sample", "leaders")
-        if config.decisions and not steering:
-            raise ConfigError(
-                "`decisions` needs a sampler that follows closeness, such as `promising`."
-            )
         executor = self._executor(steering)
         executor.size_probe = size_probe
         executor.pair_first(take(limits.seeds, slice(1)))
@@ -157,6 +157,8 @@ class Preparation:
             vocabulary=joint_vocabulary(self.runners if limits.texts else []),
             seed_outputs=_with_all(summaries, ran.model.outputs, whole.model.outputs),
             seed_reference=ran.reference and _with_all(summaries, ran.reference, whole.reference),
+            seed_risks=seed_run.model.risks,
+            seed_decisions=seed_run.model.decisions,
             layers=executor.model.layers,
             model=executor.model.info,
             reference=executor.reference.info if executor.reference else None,
@@ -169,17 +171,21 @@ class Preparation:
             bench=PairBench(executor, seed_run, self._localise) if executor.reference else None,
             baseline=baseline.result.measurements if baseline else None,
         )
-        singles = [each for each in (pipeline.sampler, pipeline.coverage, pipeline.index) if each]
+        singles = [pipeline.sampler, pipeline.coverage, pipeline.index, pipeline.decisions]
         words = [
             word
             for c in pipeline.objectives
             for word in self._set_up(c, (earlier or {}).get(c.name)).call("dictionary") or ()
         ]
         self._context = replace(self._context, dictionary=tuple(map(str, words)))
-        for component in (*singles, *pipeline.mutators, *pipeline.reporters):
+        for component in (
+            *filter(None, singles),
+            pipeline.scheduler,
+            *pipeline.mutators,
+            *pipeline.reporters,
+        ):
             self._set_up(component)
         targets = find_targets(pipeline.mutators, self._context_for, limits.mutated)
-        coverage, index = pipeline.coverage, pipeline.index
         stage = MutationStage(
             targets=targets,
             limits=limits,
@@ -191,15 +197,16 @@ class Preparation:
             self._pool.equip(
                 stage, StoredSeeds(columns=dict(limits.seeds), suggested=seeding.suggested)
             )
+        evaluator = Evaluator(executor, objectives, limits, seed_run)
+        decisions = pipeline.decisions if seed_run.model.decisions else None
+        covered = Coverage(pipeline.coverage, pipeline.index, decisions, note)
         search = Search(
             sampler=pipeline.sampler,
-            scheduler=MutatorScheduler(list(targets)),
+            scheduler=Scheduler(pipeline.scheduler, list(targets), sizing),
             stage=self._pool or stage,
-            sizing=sizing,
-            limits=limits,
-            executor=executor,
-            objectives=objectives,
-            novelty=Novelty(coverage, index, note) if coverage and index else None,
+            evaluator=evaluator,
+            coverage=covered,
+            elites=EliteArchive(evaluator, covered.signal_names),
             corpus=corpus,
             findings=Findings(
                 Reproducer(
@@ -215,20 +222,16 @@ class Preparation:
                 Sample(sizing.input_bytes),
                 baseline.like if baseline else lambda group: False,
             ),
-            approaches=Approaches(whole.model.risks),
+            stats=Statistics(Approaches(whole.model.risks)),
             budget=budget,
             observers=[c for c in self.components if c.kind != "mutator" and c.has("observe")],
-            steering=steering,
-            note=note,
             randomness=self._randomness,
-            seed_run=seed_run,
-            regressions=regressions,
-            regression_seed_ids=regression_seed_ids,
         )
         return Prepared(
             config=config,
             context=self._context,
             search=search,
+            regression_check=RegressionCheck(search, regressions, regression_seed_ids),
             components=self.components,
             reporting=self.reporting,
             seed_limits=seeding.suggested,
@@ -295,7 +298,7 @@ class Preparation:
                 seeds,
                 sizing.input_bytes,
                 self._config.corpus_memory,
-                sizing.step(),
+                sizing.batch_size(),
                 limits.axes.by_column,
             )
         except (MemoryError, ValueError):
@@ -312,10 +315,8 @@ class Preparation:
         model, *others = self.runners
         model.layers = self._wanted_layers(model)
         judges_errors = any(each.wants("judge", "errors") for each in self._pipeline.objectives)
-        decisions = self._config.decisions
-        decisions = bool(self._pipeline.coverage) if decisions is None else decisions
         watch = Watch.RISKS if steering else Watch.NOTHING
-        if steering and decisions:
+        if self._pipeline.decisions:
             watch |= Watch.DECISIONS
         return Executor(model, others[0] if others else None, judges_errors, watch)
 

@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.run.baseline import Baseline
+from tensorfuzz_core.run.regression_check import RegressionCheck
 from tensorfuzz_core.search.loop import Search
-from tensorfuzz_core.spec.arrays import Arrays
+from tensorfuzz_core.spec.arrays import Arrays, take
 from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.results import Plan
 
@@ -27,6 +30,7 @@ class Prepared:
     config: Config
     context: Context
     search: Search
+    regression_check: RegressionCheck
     components: list[Component]
     reporting: Reporting
     seed_limits: Mapping[str, Any]
@@ -34,17 +38,33 @@ class Prepared:
     reset: Callable[[Component], None]
     baseline: Baseline | None
 
+    def start(self) -> None:
+        """Do what comes before the first iteration."""
+        self.search.judge_seeds()
+        self.regression_check.try_once()
+        self.search.stats.recorder.add(self.search.progress())
+
+    def closest(self, objective: int) -> tuple[list[Arrays], list[Arrays]]:
+        """Return the closest row so far for each signal of an objective, and the seed of each."""
+        leaders, inputs = self.search.elites.view, self.search.corpus.view.inputs
+        signals = np.flatnonzero(leaders.objectives == objective)
+        seed_ids = leaders.closeness[:, signals].argmax(axis=0)
+        rows = [take(inputs, at) for at in leaders.rows[seed_ids, signals, None]]
+        return rows, [*map(self.search.evaluator.limits.seeds_like, rows, seed_ids[:, None])]
+
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
         config, search = self.config, self.search
-        reference = search.executor.reference
+        reference = search.evaluator.executor.reference
         in_use = [c for c in self.components if c.kind != "mutator"] + search.scheduler.mutators
         return Plan(
             task=task,
-            model=search.executor.model.summary,
+            model=search.evaluator.executor.model.summary,
             reference=reference.summary if reference else None,
             seed_count=search.corpus.seed_count,
-            columns=dict(search.limits.columns),
-            objectives={objective.name: objective.criterion for objective in search.objectives},
+            columns=dict(search.evaluator.limits.columns),
+            objectives={
+                objective.name: objective.criterion for objective in search.evaluator.objectives
+            },
             search=config.search,
             pipeline={
                 kind: tuple(component.name for component in in_use if component.kind == kind)

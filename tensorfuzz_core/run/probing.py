@@ -28,7 +28,7 @@ def within(row: Example, limits: Limits) -> Example | None:
 
 def beyond(row: Example, search: Search) -> list[Example]:
     """Return rows that would still fail if the edge that this one lies on had only moved."""
-    limits, start = search.limits, within(row, search.limits)
+    limits, start = search.evaluator.limits, within(row, search.evaluator.limits)
     # A mutator with its own way back to the seed does not go in straight lines.
     if start is None or search.findings.reproducer.shrinkers.keys() & set(row.lineage):
         return []
@@ -59,12 +59,12 @@ def tried(
     rows: Sequence[Example], search: Search
 ) -> Iterator[tuple[Sequence[Example], Execution, list[Judgement]]]:
     """Run and judge rows in batches, as the search does its first ones."""
-    for start in range(0, len(rows), size := search.sizing.step(0)):
+    for start in range(0, len(rows), size := search.scheduler.sizing.batch_size(0)):
         batch = rows[start : start + size]
         inputs, seed_ids = concatenate([r.inputs for r in batch]), [r.seed_id for r in batch]
-        run = search.executor.execute(inputs, np.array(seed_ids), search.executor.watch)
+        run = search.evaluator.execute(inputs, np.array(seed_ids))
         search.findings.reproducer.rows_run += len(run)
-        yield batch, run, [each.judge(run, search.steering) for each in search.objectives]
+        yield batch, run, search.evaluator.judge(run)
 
 
 def groups_hit(rows: Sequence[Example], search: Search) -> set[str]:

@@ -93,8 +93,8 @@ class StoredWorkshop:
                 search=partial(self._search, prepared, assembler),
                 closest=lambda: [
                     row
-                    for number in range(len(prepared.search.objectives))
-                    for row in prepared.search.closest(number)[0]
+                    for number in range(len(prepared.search.evaluator.objectives))
+                    for row in prepared.closest(number)[0]
                 ],
             )
 

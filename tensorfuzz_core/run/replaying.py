@@ -1,6 +1,6 @@
 """Looks again where a stored failure has gone, since moving an edge is no fix."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,7 @@ from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.run.evidence import examples_of
 from tensorfuzz_core.run.probing import beyond, groups_hit, tried, within
 from tensorfuzz_core.search.loop import Search
+from tensorfuzz_core.search.overlap import iterate
 from tensorfuzz_core.search.sampling import sample
 from tensorfuzz_core.spec.arrays import Array
 from tensorfuzz_core.spec.exchange import Corpus, Leaders, Parents
@@ -25,6 +26,7 @@ _EXECUTIONS, _EXECUTIONS_IF_LARGE = 2000, 250
 @dataclass
 class Replay:
     search: Search
+    start: Callable[[], None]
     chosen: Sequence[Finding]
     others: Sequence[Finding] | None
     """The run's other failures, if only the chosen ones are to be reported."""
@@ -37,16 +39,18 @@ class Replay:
         self._of_own_inputs = {group.id for group in search.findings.groups.values()}
         gone = [each for each in self.chosen if each.id not in self._of_own_inputs]
         stored = [row for each in gone for row in examples_of(each, self.worst)]
-        if not (starts := [*filter(None, (within(row, search.limits) for row in stored))]):
+        if not (
+            starts := [*filter(None, (within(row, search.evaluator.limits) for row in stored))]
+        ):
             return
-        search.start()
+        self.start()
         groups_hit([*starts, *(each for row in starts for each in beyond(row, search))], search)
         search.sampler = _favouring(search.sampler, self._keep(starts))
         search.budget.row_seconds = 0  # Or a slow model's steps would be sized by the clock.
-        executions = _EXECUTIONS_IF_LARGE if search.executor.is_large else _EXECUTIONS
+        executions = _EXECUTIONS_IF_LARGE if search.evaluator.executor.is_large else _EXECUTIONS
         end = search.budget.executions + executions
         while search.budget.executions < end:
-            search.step()
+            iterate(search)
 
     def drop_the_rest(self) -> None:
         if self.others is None:
@@ -62,7 +66,7 @@ class Replay:
             return True
         rivals = [each for each in self.others or () if site_of(each) == site]
         if site in map(site_of, self.chosen):  # Its line has moved. Whose input leads to it?
-            rows = [within(Example.of(each), self.search.limits) for each in rivals]
+            rows = [within(Example.of(each), self.search.evaluator.limits) for each in rivals]
             is_theirs = group.id in groups_hit([*filter(None, rows)], self.search)
             return not is_theirs or (is_own and all(each.id != group.id for each in rivals))
         # A new name may be that of the old fault, in a model whose nodes are named otherwise.
@@ -77,7 +81,7 @@ class Replay:
             ids, seeds = search.budget.spend(len(run)), run.seed_ids
             facts = {"ids": ids, "parent_ids": seeds + 1, "seed_ids": seeds, "novel": ids > 0}
             places = search.corpus.add(run.inputs, facts, ["regression"] * len(run))
-            slots = np.full((len(run), len(search.frontier)), -np.inf)
+            slots = np.full((len(run), len(search.coverage.signal_names)), -np.inf)
             closeness = np.hstack([joint_closeness(judgements), slots])
             won, signals = search.elites.winners(seeds, np.full(len(run), -1), closeness)
             search.elites.promote(seeds[won], signals, places[won], closeness[won, signals])

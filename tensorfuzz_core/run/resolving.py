@@ -72,7 +72,7 @@ def resolved(
 
 def _axes(prepared: Prepared) -> dict[str, Any]:
     """Free axes are left to be found again: a range that is written out says that all is valid."""
-    axes = prepared.search.limits.axes
+    axes = prepared.search.evaluator.limits.axes
     given = {name: {"range": list(a.range)} for name, a in (prepared.config.axes or {}).items()}
     return given | {
         name: {"range": [axis.low, axis.high], "step": axis.step}
@@ -109,8 +109,8 @@ def _is_plain(value: object) -> bool:
 
 def _inputs(prepared: Prepared, files: UserFiles) -> dict[str, Any]:
     given, tables = prepared.config.inputs or {}, {}
-    for name in prepared.search.limits.mutated:
-        column = prepared.search.limits.columns[name]
+    for name in prepared.search.evaluator.limits.mutated:
+        column = prepared.search.evaluator.limits.columns[name]
         own = given.get(name) or given.get(EVERY_INPUT) or InputConfig()
         # Given a range, a source that has its own may scale its seeds otherwise, or refuse.
         is_sources = own.range is None and "range" in prepared.seed_limits.get(name, {})

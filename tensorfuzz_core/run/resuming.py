@@ -70,7 +70,7 @@ def _to_replay(
             database.part("behaviour"),
         )
         worst = evidence.worst_rows(database)
-    unused = ("sampler", "mutators", "coverage", "index")
+    unused = ("sampler", "mutators", "coverage", "index", "decisions", "scheduler")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
     checks = {
         n: c for n, c in checks.items() if sameness.keeps_objective(header["settings"], given, n)
@@ -90,7 +90,9 @@ def _to_replay(
     if not failures:
         prepared.reporting.note("The run has no failures to replay.")
     others = [f for f in (*saved.findings, *saved.flaky) if f.id not in ids] if ids else None
-    return Campaign(prepared, plan), Replay(prepared.search, failures, others, worst)
+    return Campaign(prepared, plan), Replay(
+        prepared.search, prepared.start, failures, others, worst
+    )
 
 
 class _Reopened:
@@ -116,7 +118,7 @@ class _Reopened:
         self.prepared = Preparation(config, files, cleanup).prepare(
             regressions, earlier=checks, objectives_then=saved.plan.objectives
         )
-        _check_seeds(seeds.columns, self.prepared.search.limits.seeds)
+        _check_seeds(seeds.columns, self.prepared.search.evaluator.limits.seeds)
         sameness.check_behaviour(before, self.prepared.search)
 
     def campaign(self, task: Any) -> Campaign:
@@ -125,7 +127,7 @@ class _Reopened:
         if self._goes_on:
             self._restore(plan)
         elif task == "shrink":
-            prepared.search.start()
+            prepared.start()
         campaign = Campaign(prepared, plan)
         campaign.store = store
         store.go_on(plan, self.saved)
@@ -142,7 +144,7 @@ class _Reopened:
         for group in (each for each in findings.found if not each.random):
             if not findings.reproducer.fails(group, Example.of(group.finding), explain=False):
                 raise sameness.changed("model or objective", f"{group.id} no longer fails")
-        findings.reproducer.rows_run, prepared.search.executor.rows_rerun = spent, 0
+        findings.reproducer.rows_run, prepared.search.evaluator.executor.rows_rerun = spent, 0
         for text in self.saved.notes:
             prepared.reporting.note(text)
 

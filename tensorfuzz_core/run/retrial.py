@@ -32,11 +32,11 @@ class Retrial:
 
 
 def retry(witnesses: Sequence[Witness], search: Search) -> Retrial:
-    fitted = [(within(row, search.limits), row, graded) for row, graded in witnesses]
+    fitted = [(within(row, search.evaluator.limits), row, graded) for row, graded in witnesses]
     known = [(new, graded) for new, old, graded in fitted if new and _is_same(new, old)]
     rows, retrial = [row for row, _ in known], Retrial()
     judged = [judgements for _, _, judgements in tried(rows, search)]
-    for at, objective in enumerate(search.objectives if rows else ()):
+    for at, objective in enumerate(search.evaluator.objectives if rows else ()):
         then = np.array([_grade(graded, objective, judged[0][at], search) for _, graded in known])
         now = np.concatenate([grades(each[at].failed, each[at].severity) for each in judged])
         limits = _limits(then)
@@ -60,7 +60,7 @@ def _grade(
     """Return how a row fared in the baseline, or NaN if that is not known."""
     if objective.name in graded:
         return graded[objective.name]
-    if objective.takes_errors and not search.executor.reference:
+    if objective.takes_errors and not search.evaluator.executor.reference:
         return PASSED  # It has another grade, so the model did not raise.
     has_one_way = now.by_cause or now.hits.shape[1] == 1
     return graded.get(CLOSE + objective.name, np.nan) if has_one_way else np.nan
@@ -81,7 +81,7 @@ def _limits(then: Array) -> Array:
 def _holds(objective: Objective, row: Example, limit: float, search: Search) -> bool:
     for _ in range(_REPEATS):
         search.findings.reproducer.rows_run += 1
-        run = search.executor.execute(row.inputs, row.seed_ids)
+        run = search.evaluator.executor.execute(row.inputs, row.seed_ids)
         judgement = objective.judge(run, steering=False)
         if not grades(judgement.failed, judgement.severity)[0] > limit:
             return False

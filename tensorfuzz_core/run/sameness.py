@@ -21,7 +21,7 @@ from tensorfuzz_core.storage.settings import recorded
 BUDGETS = ("seconds", "executions", "max_findings")
 _FIXED = (
     *("inputs", "axes", "objectives", "mutators", "sampler", "coverage", "index"),
-    *("decisions", "search", "batch_size", "random_seed", "compare"),
+    *("decisions", "scheduler", "search", "batch_size", "random_seed", "compare"),
 )
 
 
@@ -68,13 +68,11 @@ def source_digests(settings: Mapping[str, Any], files: UserFiles) -> dict[str, s
 
 
 def check_behaviour(before: Arrays, search: Search) -> None:
-    if not (names := differing(before, now := behaviour(search.seed_run))):
+    if not (names := differing(before, now := behaviour(search.evaluator.seed_run))):
         return
     # An output that differs from one call to the next, or with its batch, says nothing.
-    first = search.seed_run.take(np.arange(min(ROWS, len(search.seed_run))))
-    again = search.executor.execute(
-        first.inputs, first.seed_ids, search.executor.watch, [1] * len(first)
-    )
+    first = search.evaluator.seed_run.take(np.arange(min(ROWS, len(search.evaluator.seed_run))))
+    again = search.evaluator.execute(first.inputs, first.seed_ids, [1] * len(first))
     for name in sorted(set(names) - set(differing(now, behaviour(again)))):
         which, _, output = name.partition("/")
         raise changed(which, f"its output {output!r} differs on the seeds")
@@ -100,13 +98,13 @@ def check_comparable(
     search: Search,
 ) -> None:
     """A failure that is no longer looked for must not pass for a fixed one."""
-    objectives = {each.name: each for each in search.objectives}
+    objectives = {each.name: each for each in search.evaluator.objectives}
     for finding in (each for each in failures if each.objective not in objectives):
         raise ConfigError(
             f"{finding.id} needs the objective {finding.objective!r}, which is not among "
             f"{list(objectives)}."
         )
-    old, new = under("model", before), under("model", behaviour(search.seed_run))
+    old, new = under("model", before), under("model", behaviour(search.evaluator.seed_run))
     if len(old) == len(new) == 1:  # A lone output may go by any name.
         new = dict(zip(old, new.values(), strict=True))
     for name in (

@@ -71,8 +71,8 @@ def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:
     return Contents(
         {"sources": digests, "seed_limits": recorded(prepared.seed_limits)},
         {
-            "seeds": Part(lambda: search.limits.seeds),
-            "regressions": Part(search.regressions.arrays),
-            "behaviour": Part(partial(behaviour, search.seed_run)),
+            "seeds": Part(lambda: search.evaluator.limits.seeds),
+            "regressions": Part(prepared.regression_check.regressions.arrays),
+            "behaviour": Part(partial(behaviour, search.evaluator.seed_run)),
         },
     )

@@ -10,7 +10,7 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.spec.arrays import Array
 
-_LONGEST_STEP_SECONDS = 3
+_LONGEST_BATCH_SECONDS = 3
 _MOST_RESERVED_SHARE = 0.2
 
 
@@ -72,17 +72,17 @@ class RunBudget:
         save and stop on time. Not the latter under an execution budget, where runs must repeat."""
         seconds = self._time_to_search
         if may_shorten and self._config.executions is None:
-            seconds = min(seconds, _LONGEST_STEP_SECONDS)
+            seconds = min(seconds, _LONGEST_BATCH_SECONDS)
         while count > 1 and count * self.row_seconds > seconds:
             count //= 2
         return count
 
-    def spare(self, rows: int, turns: int) -> int | None:
-        """Return the executions that each of a step's turns of so many rows has for gradients."""
+    def spare(self, rows: int, iterations: int) -> int | None:
+        """Return the executions that each of so many iterations of `rows` has for gradients."""
         left = math.inf if self.executions_left is None else self.executions_left
         if self.row_seconds:
             left = min(left, self._time_to_search / self.row_seconds)
-        return None if left == math.inf else max(0, int(left) // turns - rows)
+        return None if left == math.inf else max(0, int(left) // iterations - rows)
 
     def stop_reason(self, findings: int) -> str | None:
         if findings == self._config.max_findings:

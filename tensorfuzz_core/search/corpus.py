@@ -94,7 +94,7 @@ class CorpusStore:
     ) -> None:
         self.seed_count, self.row_bytes = row_count(seeds), row_bytes
         capacity = memory // (row_bytes + _OVERHEAD_BYTES)
-        # A step's rows are added before any are pruned.
+        # An iteration's rows are added before any are pruned.
         self.most_rows = max(
             capacity - min(largest_batch, capacity // 4), self.seed_count + _FEWEST_SPARE_ROWS
         )

@@ -1,27 +1,34 @@
 """Keeps track of the closest row to failing, for each seed and signal."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+
 import numpy as np
 
-from tensorfuzz_core.execution.objective import Judgement, Objective, joint_closeness, signal_owners
+from tensorfuzz_core.execution.objective import Objective, joint_closeness, signal_owners
+from tensorfuzz_core.search.corpus import CorpusStore
+from tensorfuzz_core.search.evaluator import Evaluator
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, read_only
 from tensorfuzz_core.spec.exchange import Corpus, Leaders
 
 
 class EliteArchive:
-    def __init__(
-        self, seed_judgements: list[Judgement], objectives: list[Objective], slots: int
-    ) -> None:
-        """The frontier's `slots` follow the objectives' signals."""
-        own = joint_closeness(seed_judgements)
-        self.first_slot = own.shape[1]
+    def __init__(self, evaluator: Evaluator, coverage_signals: list[str]) -> None:
+        """Decision coverage's signals follow those of the objectives."""
+        self._objectives = objectives = evaluator.objectives
+        self._seed_judgements = evaluator.seed_judgements
+        self.signal_names = [n for each in objectives for n in each.signal_names()]
+        self.signal_names += coverage_signals
+        own, slots = joint_closeness(self._seed_judgements), len(coverage_signals)
+        self.first_of_coverage = own.shape[1]
         self._of_seeds = np.hstack([own, np.full((len(own), slots), -np.inf)])
         self._closeness = self._of_seeds.copy()
         seed_count, signal_count = self._closeness.shape
         self.rows = np.repeat(np.arange(seed_count)[:, None], signal_count, axis=1)
         self._settled = np.zeros(self.rows.shape, bool)
-        self._seed_judgements = seed_judgements
         self._owners = np.append(
-            signal_owners(objectives)[: self.first_slot], [len(objectives)] * slots
+            signal_owners(objectives)[: own.shape[1]], [len(objectives)] * slots
         ).astype(int)
         self._is_coverage = self._owners == len(objectives)
         self._is_severity = np.zeros(signal_count, bool)
@@ -43,6 +50,17 @@ class EliteArchive:
             is_severity=read_only(self._is_severity),
             is_coverage=read_only(self._is_coverage),
         )
+
+    @property
+    def view_unwatched(self) -> Leaders:
+        """The signals that come from inside the models count as settled."""
+        view = self.view
+        return replace(view, settled=read_only(view.settled | self._needs_watching))
+
+    @cached_property
+    def _needs_watching(self) -> Array:
+        masks = [objective.reads_risks() for objective in self._objectives]
+        return np.concatenate([*masks, self._is_coverage[self.first_of_coverage :]])
 
     @property
     def best(self) -> Array:
@@ -89,18 +107,29 @@ class EliteArchive:
         self._closeness[seed_ids, signals] = closeness
 
     def restart(
-        self, slot: int, corpus: Corpus, row_id: int = 0, closeness: float = -np.inf
-    ) -> None:
-        """Clear a slot's leaders, and start from one row if that is still in the corpus."""
-        signal = self.first_slot + slot
-        self.rows[:, signal], self._closeness[:, signal] = np.arange(len(self.rows)), -np.inf
-        self._top[signal], self._bottom[signal] = -np.inf, np.inf
-        at = np.searchsorted(corpus.ids[:-1], [row_id])
-        if corpus.ids[at] == row_id:
-            self.promote(corpus.seed_ids[at], np.array([signal]), at, np.array([closeness]))
-            self._top[signal] = self._bottom[signal] = closeness
+        self, starts: Mapping[int, tuple[int, float]], corpus: Corpus, aims: Array
+    ) -> Array:
+        """Apply `Exploration.restarts`. Return the signals `aims`, with -1 in place of those."""
+        for own, (row_id, closeness) in starts.items():
+            signal = self.first_of_coverage + own
+            self.rows[:, signal], self._closeness[:, signal] = np.arange(len(self.rows)), -np.inf
+            self._top[signal], self._bottom[signal] = -np.inf, np.inf
+            at = np.searchsorted(corpus.ids[:-1], [row_id])
+            if corpus.ids[at] == row_id:
+                self.promote(corpus.seed_ids[at], np.array([signal]), at, np.array([closeness]))
+                self._top[signal] = self._bottom[signal] = closeness
+            aims = np.where(aims == signal, -1, aims)
+        return aims
 
-    def thin(self, most: int) -> None:
+    def prune(self, corpus: CorpusStore) -> Array:
+        """Prune the corpus around the leaders. Return the ids of the novel rows that had to go."""
+        if corpus.is_full:
+            self._thin(corpus.room_when_full)
+        moved_to, evicted = corpus.prune(self.rows.ravel())
+        self.rows = moved_to[self.rows]
+        return evicted
+
+    def _thin(self, most: int) -> None:
         """Leave at most this many leaders beside the seeds, and the best for each signal.
 
         The seeds that are furthest behind on a signal go back to being their own leaders.
@@ -113,12 +142,13 @@ class EliteArchive:
         seeds, signals = np.nonzero(led & ~np.isin(self.rows, staying))
         self.promote(seeds, signals, seeds, self._of_seeds[seeds, signals])
 
-    def settle(self, objective: int, group: str) -> None:
+    def settle(self, objective: Objective, group: str) -> None:
         """Mark the seeds and signals that lead to a group which has been found."""
-        judgement = self._seed_judgements[objective]
+        owner = self._objectives.index(objective)
+        judgement = self._seed_judgements[owner]
         if judgement.by_cause:  # Another operation may yet spoil the same output.
             return
-        signals = np.flatnonzero((self._owners == objective) & ~self._is_severity)
+        signals = np.flatnonzero((self._owners == owner) & ~self._is_severity)
         leads_there = judgement.groups.astype(TEXT) == group
         if leads_there.shape[1] == 1:  # A seed that fails says nothing of where others head.
             self._settled[:, signals] |= leads_there & ~judgement.hits

@@ -15,9 +15,8 @@ from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.budget import RunBudget
-from tensorfuzz_core.search.frontier import Part
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, flat, frozen, take
-from tensorfuzz_core.spec.exchange import Trace
+from tensorfuzz_core.spec.exchange import Target, Trace
 from tensorfuzz_core.spec.shapes import shape_groups
 
 COST = 3
@@ -63,7 +62,7 @@ class Gradients:
         rows: Arrays,
         seed_ids: Array,
         signals: Array,
-        goals: Sequence[Sequence[Part]],
+        targets: Mapping[int, Sequence[Target]],
         watch: Watch,
         quota: GradientQuota,
     ) -> Arrays:
@@ -82,8 +81,8 @@ class Gradients:
         weights = self._weights_in_chunks(run, signals[chosen])
         if not watch:
             weights["risks"] = {}
-        slots = signals[chosen] - len(signal_owners(self._objectives))
-        for gradient in self._backward(run, weights | _towards(goals, slots)):
+        own = signals[chosen] - len(signal_owners(self._objectives))
+        for gradient in self._backward(run, weights | _towards(targets, own)):
             for name in slopes.keys() & gradient.keys():
                 slope = gradient[name]
                 if not np.isfinite(slope).all():
@@ -140,16 +139,16 @@ class Gradients:
         # Each nudge takes a copy of every row, so those of a wide output go a few at a time.
         width = sum(column.size for columns in values.values() for column in columns.values())
         most = max(1, _COPIED_ELEMENTS // max(1, width))
-        turns = [probes]
+        rounds = [probes]
         if sum(each.shape[1] for each in probes.values()) > most:
-            turns = [
+            rounds = [
                 {key: e[:, at : at + most]}
                 for key, e in probes.items()
                 for at in range(0, e.shape[1], most)
             ]
-        for turn in turns:
-            for (part, name), slope in self._slopes(run, signals, values, turn).items():
-                flat(weights[part][name])[np.arange(len(run))[:, None], turn[part, name]] = slope
+        for probed in rounds:
+            for (part, name), slope in self._slopes(run, signals, values, probed).items():
+                flat(weights[part][name])[np.arange(len(run))[:, None], probed[part, name]] = slope
         return weights
 
     def _slopes(
@@ -191,14 +190,16 @@ class Gradients:
         return values
 
 
-def _towards(goals: Sequence[Sequence[Part]], slots: Array) -> _Parts:
+def _towards(targets: Mapping[int, Sequence[Target]], signals: Array) -> _Parts:
     """Return weights for the model's decisions and the reference's, which lower each distance."""
     weights: _Parts = {"ours": {}, "theirs": {}}
-    parts = [(slot, part) for slot in np.unique(slots[slots >= 0]) for part in goals[slot]]
-    for slot, (decision, place, weight) in sorted(parts, key=lambda each: -each[1].place):
+    terms = [(at, each) for at in np.unique(signals) for each in targets.get(at, ())]
+    # A decision's last branch goes first, since it sets the width of the weights.
+    for signal, (decision, branch, weight) in sorted(terms, key=lambda each: -each[1].branch):
         table = weights["theirs" if decision.endswith(IN_THE_REFERENCE) else "ours"]
         name = decision.removesuffix(IN_THE_REFERENCE)
-        table.setdefault(name, np.zeros((len(slots), place + 1)))[slots == slot, place] = -weight
+        table.setdefault(name, np.zeros((len(signals), branch + 1)))
+        table[name][signals == signal, branch] = -weight
     return weights
 
 

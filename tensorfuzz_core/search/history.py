@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tensorfuzz_core.search.elites import EliteArchive
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.results import History
 
@@ -15,8 +16,8 @@ class HistoryRecorder:
         self._samples: list[Array] = []
         self._stride = 1
 
-    def is_due(self, step: int) -> bool:
-        return step % self._stride == 0
+    def is_due(self, iteration: int) -> bool:
+        return iteration % self._stride == 0
 
     def add(self, sample: Array) -> None:
         """A sample holds the counts of a History, in its order, and then each signal's best."""
@@ -24,7 +25,8 @@ class HistoryRecorder:
         if len(self._samples) > _MOST_SAMPLES:
             self._samples, self._stride = self._samples[::2], 2 * self._stride
 
-    def history(self, latest: Array, names: list[str], owners: Array) -> History:
+    def history(self, latest: Array, elites: EliteArchive) -> History:
+        names, owners = elites.signal_names, elites.view.objectives
         samples = [each for each in self._samples if each[0] < latest[0]]
         table = np.array([*samples, latest]).T
         counts, signals = table[: len(_COUNTS)], table[len(_COUNTS) :]

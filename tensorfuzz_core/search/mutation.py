@@ -1,11 +1,11 @@
-"""Makes the mutants that a step has scheduled, and runs them. A worker does just this."""
+"""Makes the mutants that an iteration has scheduled, and runs them. A worker does just this."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache, partial
 from itertools import repeat
 from types import MappingProxyType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -15,9 +15,7 @@ from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.corpus import parents_of
-from tensorfuzz_core.search.frontier import Part
 from tensorfuzz_core.search.gradients import GradientQuota, Gradients
-from tensorfuzz_core.search.scheduler import Schedule
 from tensorfuzz_core.spec.arrays import (
     NUMERIC_KINDS,
     Array,
@@ -28,8 +26,31 @@ from tensorfuzz_core.spec.arrays import (
     read_only,
     take,
 )
-from tensorfuzz_core.spec.exchange import Corpus
+from tensorfuzz_core.spec.exchange import Corpus, Target
 from tensorfuzz_core.spec.shapes import Shape, fitted, fitted_like, put, shape_groups
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The children that an iteration is to make. Every array has one entry for each."""
+
+    parents: Array
+    """Positions in the corpus."""
+    seed_ids: Array
+    signals: Array
+    mutator_ids: Array
+    """Positions in the list of mutators, with each one's children together."""
+
+    @classmethod
+    def joined(cls, schedules: list[Self]) -> Self:
+        names = [each.name for each in fields(cls)]
+        return cls(**{n: np.concatenate([getattr(each, n) for each in schedules]) for n in names})
+
+    def __len__(self) -> int:
+        return len(self.parents)
+
+    def take(self, rows: Array | slice) -> Self:
+        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,14 +58,14 @@ class Job:
     """With the corpus, this settles the children exactly, so a lost job can be done again."""
 
     schedule: Schedule
-    step: int
+    iteration: int
     spare: int | None
     """The executions that gradients may take."""
-    goals: Sequence[Sequence[Part]]
-    """What each of the frontier's slots is aimed at."""
+    targets: Mapping[int, Sequence[Target]]
+    """What each of decision coverage's signals is aimed at."""
     watch: Watch
     share: int = 0
-    """Sets it apart from the step's other jobs."""
+    """Sets it apart from the iteration's other jobs."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,7 +122,9 @@ class MutationStage:
             if (rows := slice(*ends[mutator_id : mutator_id + 2])).start == rows.stop:
                 continue
             mine, before = schedule.take(rows), quota.spent
-            rng = Lazy(cache(partial(self.randomness.for_iteration, job.step, mutator, job.share)))
+            rng = Lazy(
+                cache(partial(self.randomness.for_iteration, job.iteration, mutator, job.share))
+            )
             room = {name: column[rows] for name, column in inputs.items()}
             varying = {
                 name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column
@@ -140,7 +163,7 @@ class MutationStage:
             whole = self._merged(mutator, take(inputs, stand_in_for), rows)
             watch = job.watch & Watch.RISKS
             return self.gradients(
-                whole, seed_ids[stand_in_for], signals[stand_in_for], job.goals, watch, quota
+                whole, seed_ids[stand_in_for], signals[stand_in_for], job.targets, watch, quota
             )
 
         def previous() -> Arrays:

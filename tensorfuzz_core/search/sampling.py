@@ -1,4 +1,4 @@
-"""Asks the sampler for a step's parents, and checks its answer."""
+"""Asks the sampler for an iteration's parents, and checks its answer."""
 
 import numpy as np
 
@@ -14,13 +14,16 @@ def sample(
     choice = sampler.call("sample", corpus=corpus, count=count, rng=rng, leaders=leaders)
     if not isinstance(choice, Parents):
         choice = Parents(choice, signals=np.full(count, -1))
-    checked = []
-    for what, values, low, high in (
-        ("positions", choice.rows, 0, len(corpus)),
-        ("signals", choice.signals, -1, leaders.rows.shape[1]),
-    ):
-        array = sampler.rows(values, count, what, axes=1)
-        if array.dtype.kind not in "iu" or array.min() < low or array.max() >= high:
-            raise sampler.fault(f"must return {what} that are integers in [{low}, {high}).")
-        checked.append(array.astype(int))
-    return checked[0], checked[1], choice.overlap
+    rows = checked_positions(sampler, choice.rows, count, "positions", 0, len(corpus))
+    signal_count = leaders.rows.shape[1]
+    signals = checked_positions(sampler, choice.signals, count, "signals", -1, signal_count)
+    return rows, signals, choice.overlap
+
+
+def checked_positions(
+    plugin: Component, values: object, count: int, what: str, low: int, high: int
+) -> Array:
+    array = plugin.rows(values, count, what, axes=1)
+    if array.dtype.kind not in "iu" or array.min() < low or array.max() >= high:
+        raise plugin.fault(f"must return {what} that are integers in [{low}, {high}).")
+    return array.astype(int)

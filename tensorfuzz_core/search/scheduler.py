@@ -1,131 +1,89 @@
-"""Shares a step's parents among the mutators, in favour of those that pay off."""
+"""Asks the scheduler plugin what an iteration spends its time on, and counts what that yields."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from dataclasses import fields
+from types import MappingProxyType
 
 import numpy as np
 
-from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.spec.arrays import Array, Arrays, prefixed, take
+from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.objective import Judgement
+from tensorfuzz_core.execution.watch import Watch
+from tensorfuzz_core.host.component import Component, Lazy
+from tensorfuzz_core.host.randomness import RngFor
+from tensorfuzz_core.search.mutation import Job, Schedule
+from tensorfuzz_core.search.sampling import checked_positions
+from tensorfuzz_core.search.sizing import Sizing
+from tensorfuzz_core.spec.arrays import Array, Arrays, read_only, take
 from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError
-from tensorfuzz_core.spec.exchange import Outcome
+from tensorfuzz_core.spec.exchange import Exploration, Outcome
 from tensorfuzz_core.spec.results import Yield
 
-# The share of executions spread evenly. A mutator that makes exact zeros or ties earns nothing
-# until the moment that it finds the bug.
-_EVEN_SHARE = 0.25
-_MEMORY = 4000  # Executions over which a mutator's record fades.
-_GRADIENT_BATCH = 512
-_TURN_ROWS = 8192
-_NOVELTY_REWARD = 0.01
-_FAILURE_REWARD = 1.0
 
+class Scheduler:
+    def __init__(self, plugin: Component, mutators: list[Component], sizing: Sizing) -> None:
+        self._plugin, self.mutators, self.sizing = plugin, mutators, sizing
+        self.names = tuple(mutator.name for mutator in mutators)
+        counts = ("executions", "novel", "closer", "failed")
+        self._totals = {name: np.zeros(len(mutators), int) for name in counts}
+        """For the whole run, the counts of each mutator's Yield."""
 
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    """The children that a step is to make. Every array has one entry for each."""
+    def watch(self, iteration: int, most: Watch) -> Watch:
+        is_due = self._plugin.call("should_watch", iteration=iteration)
+        return most if is_due is None or is_due else Watch.NOTHING
 
-    parents: Array
-    """Positions in the corpus."""
-    seed_ids: Array
-    signals: Array
-    mutator_ids: Array
-    """Positions in the list of mutators, with each one's children together."""
-
-    @classmethod
-    def joined(cls, schedules: list[Self]) -> Self:
-        names = [each.name for each in fields(cls)]
-        return cls(**{n: np.concatenate([getattr(each, n) for each in schedules]) for n in names})
-
-    def __len__(self) -> int:
-        return len(self.parents)
-
-    def take(self, rows: Array | slice) -> Self:
-        return replace(self, **{f.name: getattr(self, f.name)[rows] for f in fields(self)})
-
-
-class MutatorScheduler:
-    def __init__(self, mutators: list[Component]) -> None:
-        self.mutators = mutators
-        # Recent totals by mutator. Executions exceed rows where a mutator takes gradients.
-        self._rows = np.ones(len(mutators))
-        self._executions = np.ones(len(mutators))
-        self._reward = np.zeros(len(mutators))
-        self._totals = np.zeros((4, len(mutators)), int)
-        """For the whole run, the counts of a Yield."""
-
-    def deal(
-        self, parents: Array, seed_ids: Array, signals: Array, rng: np.random.Generator
-    ) -> Schedule:
-        chosen = self._choose(len(parents), rng) if len(self.mutators) > 1 else np.zeros(1)
-        # Dealt out in turn, so that each gets a like mix of parents.
-        mutator_ids = np.resize(chosen.astype(np.uint16), len(parents))
-        schedule = Schedule(
-            parents=parents, seed_ids=seed_ids, signals=signals, mutator_ids=mutator_ids
+    def deal(self, parents: Array, seed_ids: Array, signals: Array, rng: RngFor) -> Schedule:
+        plugin, count = self._plugin, len(parents)
+        chosen = plugin.call(
+            "choose_mutators", mutators=self.names, count=count, rng=Lazy(lambda: rng("mutation"))
         )
-        return schedule.take(np.argsort(mutator_ids, kind="stable"))
+        ids = checked_positions(plugin, chosen, count, "positions", 0, len(self.names))
+        ids = ids.astype(np.uint16)  # These sort several times as fast.
+        schedule = Schedule(parents=parents, seed_ids=seed_ids, signals=signals, mutator_ids=ids)
+        return schedule.take(np.argsort(ids, kind="stable"))
 
     def charge(self, schedule: Schedule, gradient_costs: Array) -> None:
-        rows = np.bincount(schedule.mutator_ids, minlength=len(self.mutators))
-        self._rows += rows
-        # Gradients come in small batches, so the larger the steps, the more rows' time each takes.
-        self._executions += rows + gradient_costs * max(1, len(schedule) / _GRADIENT_BATCH)
-        self._totals[0] += gradient_costs
+        rows = np.bincount(schedule.mutator_ids, minlength=len(self.names))
+        self._plugin.call("charge", rows=rows, gradient_costs=read_only(gradient_costs))
+        self._totals["executions"] += gradient_costs
 
-    def observe(self, outcome: Outcome, mutator_ids: Array) -> None:
+    def review_trace(
+        self, job: Job, last_id: int, run: Execution, judged: list[Judgement], explored: Exploration
+    ) -> None:
+        risks = MappingProxyType(run.model.risks)
+        # One cause of NaN is told from another by the risks that a row reached.
+        has_causes = bool(risks) and any(each.by_cause and each.failed.any() for each in judged)
+        self._plugin.call(
+            "review_trace",
+            iteration=job.iteration,
+            executions=last_id,
+            risks=risks if job.watch else None,
+            took_new_branch=explored.took_new_branch,
+            is_needed=has_causes or explored.has_targets,
+        )
+
+    def observe(self, outcome: Outcome) -> None:
+        ids = outcome.mutator_ids
         for mutator_id, mutator in enumerate(self.mutators):
-            if mutator.has("observe") and (mine := mutator_ids == mutator_id).any():
+            if mutator.has("observe") and (mine := ids == mutator_id).any():
                 mutator.call("observe", outcome=_select(outcome, mine))
-        closer: Any = np.unique(np.flatnonzero(outcome.gain > 0) // max(1, outcome.gain.shape[1]))
-        credited = [mutator_ids[r] for r in (slice(None), outcome.novel, closer, outcome.failed)]
-        self._totals += [np.bincount(each, minlength=len(self.mutators)) for each in credited]
-        if len(self.mutators) == 1:
-            return
-        aimed = closer[outcome.signals[closer] >= 0]
-        reward = _NOVELTY_REWARD * outcome.novel * (outcome.signals < 0)
-        reward[aimed] += np.sqrt(outcome.gain[aimed, outcome.signals[aimed]])
-        reward += _FAILURE_REWARD * (outcome.failed & ~outcome.repeated)
-        self._reward += np.bincount(mutator_ids, reward, len(self.mutators))
-        fade = np.exp(-len(mutator_ids) / _MEMORY)
-        for record in (self._rows, self._executions, self._reward):
-            record *= fade
+        closer = np.unique(np.flatnonzero(outcome.gain > 0) // max(1, outcome.gain.shape[1]))
+        credited = (ids, ids[outcome.novel], ids[closer], ids[outcome.failed])
+        for total, earners in zip(self._totals.values(), credited, strict=True):
+            total += np.bincount(earners, minlength=len(total))
 
     def yields(self) -> tuple[Yield, ...]:
         return tuple(
-            Yield(mutator=mutator.name, executions=cost, novel=novel, closer=closer, failed=failed)
-            for mutator, (cost, novel, closer, failed) in zip(
-                self.mutators, self._totals.T.tolist(), strict=True
-            )
+            Yield(mutator=name, **{key: int(total[at]) for key, total in self._totals.items()})
+            for at, name in enumerate(self.names)
         )
 
     def save_state(self) -> Arrays:
-        """Each array has an entry for each mutator."""
-        recent = {"rows": self._rows, "executions": self._executions, "reward": self._reward}
-        totals = zip(("executions", "novel", "closer", "failed"), self._totals, strict=True)
-        return prefixed("recent", recent) | dict(totals)
+        return self._totals
 
     def load_state(self, state: Arrays) -> None:
-        for name, column in self.save_state().items():
-            column[:] = state[name]
-
-    def _choose(self, count: int, rng: np.random.Generator) -> Array:
-        """Return a few mutators, perhaps repeated. A call costs as much as a hundred rows do."""
-        # Large steps come late in a run, when speed counts for more than variety within a step.
-        turns = min(1 + round(count**0.5 / 3), max(3, _TURN_ROWS // count))
-        # Evenly spaced draws, so that a mutator with a good share runs on every step.
-        order = rng.permutation(len(self.mutators))
-        ladder = np.cumsum(self._odds()[order])[:-1]
-        return np.asarray(order[np.searchsorted(ladder, (np.arange(turns) + rng.random()) / turns)])
-
-    def _odds(self) -> Array:
-        """Return the chance that a parent goes to each mutator."""
-        average = self._reward.sum() / self._executions.sum() + 1e-12
-        payoff = (self._reward + 10 * average) / (self._executions + 10)
-        effort = (1 - _EVEN_SHARE) * payoff / payoff.sum() + _EVEN_SHARE / len(payoff)
-        odds = effort * (self._rows + 1) / (self._executions + 1)
-        return np.asarray(odds / odds.sum())
+        self._totals = {name: state[name].copy() for name in self._totals}
 
 
 def find_targets(

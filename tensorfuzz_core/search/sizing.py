@@ -10,12 +10,12 @@ from tensorfuzz_core.execution.executor import Executor
 from tensorfuzz_core.search.budget import RunBudget
 
 SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_SEED_BATCH = 32, 8192, 256
-# Text is mutated and read a row at a time, so larger steps would only mean fewer generations.
+# Text is mutated and read a row at a time, so larger batches would only mean fewer generations.
 _LARGEST_TEXT_BATCH = 64
 _BATCH_BYTES, _LEAST_OUTPUT_BYTES = 2**25, 2**20
 _COPIES_OF_OUTPUTS = 32  # Judging and covering a batch make up to so many, some of them wider.
-_STEPS_BEFORE_DOUBLING = 50
-_TURNS, _STEPS_BEFORE_OVERLAP = 4, 8
+_BATCHES_BEFORE_DOUBLING = 50
+_OVERLAPPED, _BATCHES_BEFORE_OVERLAP = 4, 8
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Sizing:
     def is_fixed(self) -> bool:
         return bool(self.config.batch_size or self.preset_size)
 
-    def step(self, mutants_so_far: int = 10**12) -> int:
+    def batch_size(self, mutants_so_far: int = 10**12) -> int:
         """Small batches climb in fewer executions and large ones run faster, so the size doubles
         as the run goes on. No clock is involved, which keeps runs repeatable."""
         workers = self.config.workers
-        periods = mutants_so_far // (2 * workers * SMALLEST_BATCH * _STEPS_BEFORE_DOUBLING)
+        periods = mutants_so_far // (2 * workers * SMALLEST_BATCH * _BATCHES_BEFORE_DOUBLING)
         size = min(
             SMALLEST_BATCH << periods.bit_length(),
             _LARGEST_TEXT_BATCH if self.mutates_text else _LARGEST_BATCH,
@@ -49,13 +49,17 @@ class Sizing:
         return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
 
     def pace(self, mutants_so_far: int, budget: RunBudget, overlap: bool) -> tuple[int, int]:
-        """Return the rows in each turn of the next step, and the number of its turns."""
-        size, fewest = self.step(mutants_so_far), self.config.workers * SMALLEST_BATCH
+        """Return the rows in each of the next iterations, and how many of those overlap."""
+        size, fewest = self.batch_size(mutants_so_far), self.config.workers * SMALLEST_BATCH
         # Many faults take only a few batches, if each knows what the last one found.
-        turns = _TURNS if overlap and mutants_so_far >= _STEPS_BEFORE_OVERLAP * fewest else 1
-        count = budget.timely(budget.affordable(size * turns), may_shorten=not self.is_fixed)
-        turns = max(1, min(turns, count // (size if self.is_fixed else min(size, fewest))))
-        return count // turns, turns
+        iterations = (
+            _OVERLAPPED if overlap and mutants_so_far >= _BATCHES_BEFORE_OVERLAP * fewest else 1
+        )
+        count = budget.timely(budget.affordable(size * iterations), may_shorten=not self.is_fixed)
+        iterations = max(
+            1, min(iterations, count // (size if self.is_fixed else min(size, fewest)))
+        )
+        return count // iterations, iterations
 
     def for_seeds(self, count: int, budget: RunBudget, timed: bool) -> Iterator[int]:
         """Yield batch sizes until the seeds or the time run out. The first row runs alone, to show
@@ -69,7 +73,7 @@ class Sizing:
                 budget.row_seconds = (time.monotonic() - started) / size
             with budget.clock_running() if timed else nullcontext():
                 size = min(
-                    self.config.batch_size or min(self.step(), _LARGEST_SEED_BATCH),
+                    self.config.batch_size or min(self.batch_size(), _LARGEST_SEED_BATCH),
                     count - budget.executions,
                 )
                 size = budget.timely(size, may_shorten=False) if budget.time_to_work() else 0

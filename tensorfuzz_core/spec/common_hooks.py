@@ -21,7 +21,7 @@ class CommonSpec:
 
     @hookspec
     def observe(self, outcome: Outcome) -> None:
-        """Learn from a step. A mutator is told about its own rows, others about all of them."""
+        """Learn from a batch. A mutator is told about its own rows, others about all of them."""
 
     @hookspec
     def save_state(self) -> Arrays:

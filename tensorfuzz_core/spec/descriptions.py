@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 import numpy as np
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.exchange import Decision, Risk
 
 if TYPE_CHECKING:
     from tensorfuzz_core.spec.experiments import Bench
@@ -188,6 +189,9 @@ class Context:
     """The model's outputs for the seeds on which nothing raised, and of the commonest shape."""
     seed_reference: Arrays | None = None
     """Likewise for the reference, if there is one."""
+    seed_risks: Mapping[str, Risk] = field(default_factory=dict)
+    seed_decisions: Mapping[str, Decision] = field(default_factory=dict)
+    """What watching the models showed, with a row for every seed."""
     layers: tuple[str, ...] = ()
     """The outputs that are hidden layers, added because a plugin asked for them."""
     model: ModelInfo = ModelInfo()

@@ -1,8 +1,8 @@
-"""What passes between the engine and plugins during a step. `n` is the number of rows."""
+"""What passes between the engine and plugins during an iteration. `n` is the number of rows."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 from numpy.typing import ArrayLike
 
@@ -81,6 +81,31 @@ class Decision:
     the size of its most negative. An edge is any other point worth reaching."""
 
 
+class Target(NamedTuple):
+    """One term of a distance that decision coverage wants lowered."""
+
+    decision: str
+    branch: int
+    weight: float = 1.0
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """What a batch did for decision coverage."""
+
+    novel: Array
+    """`(n,)` booleans: the rows to keep."""
+    _: KW_ONLY
+    closeness: Any = None
+    """`(n, signals)`: higher is nearer to each signal's target."""
+    restarts: Mapping[int, tuple[int, float]] = field(default_factory=dict)
+    """The signals whose target has changed, which lose their leaders. Each has the id and the
+    closeness of an earlier row to start from, or 0 and minus infinity."""
+    took_new_branch: bool = False
+    has_targets: bool = False
+    """While one of these two holds, a large model goes on being watched."""
+
+
 @dataclass(frozen=True)
 class Trace:
     """A model's outputs, with the risky operations and the decisions that were met on the way."""
@@ -94,9 +119,9 @@ class Trace:
 class Corpus:
     """The rows kept so far, oldest first. The seeds come first, and stay.
 
-    These arrays, and a row's position, hold for one step. Its id holds for the whole run. Where
-    sizes vary, a sampler sees an array of rows. A mutator can only index such a column, and gets
-    rows that are cut or repeated to the size of its parents.
+    These arrays, and a row's position, hold for one iteration. Its id holds for the whole run.
+    Where sizes vary, a sampler sees an array of rows. A mutator can only index such a column, and
+    gets rows that are cut or repeated to the size of its parents.
     """
 
     inputs: Arrays
@@ -148,7 +173,7 @@ class Parents:
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What became of a step's rows. Rows dropped for breaking a limit are left out."""
+    """What became of an iteration's rows. Rows dropped for breaking a limit are left out."""
 
     inputs: Arrays
     """Read these before `observe` returns. With several workers they are fetched on demand."""
@@ -156,6 +181,8 @@ class Outcome:
     """`(n,)`"""
     seed_ids: Array
     """`(n,)`"""
+    mutator_ids: Array
+    """`(n,)`: the position of each row's mutator in `Plan.pipeline`."""
     signals: Array
     """`(n,)`: the signal that each row was made for, or -1."""
     closeness: Array

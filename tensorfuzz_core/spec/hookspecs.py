@@ -1,10 +1,10 @@
-"""The hooks of each kind of plugin. These docstrings, with those of common_hooks.py and
-model_hooks.py, are the reference.
+"""The hooks of each kind of plugin. These docstrings, with those of common_hooks.py,
+model_hooks.py and search_hooks.py, are the reference.
 
 A plugin names only the arguments that it needs, and the engine computes only those. Arrays are
 read-only, with the batch axis first; `n` is the number of rows. Draw all randomness from `rng`:
-it derives from the run's seed, the step and the component's name. Where rows or outputs vary in
-size, a hook is called once for each size.
+it derives from the run's seed, the iteration and the component's name. Where rows or outputs vary
+in size, a hook is called once for each size.
 """
 # mypy: disable-error-code="empty-body"
 
@@ -29,6 +29,7 @@ from tensorfuzz_core.spec.exchange import (
 from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.model_hooks import ModelSpec
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
+from tensorfuzz_core.spec.search_hooks import DecisionsSpec, SchedulerSpec
 
 
 class WatcherSpec(CommonSpec):
@@ -268,6 +269,8 @@ SPECS: dict[str, tuple[type, str]] = {
     "mutator": (MutatorSpec, "mutate"),
     "coverage": (CoverageSpec, "cover"),
     "index": (IndexSpec, "admit"),
+    "decisions": (DecisionsSpec, "explore"),
+    "scheduler": (SchedulerSpec, "choose_mutators"),
     "objective": (ObjectiveSpec, "judge"),
     "reporter": (ReporterSpec, "on_finding"),
 }

@@ -1,4 +1,4 @@
-"""Shares each step among the workers. The driver keeps the corpus, the index and the findings."""
+"""Shares each batch among the workers. The driver keeps the corpus, the index and the findings."""
 
 import os
 import sys
@@ -15,8 +15,7 @@ from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import Registry
-from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage, Results
-from tensorfuzz_core.search.scheduler import Schedule
+from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage, Results, Schedule
 from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, concatenate, take
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Corpus

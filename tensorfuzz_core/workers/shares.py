@@ -1,4 +1,4 @@
-"""One worker's share of a step, seen through whatever becomes of the worker."""
+"""One worker's share of a batch, seen through whatever becomes of the worker."""
 
 import time
 from collections.abc import Callable

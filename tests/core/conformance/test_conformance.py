@@ -24,6 +24,8 @@ GROUPS = {
     "mutator": "mutators",
     "coverage": "coverage",
     "index": "indexes",
+    "decisions": "decisions",
+    "scheduler": "schedulers",
     "objective": "objectives",
     "reporter": "reporters",
 }

@@ -1,4 +1,4 @@
-"""Decides on which steps the insides of the models are watched.
+"""Decides in which iterations the insides of the models are watched.
 
 Watching takes a second pass, which doubles the time of a large model. So there it backs off, but
 only once it has stalled. Until then the search is just that of a small model.
@@ -8,33 +8,32 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.exchange import Risk
+from tensorfuzz import Array, Arrays, Risk
 
-_LONGEST_PAUSE = 15  # Steps. Some are always watched, since luck may yet open a way.
+_LONGEST_PAUSE = 15  # Iterations. Some are always watched, since luck may yet open a branch.
 _FIRST_MUTANTS = 128  # Enough for most mutators to have had a turn.
-# A risk has come nearer when it gains this share of the way behind it, or of the way ahead. The
-# first lets a climb start slowly, and the second lets it end slowly.
+# A risk has come nearer when it gains this share of the distance behind it, or of that ahead.
+# The first lets a climb start slowly, and the second lets it end slowly.
 _GAIN = 0.1
 _ROUNDING = 1e-5  # A smaller share of the headroom may be only float32's noise.
 
 
 class TraceBackoff:
     def __init__(self, seed_risks: Mapping[str, Risk], may_pause: bool) -> None:
-        self._longest_pause = _LONGEST_PAUSE * may_pause
+        self._longest_pause = _LONGEST_PAUSE if may_pause else 0
         self._pause = self._due = 0
         self._watch_until = float(_FIRST_MUTANTS)
         """A count of mutants."""
         self._start = self._marks = _least(seed_risks)
         """Each risk's headroom on the seeds, and when it last came nearer."""
 
-    def is_due(self, step: int) -> bool:
-        return step >= self._due
+    def is_due(self, iteration: int) -> bool:
+        return iteration >= self._due
 
-    def follow(self, mutants: int, risks: Mapping[str, Risk], took_new_way: bool) -> None:
-        """Take in what a watched step saw.
+    def follow(self, mutants: int, risks: Mapping[str, Risk], took_new_branch: bool) -> None:
+        """Take in what a watched iteration saw.
 
-        A gain earns as many mutants again as there have been. It earns more the less of the way is
+        A gain earns as many mutants again as there have been. It earns more the less headroom is
         left, since at the very edge it is rounding that decides, and that takes many tries.
         """
         least, marks = _least(risks), self._marks
@@ -43,15 +42,15 @@ class TraceBackoff:
             is_nearer = marks - least >= needed
             nearness = (self._start / least)[is_nearer].max(initial=1)
         self._marks = np.where(is_nearer, least, marks)
-        if took_new_way or is_nearer.any():
+        if took_new_branch or is_nearer.any():
             earned = max(2 * mutants, _FIRST_MUTANTS) * float(nearness)
             self._watch_until = max(self._watch_until, earned)
 
-    def schedule(self, step: int, mutants: int, is_needed: bool) -> None:
-        """Choose the next step to watch after this one."""
+    def schedule(self, iteration: int, mutants: int, is_needed: bool) -> None:
+        """Choose the next iteration to watch after this one."""
         has_stalled = not is_needed and mutants >= self._watch_until
         self._pause = min(2 * self._pause + 1, self._longest_pause) if has_stalled else 0
-        self._due = step + 1 + self._pause
+        self._due = iteration + 1 + self._pause
 
     def save_state(self) -> Arrays:
         return {

@@ -1,4 +1,4 @@
-"""Which ways through the models' decisions have been taken, and which rows came nearest."""
+"""Which branches of the models' decisions have been taken, and which rows came nearest."""
 
 import math
 import zlib
@@ -7,16 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays
-from tensorfuzz_core.spec.exchange import Decision
-from tensorfuzz_core.spec.results import Reach
+from tensorfuzz import Array, Arrays, Decision, Reach
 
 # A large model gives a new combination on every row, so those may grow only as a square root.
 _COMBINATIONS = 2
 _RECORD = np.dtype(
     [
         ("decision", np.int64),
-        ("place", np.int64),  # Among its decision's ways.
+        ("place", np.int64),  # Among its decision's branches.
         ("rows", np.int64),  # How many have taken it.
         ("seeds_nearest", float),
         ("nearest", float),
@@ -28,8 +26,8 @@ _RECORD = np.dtype(
 )
 
 
-class Ways:
-    """Ways are numbered as they come to light: a branch may hide further decisions."""
+class BranchTable:
+    """Branches are numbered as they come to light: one may hide further decisions."""
 
     def __init__(self) -> None:
         self.record = np.zeros(0, _RECORD)
@@ -40,7 +38,7 @@ class Ways:
         self._patterns: set[int] = set()
 
     def distances(self, decisions: Mapping[str, Decision], count: int) -> Array:
-        """Return `(n, ways)`, for all the ways that are known."""
+        """Return `(n, branches)`, for all the branches that are known."""
         for name, decision in decisions.items():
             if decision.distances.shape[1] > len(self._numbers.get(name, ())):
                 self._learn(name, decision)
@@ -51,12 +49,18 @@ class Ways:
                     table[self._numbers[name][:width]] = decision.distances.T
         return np.fmin(table, np.inf, out=table).T  # NaN is near to nothing.
 
+    def count_seeds(self, decisions: Mapping[str, Decision], count: int) -> None:
+        distances, ids = self.distances(decisions, count), np.arange(count) + 1
+        self.admit(distances, ids, np.ones(count, bool))
+        self.hold(distances, ids)
+        self.record["seeds_nearest"] = self.record["nearest"]
+
     def is_of(self, *kinds: str) -> Array:
         of_kind = np.array([each.kind in kinds for each in self.decisions.values()], bool)
         return np.asarray(of_kind[self.record["decision"]])
 
     def admit(self, distances: Array, ids: Array, eligible: Array) -> Array:
-        """Count a batch. Return a mask of the rows that take a new way, or a new combination."""
+        """Count a batch. Return a mask of the rows that take a new branch, or a new combination."""
         record, taken = self.record, distances <= 0
         counts, nearest = np.count_nonzero(taken, axis=0), distances.min(axis=0)
         novel, rows = np.zeros(len(ids), bool), np.flatnonzero(eligible)
@@ -77,7 +81,7 @@ class Ways:
         return novel
 
     def hold(self, distances: Array, ids: Array) -> None:
-        """Note which of these rows, which stay in the corpus, are the nearest to each way."""
+        """Note which of these rows, which stay in the corpus, are the nearest to each branch."""
         if len(ids):
             nearest = distances.min(axis=0)
             better = np.flatnonzero(nearest < self.record["held"])
@@ -85,7 +89,7 @@ class Ways:
             self.record["holder"][better] = ids[distances[:, better].argmin(axis=0)]
 
     def rarity(self, taken: Array) -> Array:
-        """Return a number for each row, which is higher the fewer rows went its ways."""
+        """Return a number for each row, which is higher the fewer rows took its branches."""
         return np.asarray(taken @ (1 / np.maximum(self.record["rows"], 1)).astype(np.float32))
 
     def listed(self) -> Iterator[Reach]:
@@ -104,9 +108,11 @@ class Ways:
     def save_state(self) -> Arrays:
         every = self.decisions.values()
         return {name: self.record[name].copy() for name in _RECORD.names or ()} | {
-            "decisions": np.array(list(self.decisions), TEXT),
-            "kinds": np.array([each.kind for each in every], TEXT),
-            "names": np.array([name for each in every for name in each.names], TEXT),
+            "decisions": np.array(list(self.decisions), np.dtypes.StringDType()),
+            "kinds": np.array([each.kind for each in every], np.dtypes.StringDType()),
+            "names": np.array(
+                [name for each in every for name in each.names], np.dtypes.StringDType()
+            ),
             "name_counts": np.array([len(each.names) for each in every], int),
             "patterns": np.array(sorted(self._patterns), np.uint32),
             "last_new": np.array(self.last_new or 0),
@@ -141,7 +147,7 @@ class Ways:
         rarest = rows[np.argsort(-self.rarity(taken)[rows], kind="stable")[: 8 * room]]
         chosen: list[int] = []
         for row, bits in zip(rarest.tolist(), np.packbits(taken[rarest], axis=1), strict=True):
-            # Without the zeros at its end, which grow as ways come to light.
+            # Without the zeros at its end, which grow as branches come to light.
             if (pattern := zlib.crc32(bits.tobytes().rstrip(b"\0"))) not in self._patterns:
                 self._patterns.add(pattern)
                 chosen.append(row)

@@ -1,0 +1,59 @@
+"""Tries the inputs of earlier findings again."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensorfuzz_core.findings.regressions import Regressions, equal_rows
+from tensorfuzz_core.search.evaluator import any_failed
+from tensorfuzz_core.search.loop import Search
+from tensorfuzz_core.search.sizing import SMALLEST_BATCH
+from tensorfuzz_core.spec.arrays import Array, Arrays, row_count, take
+
+_REPLAYS = 10
+
+
+@dataclass(frozen=True)
+class RegressionCheck:
+    search: Search
+    regressions: Regressions
+    seed_ids: Array
+
+    def try_once(self) -> None:
+        self._try_again(np.flatnonzero(self.seed_ids < self.search.corpus.seed_count), alone=True)
+
+    def replay(self, with_seeds: bool) -> None:
+        """Try them often enough, and in a batch too, to catch flaky ones."""
+        search, rows = self.search, np.arange(len(self.regressions))
+        for _ in range(_REPLAYS):
+            rows = rows[~self._try_again(rows, alone=True)]
+        if len(rows):
+            self._try_again(np.resize(rows, max(len(rows), SMALLEST_BATCH)), alone=False)
+        if with_seeds:  # A fix that breaks a seed is no fix.
+            run, judgements = search.evaluator.seed_run, search.evaluator.seed_judgements
+            search.record_failures(run, judgements, search.corpus.view.ids, lambda row: ())
+
+    def _try_again(self, rows: Array, alone: bool) -> Array:
+        """Return a mask of those that fail."""
+        if not len(rows):
+            return np.zeros(0, bool)
+        sizes = [1] * len(rows) if alone else None
+        failed = self._try(take(self.regressions.inputs, rows), rows, sizes)
+        for at, row in enumerate(rows):
+            if (count := row_count(batch := self.regressions.batch(row))) > 1:
+                failed[at] |= self._try(batch, np.full(count, row), None, only_last=True)[-1]
+        return failed
+
+    def _try(
+        self, inputs: Arrays, rows: Array, sizes: list[int] | None, only_last: bool = False
+    ) -> Array:
+        evaluator, budget, seed_ids = self.search.evaluator, self.search.budget, self.seed_ids[rows]
+        run = evaluator.execute(inputs, seed_ids, sizes)
+        ids = budget.spend(1).repeat(len(run)) if only_last else budget.spend(len(run))
+        is_seed = equal_rows(inputs, take(evaluator.limits.seeds, seed_ids))
+        counts = (np.arange(len(run)) == len(run) - 1) | (not only_last)
+        judged = [replace(each, hits=each.hits & counts[:, None]) for each in evaluator.judge(run)]
+        self.search.record_failures(
+            run, judged, ids, lambda row: () if is_seed[row] else ("regression",)
+        )
+        return any_failed(judged)
