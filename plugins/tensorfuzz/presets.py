@@ -30,13 +30,22 @@ DEFAULTS = {
     "scheduler": "adaptive",
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
-    "reference_objectives": _each("disagreement"),
-    "eager_objectives": _each("compilation"),
-    "comparing_objectives": {
-        **_each("defect overflow calibration runtime crash"),
-        "batch_dependence": {"use": "twin_batch_dependence"},
-        "budget": {},
-        "nonfinite": {"use": "shared_nonfinite"},
+    "rules": {
+        "pair": {
+            "when": ["reference"],
+            "unless": ["self_reference"],
+            "more_objectives": _each("disagreement"),
+        },
+        "compiled": {"when": ["self_reference"], "more_objectives": _each("compilation")},
+        "compare": {
+            "when": ["compare"],
+            "objectives": {
+                **_each("defect overflow calibration runtime crash"),
+                "batch_dependence": {"use": "twin_batch_dependence"},
+                "budget": {},
+                "nonfinite": {"use": "shared_nonfinite"},
+            },
+        },
     },
     "diagnose": _diagnose,
     "repair": _repair,
@@ -53,7 +62,7 @@ GUIDED = {
         "resize choose missing threshold unicode tokens"
     ),
     "objectives": _each("nonfinite crash batch_dependence"),
-    "text_coverage": "words",
+    "rules": {"generated text": {"when": ["text_output"], "coverage": "words"}},
     "batch_size": None,
 }
 RANDOM = {"sampler": "uniform", "coverage": None, "index": None}

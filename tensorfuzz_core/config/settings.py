@@ -40,6 +40,10 @@ _STRICT = ConfigDict(
 )
 
 
+class UnknownKeyError(ConfigError):
+    """A table has a key that its plugin does not take."""
+
+
 class AxisConfig(BaseModel):
     """The sizes of an axis. [low, high] alone will do."""
 
@@ -198,8 +202,9 @@ def validate(
         if problem["type"] == "extra_forbidden":
             tables = {"inputs": InputConfig, "axes": AxisConfig} if schema is Config else {}
             owner: Any = tables.get(location[0], schema)
-            message = f"Unknown key {key!r}. {suggest(location[-1], owner.model_fields)}"
-        elif problem["type"] == "missing":
+            hint = suggest(location[-1], owner.model_fields)
+            raise UnknownKeyError(f"Unknown key {key!r}. {hint}") from None
+        if problem["type"] == "missing":
             message = f"The key {key!r} is required."
         else:
             reason = problem["msg"].removeprefix("Value error, ").rstrip(".")

@@ -2,93 +2,35 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel
 
-from tensorfuzz_core.config.comparing import is_self
-from tensorfuzz_core.config.settings import Config, validate
+from tensorfuzz_core.config.settings import validate
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin
-from tensorfuzz_core.host.presets import Preset, Tables, load_preset
+from tensorfuzz_core.host.presets import Tables
 from tensorfuzz_core.host.registry import BrokenPluginError, Registry
 from tensorfuzz_core.host.reporting import Reporter, switched_off
 from tensorfuzz_core.host.routing import Routing
 from tensorfuzz_core.spec.errors import ConfigError, summarize
 
 
-@dataclass(frozen=True, kw_only=True)
-class Pipeline:
-    """Every component but the seeds and the models, which are slow to load."""
-
-    preset: Preset
-    sampler: Component
-    mutators: list[Component]
-    coverage: Component | None
-    index: Component | None
-    decisions: Component | None
-    scheduler: Component
-    objectives: list[Component]
-    reporters: list[Component]
-
-
 class Assembler:
     def __init__(self, files: UserFiles) -> None:
         self._files = files
-        self._registry = Registry()
+        self.registry = Registry()
         self.problems: list[str] = []
         """Why reporters were left out."""
         self.tables: dict[str, dict[str, Any]] = {}
         """By key: what each component was made from, with absolute paths."""
 
-    def pipeline(self, config: Config) -> Pipeline:
-        preset, usual = load_preset(self._registry, config.search), load_preset(self._registry)
-        sampler = self._single("sampler", config.sampler, preset.sampler)
-        coverage = index = None
-        if preset.coverage or config.coverage is not None or config.index is not None:
-            coverage = self._single("coverage", config.coverage, preset.coverage or usual.coverage)
-            index = self._single("index", config.index, preset.index or usual.index)
-        mutators = self._several("mutator", config.mutators, preset.mutators)
-        objectives = self.objectives(config, preset)
-        if not (scheduler := self._single("scheduler", config.scheduler, preset.scheduler)):
-            raise ConfigError("A run needs a scheduler.")
-        if sampler is None or not mutators or not objectives:
-            raise ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
-        if config.reference is not None and not any(
-            objective.wants("judge", "reference") for objective in objectives
-        ):
-            raise ConfigError(
-                "There is a reference, but no objective compares the model with it. "
-                "Enable `disagreement`, or add an objective that takes the argument 'reference'."
-            )
-        return Pipeline(
-            preset=preset,
-            sampler=sampler,
-            mutators=mutators,
-            coverage=coverage if index else None,
-            index=index if coverage else None,
-            decisions=self._decisions(config.decisions, preset, sampler, bool(coverage and index)),
-            scheduler=scheduler,
-            objectives=objectives,
-            reporters=self._several("reporter", config.reporters, preset.reporters),
-        )
-
-    def objectives(self, config: Config, preset: Preset) -> list[Component]:
-        comparing = {} if config.reference is None else preset.reference_objectives
-        if is_self(config.reference):
-            comparing = preset.eager_objectives
-        defaults = (
-            preset.comparing_objectives if config.compare else {**preset.objectives, **comparing}
-        )
-        return self._several("objective", config.objectives, defaults)
-
     def usable_reporters(self, value: Any) -> list[Component]:
-        """Build those that can be, whatever else is wrong. `pipeline` is what reports mistakes."""
+        """Build those that can be, whatever else is wrong. `Pipeline` is what reports mistakes."""
         reporters = []
         for listed in value if isinstance(value, list | tuple) else [value]:
             with suppress(ConfigError):
@@ -106,13 +48,8 @@ class Assembler:
                 return [self._build("reporter", f"reporters.{name}", name, plugin, kept)]
         return []
 
-    def text_coverage(self, config: Config, preset: Preset) -> Component | None:
-        """Return the coverage for generated text, unless the preset or the user has settled it."""
-        is_open = preset.text_coverage and config.coverage is None
-        return self._single("coverage", None, preset.text_coverage) if is_open else None
-
     def seeds(self, value: Any) -> Component:
-        routing = Routing("seeds", "seeds", self._files.of("seeds"), self._registry)
+        routing = Routing("seeds", "seeds", self._files.of("seeds"), self.registry)
         is_table = isinstance(value, Mapping) and (
             "use" in value or isinstance(value.get("path"), str | PathLike)
         )
@@ -121,12 +58,12 @@ class Assembler:
             use, options = claim.name, {claim.option: value}
         else:
             use, options = routing.plugin_for(*_split(value))
-        name = self._registry.name_for("seeds", use) if isinstance(use, str) else use
+        name = self.registry.name_for("seeds", use) if isinstance(use, str) else use
         return self._build("seeds", "seeds", _name_of(name), use, options)
 
     def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
         """Build the model or the reference, named as the user knows it."""
-        routing = Routing("model", key, self._files.of(key), self._registry)
+        routing = Routing("model", key, self._files.of(key), self.registry)
         use, options = routing.plugin_for(*_split(value))
         ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
         adaptation = validate(Adaptation, ours, self._files.of(key), key)
@@ -146,32 +83,18 @@ class Assembler:
         table |= self._anchored(key, ours, adaptation)
         return component, adaptation
 
-    def _decisions(
-        self, value: Any, preset: Preset, sampler: Component, has_coverage: bool
-    ) -> Component | None:
-        steering = sampler.wants("sample", "leaders")
-        if value is False or (
-            value is None and not (preset.decisions and has_coverage and steering)
-        ):
-            value = {"enabled": False}
-        default = preset.decisions or load_preset(self._registry).decisions
-        component = self._single("decisions", None if value is True else value, default)
-        if component and not steering:
-            raise ConfigError(
-                "`decisions` needs a sampler that follows closeness, such as `promising`."
-            )
-        return component
-
-    def _single(self, kind: str, value: Any, default: str | None) -> Component | None:
+    def single(self, kind: str, value: Any, default: str | None) -> Component | None:
         use, options = _split(value)
         if not self._is_enabled(options, kind):
             return None
         use = default if use is None else use
         return self._build(kind, kind, _name_of(use), use, options)
 
-    def _several(self, kind: str, value: Any, defaults: Tables) -> list[Component]:
+    def several(self, kind: str, value: Any, defaults: Tables) -> list[Component]:
         named = by_name(kind, value, defaults)
         components = []
+        # An earlier choice of this kind is replaced whole.
+        self.tables = {k: v for k, v in self.tables.items() if not k.startswith(f"{kind}s.")}
         for name in {**defaults, **named}:
             use, options = _split(named.get(name))
             if use is None or (isinstance(use, str) and use == name):
@@ -198,8 +121,8 @@ class Assembler:
         if is_code_reference(use):
             use, written = self._files.of(key).load(use), self._files.of(key).absolute(use)
         elif isinstance(use, str):
-            written = self._registry.name_for(kind, use)
-            use, source = self._registry.load(kind, use)
+            written = self.registry.name_for(kind, use)
+            use, source = self.registry.load(kind, use)
         is_model = isinstance(use, type) and issubclass(use, BaseModel)
         if options and not is_model:
             raise ConfigError(f"The {kind} {name!r} takes no options, but has {sorted(options)}.")

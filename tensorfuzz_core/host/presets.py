@@ -1,9 +1,9 @@
 """A preset is a ready-made pipeline: a table that names plugins, found through an entry point."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, Self
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
 from tensorfuzz_core.config.settings import validate
 from tensorfuzz_core.config.user_code import UserFiles
@@ -12,6 +12,25 @@ from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 
 Tables = Mapping[str, Mapping[str, Any]]
+
+
+class Rule(Plugin):
+    """Changes a preset's defaults for the runs that have certain traits.
+
+    The engine's own are `compare`, `reference`, `self_reference` (the model itself, with other
+    options) and `text_output`, which is known too late for anything but `coverage`. The rest are
+    the model's `ModelInfo.traits`, and the reference's as `reference.TRAIT`.
+    """
+
+    when: tuple[str, ...]
+    """The run has all of these."""
+    unless: tuple[str, ...] = ()
+    """And none of these."""
+    objectives: Tables | None = None
+    """These take the place of all the default objectives so far."""
+    more_objectives: Tables = Field(default_factory=dict)
+    """These join them, or replace those of the same name."""
+    coverage: str | None = None
 
 
 class Preset(Plugin):
@@ -23,17 +42,12 @@ class Preset(Plugin):
     index: str | None
     decisions: str | None
     scheduler: str
-    text_coverage: str | None = None
-    """Takes the place of `coverage` for a model that generates text."""
     batch_size: PositiveInt | None
     """None: it grows as the run goes on."""
     seeds: str
     objectives: Tables
-    reference_objectives: Tables
-    eager_objectives: Tables
-    """These take their place where the reference is a compiled model's eager self."""
-    comparing_objectives: Tables
-    """These take the place of all those under `compare`."""
+    rules: Mapping[str, Rule]
+    """They apply in order. A preset's own come last, or replace those of the same name."""
     diagnose: Callable[..., Any]
     """Of a context, a row and its seed: the Diagnosis for an objective that reads the reference
     and gives none itself."""
@@ -47,6 +61,14 @@ class Preset(Plugin):
     thread_variables: tuple[str, ...]
     """Those that tell a runtime how many threads it may have."""
 
+    def for_traits(self, traits: set[str]) -> Self:
+        objectives, coverage = self.objectives, self.coverage
+        for rule in self.rules.values():
+            if traits.issuperset(rule.when) and traits.isdisjoint(rule.unless):
+                kept = objectives if rule.objectives is None else rule.objectives
+                objectives, coverage = {**kept, **rule.more_objectives}, rule.coverage or coverage
+        return self.model_copy(update={"objectives": objectives, "coverage": coverage})
+
 
 def load_preset(registry: Registry, name: str = "*") -> Preset:
     if name not in (known := registry.names("preset")) | {"*"}:
@@ -56,4 +78,5 @@ def load_preset(registry: Registry, name: str = "*") -> Preset:
     base, own = (registry.load("preset", each)[0] for each in ("*", name))
     if not isinstance(base, Mapping) or not isinstance(own, Mapping):
         raise ConfigError(f"The preset {name!r} must be a mapping.")
-    return validate(Preset, {**base, **own}, UserFiles([]), f"presets.{name}")
+    rules = {**base["rules"], **own.get("rules", {})}
+    return validate(Preset, {**base, **own, "rules": rules}, UserFiles([]), f"presets.{name}")

@@ -210,7 +210,7 @@ class Campaign:
         rows = evidence.capture(self._search.findings)
         if not between_steps:
             return rows | checkpoint.capture_groups(self._search.findings)
-        return rows | checkpoint.capture(self._search, self._prepared.components)
+        return rows | checkpoint.capture(self._search, self._prepared.lifecycle.components)
 
     def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
         with self._interrupts.shielded():

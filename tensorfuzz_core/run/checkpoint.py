@@ -114,9 +114,9 @@ def stored_objectives(database: Database, plan: Plan) -> dict[str, StoredObjecti
 def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) -> list[str]:
     """Return those whose stored state no longer fits. One that has none is new."""
     afresh = []
-    for component in prepared.components:
+    for component in prepared.lifecycle.components:
         name = f"{_PLUGINS}/{component.key}"
-        if component.kind == "decisions" and prepared.context.seed_decisions:
+        if component.kind == "decisions" and prepared.lifecycle.context.seed_decisions:
             # Until it was a plugin, its state had the engine's part.
             name = name if database.names(name) else "search/frontier"
         if name not in database.names(name):
@@ -130,7 +130,7 @@ def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) ->
         except TensorFuzzError:
             if component.kind not in _STEERING:
                 raise
-            prepared.reset(component)
+            component.call("setup", context=prepared.lifecycle.context_for(component))
         afresh.append(f"the {component.kind} {component.name!r}")
     return afresh
 

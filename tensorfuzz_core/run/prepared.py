@@ -1,6 +1,6 @@
 """A search that is ready to start, and what it was made from."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuzz_core.config.settings import Config
-from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.lifecycle import Lifecycle
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.run.regression_check import RegressionCheck
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Arrays, take
-from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.results import Plan
 
 
@@ -28,14 +27,13 @@ class StoredObjective(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     config: Config
-    context: Context
     search: Search
     regression_check: RegressionCheck
-    components: list[Component]
+    lifecycle: Lifecycle
     reporting: Reporting
     seed_limits: Mapping[str, Any]
     """Those that the seeds' source suggested."""
-    reset: Callable[[Component], None]
+    traits: tuple[str, ...]
     baseline: Baseline | None
 
     def start(self) -> None:
@@ -55,7 +53,8 @@ class Prepared:
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
         config, search = self.config, self.search
         reference = search.evaluator.executor.reference
-        in_use = [c for c in self.components if c.kind != "mutator"] + search.scheduler.mutators
+        components = self.lifecycle.components
+        in_use = [c for c in components if c.kind != "mutator"] + search.scheduler.mutators
         return Plan(
             task=task,
             model=search.evaluator.executor.model.summary,
@@ -77,4 +76,5 @@ class Prepared:
             run_dir=run_dir,
             live=live,
             comparing=config.compare,
+            traits=self.traits,
         )

@@ -60,7 +60,8 @@ class StoredWorkshop:
         self.preset = load_preset(Registry(), config.search)
         workers = {key: given[key] for key in IN_PROCESS.keys() & given.keys()}
         self._on_workers = validate(Config, settings | workers, self._files)
-        self._chosen = by_name("objective", config.objectives, self.preset.comparing_objectives)
+        defaults = self.preset.for_traits({"compare", *self.run.plan.traits}).objectives
+        self._chosen = by_name("objective", config.objectives, defaults)
         # What failed must pass, but for the plain comparison that `compare` takes the place of.
         failed = {each.objective for each in self.run.findings} & self.preset.objectives.keys()
         self._objectives = {name: name for name in sorted(failed)} | self._chosen
@@ -88,7 +89,7 @@ class StoredWorkshop:
             preparation = Preparation(config, self._files, cleanup, assembler=assembler)
             prepared = preparation.prepare(Regressions.of(findings), earlier={})
             yield Trial(
-                context=prepared.context,
+                context=prepared.lifecycle.context,
                 replay=partial(_replay, prepared),
                 search=partial(self._search, prepared, assembler),
                 closest=lambda: [

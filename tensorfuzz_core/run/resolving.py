@@ -83,7 +83,7 @@ def _axes(prepared: Prepared) -> dict[str, Any]:
 
 def _components(prepared: Prepared, written: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     active = prepared.search.scheduler.mutators
-    used = {c.key: c for c in prepared.components if c.kind != "mutator" or c in active}
+    used = {c.key: c for c in prepared.lifecycle.components if c.kind != "mutator" or c in active}
     tables: dict[str, Any] = {}
     for key in sorted(written, key=lambda each: each not in ("model", "reference", "seeds")):
         table = _OFF

@@ -81,10 +81,10 @@ def _to_replay(
         {"seeds": settings.get("seeds", seeds)} | dict.fromkeys(sameness.BUDGETS) | IN_PROCESS
     )
     config = validate(Config, settings, files)
-    preparation = Preparation(config, files, cleanup, console_only="reporters" not in given)
-    prepared = preparation.prepare(
-        Regressions.of(failures), earlier=checks, objectives_then=saved.plan.objectives
+    preparation = Preparation(
+        config, files, cleanup, stored=saved.plan, console_only="reporters" not in given
     )
+    prepared = preparation.prepare(Regressions.of(failures), earlier=checks)
     plan = replace(prepared.plan("replay", None, saved.plan.live), seconds=None)
     sameness.check_comparable(failures, checks, before, prepared.search)
     if not failures:
@@ -115,8 +115,8 @@ class _Reopened:
         for key, digest in sameness.source_digests(settings, files).items():
             if sources.get(key, digest) != digest:
                 raise sameness.changed(key, "its file or its name is not the same")
-        self.prepared = Preparation(config, files, cleanup).prepare(
-            regressions, earlier=checks, objectives_then=saved.plan.objectives
+        self.prepared = Preparation(config, files, cleanup, stored=saved.plan).prepare(
+            regressions, earlier=checks
         )
         _check_seeds(seeds.columns, self.prepared.search.evaluator.limits.seeds)
         sameness.check_behaviour(before, self.prepared.search)

@@ -109,6 +109,9 @@ class ModelInfo:
     """For each of `layers` that holds a log-probability for every token: the tokens' texts."""
     unchecked: tuple[str, ...] = ()
     """What the user asked to test and this back end cannot. A run with any is not clean."""
+    traits: tuple[str, ...] = ()
+    """Words for its kind of model, such as "decoder". A preset's `rules` may bring other default
+    objectives and coverage for them. Only those given right after `setup` count."""
 
     @property
     def is_large(self) -> bool:

@@ -38,6 +38,8 @@ class Plan:
     """The settings that held Python objects, which `resume` and `replay` must be given again."""
     comparing: bool = False
     """The run is to say whether the model can ship in its reference's place."""
+    traits: tuple[str, ...] = ()
+    """The model's, and the reference's as `reference.TRAIT`. They chose the default plugins."""
 
 
 @dataclass(frozen=True, kw_only=True)

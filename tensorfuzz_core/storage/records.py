@@ -77,6 +77,7 @@ def plan_from(record: Mapping[str, Any], folder: Path) -> Plan:
         "columns": {name: _column_from(each) for name, each in record["columns"].items()},
         "pipeline": {kind: tuple(names) for kind, names in record["pipeline"].items()},
         "live": tuple(record["live"]),
+        "traits": tuple(record.get("traits", ())),
         "run_dir": folder,
     }
     return Plan(**{**record, **restored})
