@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import tensorfuzz
+from forks import run_script
 from tensorfuzz import InputSpec, ModelInfo, Plugin, hookimpl
 
 ROOT = Path(__file__).parents[1]
@@ -139,6 +140,11 @@ def command(*arguments, **environment):
         text=True,
         env=os.environ | environment,
     )
+
+
+def forked_command(*arguments):
+    """Like `command`, for a model whose framework would take seconds to import."""
+    return run_script(COMMAND, *arguments)
 
 
 def install(name, points, source):

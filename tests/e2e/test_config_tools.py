@@ -9,7 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from PIL import Image
 
-from support import ROOT, SEEDS, command
+from support import ROOT, SEEDS, command, forked_command
 from tensorfuzz import load_corpus, load_run
 
 CODE = """
@@ -85,7 +85,8 @@ def test_a_dry_run_prints_a_config_that_gives_the_same_run(name, validator):
 def test_a_dry_run_holds_a_model_of_any_library_that_code_makes(code):
     Path("made.py").write_text(code)
     np.save("pairs.npy", np.float32([[0, 1], [1, 0]]))
-    done = command("run", "made.py:model", "--seeds", "pairs.npy", "--executions", 50, "--dry-run")
+    flags = ("--seeds", "pairs.npy", "--executions", 50, "--dry-run")
+    done = forked_command("run", "made.py:model", *flags)
     Path("resolved.toml").write_text(done.stdout)
     done = command("run", "resolved.toml")
     assert done.returncode == 0, done.stderr

@@ -1,14 +1,11 @@
-import subprocess
-import sys
-
 import pytest
 
+from forks import run_script
 from support import ROOT
 
 
 def example(name, *arguments):
-    script = ROOT / "contrib/examples" / name
-    done = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
+    done = run_script(ROOT / "contrib/examples" / name, *arguments)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

@@ -17,8 +17,7 @@ CONTRIB = sorted(path.parent for path in ROOT.glob("contrib/*/pyproject.toml"))
 
 
 def test_the_demo_and_its_advice_work(installed):
-    run = installed.run
-    done = run("tensorfuzz", "demo")
+    done, run = installed.run("tensorfuzz", "demo"), installed.fork
     (path,) = Path("runs").glob("demo-*/findings/*.npz")
     with np.load(path) as finding:
         assert not np.isfinite(finding["outputs/loss"])
@@ -74,7 +73,7 @@ def test_the_spheres_have_errors_that_random_points_miss(contrib):
     sizes = ("--dimensions=50", "--training-points=2000000", "--test-points=1000000")
     assert contrib.run("train-spheres", "spheres.keras", *sizes).stdout.startswith("0 errors")
     shutil.copy(ROOT / "contrib/tensorfuzz-spheres/spheres.toml", ".")
-    contrib.run("tensorfuzz", "run", "spheres.toml", "--run-dir", "run", status=1)
+    contrib.fork("tensorfuzz", "run", "spheres.toml", "--run-dir", "run", status=1)
     for finding in tensorfuzz.load_run("run").findings:
         radius = np.linalg.norm(finding.inputs["point"])
         assert radius == pytest.approx([1.3, 1][finding.outputs["logits"].argmax()], abs=1e-5)

@@ -6,6 +6,7 @@ and each line of a text block that follows one is part of what it printed.
 """
 
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -23,6 +24,7 @@ PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 PAGES += sorted(ROOT.glob("contrib/*/README.md"))
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.M | re.S)
 RUN_TESTS = "\n[test() for name, test in list(globals().items()) if name.startswith('test_')]"
+NEEDS_A_SHELL = re.compile(r"[<>|&;$*?~#`(]")
 # CI itself runs these.
 ELSEWHERE = ("make ", ".ci/run")
 
@@ -59,15 +61,29 @@ def assumed(tmp_path_factory):
     return folder
 
 
-def run_command(line, installed):
-    line, _, status = line.partition("  # exits ")
-    if line.startswith("tensorfuzz run") and not re.search(r"--executions|\.toml", line):
-        # It would search for a minute, and whether it finds anything depends on the model.
-        done = installed.run("sh", "-c", f"{line} --executions 500", status=None)
-        assert done.returncode < 2, done.stderr
-    else:
-        done = installed.run("sh", "-c", line, status=int(status or 0))
-    return done.stdout + done.stderr
+class Shell:
+    """Runs one page's lines. Its first search starts from nothing, and later ones are forked."""
+
+    def __init__(self, installed):
+        self._installed, self._has_searched = installed, False
+
+    def run(self, line):
+        line, _, status = line.partition("  # exits ")
+        if line.startswith("tensorfuzz run") and not re.search(r"--executions|\.toml", line):
+            # It would search for a minute, and whether it finds anything depends on the model.
+            done = self._start(f"{line} --executions 500", None)
+            assert done.returncode < 2, done.stderr
+        else:
+            done = self._start(line, int(status or 0))
+        return done.stdout + done.stderr
+
+    def _start(self, line, status):
+        is_script = re.match(r"python \S+\.py", line)
+        is_later_command = line.startswith("tensorfuzz ") and self._has_searched
+        self._has_searched |= line.startswith(("tensorfuzz run", "tensorfuzz compare"))
+        if (is_script or is_later_command) and not NEEDS_A_SHELL.search(line):
+            return self._installed.fork(*shlex.split(line), status=status)
+        return self._installed.run("sh", "-c", line, status=status)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +93,7 @@ def run_command(line, installed):
 )
 def test_the_code_blocks_run(page, assumed, installed):
     shutil.copytree(assumed, ".", dirs_exist_ok=True)
-    script, printed = "", None
+    shell, script, printed = Shell(installed), "", None
     for language, text in BLOCK.findall(page.read_text()):
         if name := re.match(r"# (\S+\.(py|toml))\n", text):
             Path(name[1]).parent.mkdir(exist_ok=True)
@@ -86,14 +102,15 @@ def test_the_code_blocks_run(page, assumed, installed):
             script += text
         elif language == "toml":
             Path("block.toml").write_text(text)
-            run_command("tensorfuzz run block.toml --dry-run", installed)
+            shell.run("tensorfuzz run block.toml --dry-run")
         elif language == "sh":
             for line in text.splitlines():
                 if line and not line.startswith(("#", *ELSEWHERE)):
-                    printed = run_command(line, installed)
+                    printed = shell.run(line)
         elif printed is not None:
             assert all(line in printed for line in text.splitlines()), printed
-    installed.run("python", "-c", script + RUN_TESTS)
+    Path("blocks.py").write_text(script + RUN_TESTS)
+    installed.fork("python", "blocks.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from exports import CALIBRATION, FAULTS, SEEDS, network, static
-from support import command
+from support import command, forked_command
 
 FLAGS = ("--seeds", "seeds.npy", "--range", 0, 1, "--executions", 600)
 MODEL = """
@@ -61,7 +61,7 @@ def test_the_config_of_a_repaired_copy_is_taken_by_compare_and_run():
         "compare", "model.py:model", "--precision", "float16", *FLAGS, "--run-dir", "run"
     )
     assert first.returncode == 1, first.stderr
-    done = command("repair", "run", "--output", "fixed.toml", "--json")
+    done = forked_command("repair", "run", "--output", "fixed.toml", "--json")
     assert (done.returncode, json.loads(done.stdout)["keep_float32"]) == (0, ["0"])
     for name in ("compare", "run"):
-        assert command(name, "fixed.toml").returncode == 0
+        assert forked_command(name, "fixed.toml").returncode == 0

@@ -32,7 +32,7 @@ def convert(kind):
 def test_a_quantised_model_disagrees_on_rows_that_hold_on_the_plain_interpreter(kind):
     file = convert(kind)
     limits = {"x": {"range": (0, 1), "max_change": 0.1}}
-    result = fuzz(file, SEEDS, reference="saved", inputs=limits, executions=4000)
+    result = fuzz(file, SEEDS, reference="saved", inputs=limits, executions=4000, max_findings=5)
     assert len(result.findings) >= 3
     plain = Interpreter(str(file)).get_signature_runner()
     scale, zero = plain.get_input_details()["x"]["quantization"]
