@@ -28,6 +28,7 @@ from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.sdk import (
     Batcher,
+    Ladder,
     Signature,
     as_array,
     join_traces,
@@ -50,6 +51,7 @@ class PythonFunction(TensorFlowBackEnd):
     _is_graph: bool = False
     _split_lists: bool | None = None
     _batcher: Batcher = PrivateAttr()
+    _ladder: Ladder = PrivateAttr()
     _branches: Branches | None = None
     _has_compiled_parts: bool = False
     _caches: Caches | None = None
@@ -132,23 +134,22 @@ class PythonFunction(TensorFlowBackEnd):
     def _trace_branches(self, inputs: Arrays, watch: frozenset[str]) -> Trace:
         if "risks" in watch:
             self._context.note("Only a tf.function has risky operations that can be watched.")
-        if "decisions" not in watch or not self.risky_operations:
+        if "decisions" not in self._ladder.allowed(watch):
             return Trace(self.predict(inputs), {})
         is_first = self._branches is None
-        self._branches = (
-            Branches([self.function], self._context.note) if is_first else self._branches
-        )
+        if is_first:
+            self._branches = Branches([self.function], self._context.note)
         self._calls = calls = list[tuple[int, DecisionLog]]()
         try:
             outputs = self.predict(inputs)
-        except Exception:
+        except Exception as error:
             if not (is_first and self._branches):
                 raise
             # Such as a function that compiles its own code. If it is at fault itself, this raises.
             self._calls = None
             outputs = self.predict(inputs)
-            self._context.note("The function's branches cannot be watched.")
-            self._branches, calls = Branches([], self._context.note), []
+            self._ladder.give_up(watch, error)
+            return Trace(outputs, {})
         finally:
             self._calls = None
         if self._has_compiled_parts:  # Those ran eagerly to be watched.
@@ -173,6 +174,7 @@ class PythonFunction(TensorFlowBackEnd):
 
     def _load(self) -> None:
         self._branches, self._has_compiled_parts = None, self._is_compiled()
+        self._ladder = Ladder(self._context.note, enabled=self.risky_operations)
         self._caches = Caches(self._has_compiled_parts)
         # A tf.function cannot exist unless TensorFlow has been imported.
         tf = sys.modules.get("tensorflow")

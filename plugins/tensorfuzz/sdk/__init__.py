@@ -13,6 +13,7 @@ from tensorfuzz.sdk.batching import (
     single_rows,
     without_batch_axis,
 )
+from tensorfuzz.sdk.ladder import Ladder
 from tensorfuzz.sdk.naming import as_array, choose_layers, name_outputs
 from tensorfuzz.sdk.signatures import Signature
 from tensorfuzz.sdk.sources import path_or
@@ -21,6 +22,7 @@ from tensorfuzz.sdk.walks import Grid, dynamic_grid, float_weight, low_precision
 __all__ = [
     "Batcher",
     "Grid",
+    "Ladder",
     "Signature",
     "as_array",
     "choose_layers",

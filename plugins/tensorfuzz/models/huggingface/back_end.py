@@ -26,7 +26,7 @@ from tensorfuzz.models.common.transformers_models import takes_tensors, with_sid
 from tensorfuzz.models.common.vocabulary import vocabulary_of
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.provenance import Provenance
-from tensorfuzz.sdk import choose_layers, low_precision_format, path_or
+from tensorfuzz.sdk import Ladder, choose_layers, low_precision_format, path_or
 from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
 
 if TYPE_CHECKING:
@@ -62,7 +62,7 @@ class HuggingFace(Plugin):
     _model: "TextModel | MediaModel" = PrivateAttr()
     _processor: Any = None
     _memory: Any = None
-    _is_watched: bool = True
+    _ladder: Ladder = PrivateAttr()
     _unchecked: tuple[str, ...] = ()
     _wide: SourceOfCopy | None = None
     _chosen: list[str] = PrivateAttr()
@@ -90,7 +90,7 @@ class HuggingFace(Plugin):
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._chosen = choose_layers(self.layers, self._model.layers)
         self._unchecked, self._memory = loaded.unchecked, None
-        is_copy, self._is_watched = low_precision_format(self.precision), True
+        is_copy, self._ladder = low_precision_format(self.precision), Ladder(context.note)
         self._narrowing = self._keep(loaded.model, request) if is_copy else None
         self._wide = (
             SourceOfCopy(self, context, lambda: {"precision": "float32"}) if is_copy else None
@@ -159,16 +159,13 @@ class HuggingFace(Plugin):
         outputs, model = self.predict(inputs, layers), self._model
         if "risks" in watch:
             self._context.note("This back end cannot watch risky operations.")
-        if not (self._is_watched and "decisions" in watch):
+        if "decisions" not in watch:
             return Trace(outputs, {})
-        try:
-            return Trace(
-                outputs, {}, decisions_of(model.submodules, model.feeds(inputs), watch - {"risks"})
-            )
-        except Exception as error:  # The model itself has run these rows.
-            self._context.note(f"The model's decisions cannot be watched: {error!s:.300}")
-            self._is_watched = False
-            return Trace(outputs, {})
+
+        def tapped(allowed: frozenset[str]) -> Trace:
+            return Trace(outputs, {}, decisions_of(model.submodules, model.feeds(inputs), allowed))
+
+        return self._ladder.trace(inputs, watch - {"risks"}, tapped, lambda: outputs)
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:

@@ -12,7 +12,7 @@ from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.numerics.compilers import EAGER_SELF, is_compiled
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.python import PythonFunction
-from tensorfuzz.sdk import Batcher, join_traces, row_count, single_rows
+from tensorfuzz.sdk import Batcher, Ladder, join_traces, row_count, single_rows
 from tensorfuzz.sdk.copies import Precision, verify_copy
 
 if TYPE_CHECKING:
@@ -47,9 +47,7 @@ class Jax(Plugin):
     _is_checked: bool = False
     _untraced: PythonFunction | None = None
     """Runs a function that cannot be traced."""
-    _watch: frozenset[str] = frozenset()
-    _given_up: frozenset[str] = frozenset()
-    _has_gradients: bool | None = None
+    _ladder: Ladder = PrivateAttr()
 
     @hookimpl
     def eager_options(self) -> dict[str, bool] | None:
@@ -65,8 +63,8 @@ class Jax(Plugin):
         self._subject = Subject(self.function, self.training, self.eager, self.batched)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
         self._batcher = Batcher(self._batches.predict, context.note, batched=self.batched)
-        self._is_checked, self._untraced, self._has_gradients = False, None, None
-        self._watch = self._given_up = frozenset()
+        self._is_checked, self._untraced = False, None
+        self._ladder = Ladder(context.note, enabled=self.risky_operations)
 
     @hookimpl
     def describe(self) -> ModelInfo:
@@ -106,22 +104,14 @@ class Jax(Plugin):
         if self._untraced:
             return self._untraced.trace(inputs, layers, watch - {"risks"})
         outputs, count = self._batcher(inputs), row_count(inputs)
-        watch = with_cancellation(watch, self.precision) - self._given_up
-        if not (self.risky_operations and watch):
-            return Trace(outputs, {})
         batches = list(single_rows(inputs, count)) if self._batcher.one_at_a_time else [inputs]
-        try:
-            traces = [self._batches.trace(each, watch) for each in batches]
-        except Exception as error:  # The model itself has run these rows.
-            if self._watch and watch == {"risks"}:
-                raise
-            self._given_up |= (lost := watch - {"risks"} or watch)
-            self._watch -= lost
-            what = "decisions" if "decisions" in lost else "risky operations"
-            self._context.note(f"The model's {what} cannot be watched ({_brief(error)}).")
-            return self.trace(inputs, layers, watch)
-        self._watch |= watch
-        return join_traces(traces, list(map(row_count, batches)), outputs)
+
+        def tapped(allowed: frozenset[str]) -> Trace:
+            traces = [self._batches.trace(each, allowed) for each in batches]
+            return join_traces(traces, list(map(row_count, batches)), outputs)
+
+        watch = with_cancellation(watch, self.precision)
+        return self._ladder.trace(inputs, watch, tapped, lambda: outputs)
 
     @hookimpl
     def gradient(
@@ -129,18 +119,13 @@ class Jax(Plugin):
     ) -> Arrays | None:
         # As a reference it would only compile the model's own gradient a second time.
         is_reference = self.eager and not self.risky_operations
-        if self._untraced or is_reference or self._has_gradients is False:
+        if self._untraced or is_reference:
             return None
-        take = partial(self._batches.gradient, self._watch)
-        try:
-            slopes = self._batcher.slopes(
-                take, inputs, output_weights, {**risk_weights, **decision_weights}
-            )
-        except (ValueError, TypeError, NotImplementedError) as error:  # Such as for a while_loop.
-            self._context.note(f"The search goes on without gradients ({_brief(error)}).")
-            slopes = None
-        self._has_gradients = bool(slopes)
-        return slopes or None
+        slopes = partial(self._batches.gradient, self._ladder.watched)
+        tap_weights = {**risk_weights, **decision_weights}
+        return self._ladder.gradient(
+            lambda: self._batcher.slopes(slopes, inputs, output_weights, tap_weights)
+        )
 
     @hookimpl
     def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> Mapping[str, str] | None:

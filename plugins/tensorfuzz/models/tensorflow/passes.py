@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ import tensorflow as tf
 
 from tensorfuzz import Array, Arrays, Trace
 from tensorfuzz.models.common.weight_gradients import attribute_weight_gradients
-from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
 from tensorfuzz.models.tensorflow.gradient_outputs import with_gradients
@@ -20,10 +19,9 @@ from tensorfuzz.models.tensorflow.replay import has_xla, types_within, without_x
 from tensorfuzz.models.tensorflow.state import State, writes_variables
 from tensorfuzz.models.tensorflow.tapping import NoGradientError, Tapping
 from tensorfuzz.models.tensorflow.walk import Walk
-from tensorfuzz.sdk import as_array, row_count
+from tensorfuzz.sdk import Ladder, as_array, row_count
 
 _RISKS = frozenset({"risks"})
-_EVERYTHING = with_cancellation({"risks", "decisions", "activations"}, "float64")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +54,9 @@ class GraphModel:
         self._has_xla = False
         self._specs = {name: _spec(column, declared.get(name)) for name, column in example.items()}
         self._tappings: dict[frozenset[str], Tapping] = {}
-        self._watch, self._has_traced, self._needs_decisions = frozenset[str](), False, False
-        self._possible = _EVERYTHING if settings.risky_operations else frozenset[str]()
-        has_floats = any(spec.dtype.is_floating for spec in self._specs.values())
-        self._has_gradients: bool | None = None if has_floats else False
+        self._ladder = Ladder(settings.note, enabled=settings.risky_operations)
+        self._needs_decisions = False
+        self._has_floats = any(spec.dtype.is_floating for spec in self._specs.values())
         self._program: Program | None = None
         self._forward: Program | None = None
         """Gradients change what the optimiser does, so the outputs come from a graph without."""
@@ -121,23 +118,25 @@ class GraphModel:
         predict: Callable[[Arrays], Arrays] | None = None,
     ) -> Trace:
         """Run with taps. Given `predict`, the outputs are those that it returns."""
+        # If the taps fail and are tried again, the plain graph still runs only once.
+        plain = cache(partial(predict or self.predict, inputs))
         if self._program is None:
-            return Trace((predict or self.predict)(inputs), {})
-        self._watch, tapping = self._watch | watch, self._tapping(watch)
-        if predict is None and (self._settings.optimize or self._has_xla or not tapping.program):
-            # Taps change what the optimiser and XLA do, so they must not share its graph.
-            predict = self.predict
-        outputs = None if predict is None else predict(inputs)
-        try:
-            written = tapping.trace(self._run(tapping.program, inputs) if tapping.program else {})
-            with self.state.kept():
-                inner = tapping.enclosed.trace(inputs) if tapping.enclosed else Trace({}, {})
-        except tf.errors.OpError as error:
-            if self._has_traced and not (watch & self._possible) - _RISKS:
-                raise
-            self.predict(inputs)  # If that runs, the model is not to blame.
-            self._do_without(watch & self._possible, error)
-            return self.trace(inputs, watch, predict)
+            return Trace(plain(), {})
+        # Taps change what the optimiser and XLA do, so they must not share its graph.
+        is_apart = predict is not None or self._settings.optimize or self._has_xla
+        if is_apart:
+            plain()
+        tapped = partial(self._tapped, inputs, plain, is_apart)
+        return self._ladder.trace(inputs, watch, tapped, plain)
+
+    def _tapped(
+        self, inputs: Arrays, plain: Callable[[], Arrays], is_apart: bool, watch: frozenset[str]
+    ) -> Trace:
+        tapping = self._tapping(watch)
+        outputs = plain() if is_apart or not tapping.program else None
+        written = tapping.trace(self._run(tapping.program, inputs) if tapping.program else {})
+        with self.state.kept():
+            inner = tapping.enclosed.trace(inputs) if tapping.enclosed else Trace({}, {})
         if outputs is None:
             outputs = attribute_weight_gradients(dict(written.outputs), inputs, self.predict)
         elif (
@@ -150,7 +149,6 @@ class GraphModel:
                 "TensorFlow's graph optimiser hides a NaN or infinity that the code as written "
                 "gives. To find the input, set the model's option optimize = false."
             )
-        self._has_traced = True
         return Trace(
             outputs, {**written.risks, **inner.risks}, {**written.decisions, **inner.decisions}
         )
@@ -158,27 +156,25 @@ class GraphModel:
     def gradient(
         self, inputs: Arrays, by_output: Arrays, by_risk: Arrays, by_decision: Arrays
     ) -> Arrays | None:
-        if self._has_gradients is False or self._program is None:
+        if self._program is None or not self._has_floats:
             return None
+        return self._ladder.gradient(lambda: self._slopes(inputs, by_output, by_risk, by_decision))
+
+    def _slopes(
+        self, inputs: Arrays, by_output: Arrays, by_risk: Arrays, by_decision: Arrays
+    ) -> Arrays:
         # The graph with the decisions' gradients is slow to build, and most runs never need it.
         is_deciding = by_decision or self._needs_decisions
-        tapping = self._tapping(self._watch if is_deciding else self._watch & _RISKS)
+        watched = self._ladder.watched
+        tapping = self._tapping(watched if is_deciding else watched & _RISKS)
         try:
-            slopes = self._run(
-                tapping.backward, tapping.feed(inputs, by_output, by_risk, by_decision)
-            )
-        except Exception as error:
-            if not is_deciding and isinstance(error, NoGradientError):
-                self._needs_decisions = True
-                return self.gradient(inputs, by_output, by_risk, by_decision)
-            if self._has_gradients:
+            fed = tapping.feed(inputs, by_output, by_risk, by_decision)
+            return self._run(tapping.backward, fed)
+        except NoGradientError:
+            if is_deciding:
                 raise
-            self.predict(inputs)
-            self._settings.note(f"The search goes on without gradients ({_brief(error)}).")
-            self._has_gradients = False
-            return None
-        self._has_gradients = True
-        return slopes
+        self._needs_decisions = True
+        return self._slopes(inputs, by_output, by_risk, by_decision)
 
     def explain(self, inputs: Arrays, outputs: Collection[str]) -> dict[str, str] | None:
         if self._causes is None:
@@ -200,23 +196,12 @@ class GraphModel:
 
     def _tapping(self, watch: frozenset[str]) -> Tapping:
         assert self._program is not None
-        watch &= self._possible
         alike = (t for w, t in self._tappings.items() if w & _RISKS == watch and not t.decides)
         if found := next(alike, None):
             return found
         if watch not in self._tappings:
-            try:
-                self._tappings[watch] = Tapping(self._program, watch, not self._settings.optimize)
-            except Exception as error:
-                self._do_without(watch, error)
-                return self._tapping(watch)
+            self._tappings[watch] = Tapping(self._program, watch, not self._settings.optimize)
         return self._tappings[watch]
-
-    def _do_without(self, watch: frozenset[str], error: Exception) -> None:
-        """Give up the decisions, and failing that the risks too."""
-        lost = "decisions" if watch - _RISKS else "taps"
-        self._possible = _RISKS if watch - _RISKS else frozenset()
-        self._settings.note(f"The search goes on without {lost} ({_brief(error)}).")
 
 
 def _spec(column: Array, declared: Any) -> Any:

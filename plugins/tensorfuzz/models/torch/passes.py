@@ -20,7 +20,7 @@ from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
 from tensorfuzz.models.torch.walk import Memory, Walker
-from tensorfuzz.sdk import Batcher, row_count
+from tensorfuzz.sdk import Batcher, Ladder, row_count
 
 
 class Passes:
@@ -28,15 +28,13 @@ class Passes:
         self, subject: Subject, context: Context, risky_operations: bool, watch_gradients: bool
     ) -> None:
         self._subject, self._note, self._watch_gradients = subject, context.note, watch_gradients
-        self._measures: dict[str, str] | None = None if risky_operations else {}
-        """The risks of the first pass. The engine needs the same ones from every later pass."""
-        self._watches_only_risks = not risky_operations
-        self._watch = set[str]()
+        self._ladder = Ladder(context.note, enabled=risky_operations)
+        self._measures: dict[str, str] | None = None
+        """The risks of the first pass. Later passes tap only those."""
         self._layers: tuple[str, ...] = ()
         self._fixed_size = subject.describe().batch_size
         self._batcher = Batcher(self._run, context.note, self._fixed_size, subject.batched)
         self._has_run = False
-        self._has_gradients: bool | None = None
         self._needs_gradients: bool | None = None
         """Whether the forward pass itself takes gradients, and so cannot run without them."""
         self._randomness = (
@@ -57,28 +55,21 @@ class Passes:
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: Collection[str]) -> Trace:
         # Watching turns off fused kernels, so the outputs come from a pass of their own.
         outputs = self.predict(inputs, layers)
-        watch = with_cancellation(watch, self._subject.precision)
-        count, tensors = row_count(inputs), self._subject.tensors(inputs)
-        watch &= {"risks"} if self._watches_only_risks else watch
-        self._watch |= watch
-        if not watch or (self._measures == {} and watch == {"risks"}):
-            return Trace(outputs, {})
-        try:
-            with self._pass(backward=False), self._tapped(tensors, count, watch) as taps:
+        count = row_count(inputs)
+
+        def tapped(allowed: frozenset[str]) -> Trace:
+            if self._measures == {} and allowed == {"risks"}:
+                return Trace(outputs, {})
+            tensors = self._subject.tensors(inputs)
+            with self._pass(backward=False), self._tapped(tensors, count, allowed) as taps:
                 self._subject(tensors)
             decisions = as_arrays(taps.decisions.decider.log.decisions(), to_numpy)
-        except Exception as error:
-            if "decisions" in watch:
-                self._note(f"The model's decisions cannot be watched: {error}")
-                self._watches_only_risks = True
-            elif self._measures is None:
-                self._note(f"The model cannot be tapped, so the search steers by outputs: {error}")
-                self._measures = {}
-            else:
-                raise
-            return self.trace(inputs, layers, watch)
-        self._measures = taps.measures() if self._measures is None else self._measures
-        return Trace(outputs, _risks(self._measures, taps.found, count), decisions)
+            if self._measures is None:
+                self._measures = taps.measures()
+            return Trace(outputs, _risks(self._measures, taps.found, count), decisions)
+
+        watch = with_cancellation(watch, self._subject.precision)
+        return self._ladder.trace(inputs, watch, tapped, lambda: outputs)
 
     @contextmanager
     def _tapped(
@@ -97,15 +88,8 @@ class Passes:
 
     def gradient(self, inputs: Arrays, layers: tuple[str, ...], *weights: Arrays) -> Arrays | None:
         """The weights are for the outputs, the risks and the decisions."""
-        if self._has_gradients is False:
-            return None
-        try:
-            slopes = self._batcher.slopes(partial(self._slopes, layers), inputs, *weights)
-        except RuntimeError as error:  # These rows have run, and gradients only steer.
-            self._note(f"The model has no gradients: {str(error).splitlines()[0]}")
-            slopes = {}
-        self._has_gradients = bool(slopes)
-        return slopes or None
+        slopes = partial(self._slopes, layers)
+        return self._ladder.gradient(lambda: self._batcher.slopes(slopes, inputs, *weights))
 
     def explain(
         self, inputs: Arrays, layers: tuple[str, ...], wanted: Collection[str]
@@ -145,8 +129,10 @@ class Passes:
         tensors = self._subject.tensors(inputs)
         floats = _differentiated(tensors)
         # The first call asks whether there are gradients, and a decision's may be all there is.
-        deciding = (by_decision or self._has_gradients is None) and not self._watches_only_risks
-        watch = self._watch if deciding else {"risks"} if by_risk else set()
+        if by_decision or self._ladder.has_gradients is None:
+            watch = self._ladder.watched
+        else:
+            watch = self._ladder.watched & {"risks"} if by_risk else frozenset()
         tapped = self._tapped(tensors, row_count(inputs), watch) if watch else nullcontext()
         with self._pass(backward=True), tapped as taps:
             outputs = self._subject(tensors, layers)
@@ -154,7 +140,7 @@ class Passes:
             (taps.found, taps.decisions.decider.log.decisions()) if taps else ({}, {})
         )
         reached = [*outputs.values(), *(each.distances for each in decisions.values())]
-        if not floats or not (self._has_gradients or any(map(_has_gradient, reached))):
+        if not floats or not (self._ladder.has_gradients or any(map(_has_gradient, reached))):
             return {}
         pairs = [(outputs[name], w) for name, w in by_output.items() if name in outputs]
         pairs += [(found[name].headroom, w) for name, w in by_risk.items() if name in found]
