@@ -33,13 +33,12 @@ from tensorfuzz_core.spec.exchange import (
     Trace,
     Verdict,
 )
-from tensorfuzz_core.spec.experiments import Bench, Diagnosis, Step, Visit, Weight
+from tensorfuzz_core.spec.experiments import Bench, Diagnosis, LayerError, Step, Visit, Weight
 from tensorfuzz_core.spec.repairs import Repair, Trial, Workshop
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
     History,
-    LayerError,
     Plan,
     Progress,
     Reach,

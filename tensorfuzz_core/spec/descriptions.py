@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.exchange import Decision, Risk
-
-if TYPE_CHECKING:
-    from tensorfuzz_core.spec.experiments import Bench
+from tensorfuzz_core.spec.experiments import Bench
 
 
 class Range(NamedTuple):
@@ -219,7 +217,7 @@ class Context:
     """The run is to say whether the model can ship in its reference's place."""
     objectives: tuple[object, ...] = ()
     """The run's objectives, for those that work together and read each other's options."""
-    bench: "Bench | None" = None
+    bench: Bench | None = None
     """For experiments on the two models, if there is a reference."""
     baseline: Mapping[str, Mapping[str, Any]] | None = None
     """The `measurements` of an accepted run, if one is given."""

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Protocol, TypeAlias, TypeVar
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.results import LayerError
 
 _T = TypeVar("_T")
 
@@ -18,7 +17,7 @@ class Weight:
     spacing: Array | None = None
     """If it is quantised: the distance between two levels. It broadcasts against the values."""
     format: str | None = None
-    """The narrow float type that it is stored in, if any."""
+    """The low-precision float type that it is stored in, if any."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,7 @@ class Step:
     reads: tuple[str, ...] = ()
     """The earlier steps and the weights that it is made from."""
     format: str | None = None
-    """The narrow float type that it is held in, if any."""
+    """The low-precision float type that it is held in, if any."""
     spacing: Array | None = None
     """If it is quantised: the distance between two levels."""
     range: tuple[Array, Array] | None = None
@@ -81,6 +80,17 @@ class Bench(Protocol):
 
     def once(self, key: Hashable, make: Callable[[], _T]) -> _T:
         """Return what `make` gives. It is called once in a run, however many objectives ask."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerError:
+    """How far one of the model's layers is from its match in the reference."""
+
+    layer: str
+    reference_layer: str
+    error: float
+    """The norm of the difference over that of the reference's; infinite if one alone is NaN."""
+    seed_error: float
 
 
 @dataclass(frozen=True, kw_only=True)

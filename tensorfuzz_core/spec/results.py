@@ -10,6 +10,7 @@ import numpy as np
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import Column
 from tensorfuzz_core.spec.errors import printable
+from tensorfuzz_core.spec.experiments import LayerError
 
 _MOST_LISTED = 10
 
@@ -53,17 +54,6 @@ class Progress:
     flaky: int
     seconds_left: float | None
     executions_left: int | None
-
-
-@dataclass(frozen=True, kw_only=True)
-class LayerError:
-    """How far one of the model's layers is from its match in the reference."""
-
-    layer: str
-    reference_layer: str
-    error: float
-    """The norm of the difference over that of the reference's; infinite if one alone is NaN."""
-    seed_error: float
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

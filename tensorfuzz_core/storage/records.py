@@ -11,11 +11,11 @@ import numpy as np
 
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, prefixed, under
 from tensorfuzz_core.spec.descriptions import Axis, Column, Range
+from tensorfuzz_core.spec.experiments import LayerError
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,
     History,
-    LayerError,
     Plan,
     Reach,
     Result,

@@ -23,6 +23,7 @@ from tensorfuzz import (
 )
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.numerics.forests import Forest
+from tensorfuzz.models.sklearn.tables import dense
 from tensorfuzz.sdk import path_or
 
 _VECTOR = "X"
@@ -176,10 +177,6 @@ def _words(estimator: Any) -> Iterator[str]:
     for parts in ("steps", "transformers_", "transformer_list"):
         for _, part, *_ in getattr(estimator, parts, ()):
             yield from _words(part)
-
-
-def dense(table: Any) -> Array:
-    return np.asarray(table.toarray() if hasattr(table, "toarray") else table)
 
 
 def _as_pandas_reads(column: Array) -> Array:

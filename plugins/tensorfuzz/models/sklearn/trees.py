@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 
 from tensorfuzz import Array, Arrays
 from tensorfuzz.models.numerics.forests import Forest, Tree
-from tensorfuzz.models.sklearn.back_end import dense
+from tensorfuzz.models.sklearn.tables import dense
 
 _GRID, _HALVINGS = 17, 40
 _MOST_FOR_A_FEATURE = 500
