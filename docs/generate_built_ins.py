@@ -27,6 +27,8 @@ _HEADINGS = {
     "reporter": "Reporters",
     "seeds": "Seed sources",
     "model": "Back ends",
+    "domain": "Domains",
+    "adapter": "Adapters",
 }
 # The engine's own keys, which every plugin's table takes.
 _SHARED = ("use", "enabled", "preprocess", "postprocess")

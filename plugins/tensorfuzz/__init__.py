@@ -34,6 +34,7 @@ from tensorfuzz_core.spec.exchange import (
     Verdict,
 )
 from tensorfuzz_core.spec.experiments import Bench, Diagnosis, LayerError, Step, Visit, Weight
+from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.repairs import Repair, Trial, Workshop
 from tensorfuzz_core.spec.results import (
     Approach,
@@ -62,6 +63,7 @@ __all__ = [
     "Exploration",
     "Finding",
     "History",
+    "InputConfig",
     "InputSpec",
     "LayerError",
     "Leaders",

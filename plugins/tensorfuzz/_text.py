@@ -9,6 +9,8 @@ import regex
 from tensorfuzz import Arrays, ConfigError, Context
 from tensorfuzz._outputs import choose_outputs
 
+ATTENTION_MASK = "attention_mask"
+
 # These scripts put no spaces between words, so each of their characters counts as one.
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]"
 _WORD = regex.compile(rf"{_UNSPACED}|[\w--{_UNSPACED}]+", regex.VERSION1)

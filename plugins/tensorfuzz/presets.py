@@ -22,6 +22,8 @@ def _repair(workshop: Any) -> Any:
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
+    "domains": _each("numbers one_hot attention_mask strings categories free_axes"),
+    "adapters": _each("columns channels padding pairing advice"),
     "sampler": "recent",
     "mutators": _each("noise characters resize choose missing"),
     "coverage": "outputs",

@@ -1,43 +1,29 @@
 """The one schema behind TOML files and the keywords of `fuzz()`."""
 
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
-import numpy as np
 from pydantic import (
     BaseModel,
     ByteSize,
-    ConfigDict,
     Field,
-    FiniteFloat,
-    StrictStr,
     ValidationError,
     field_validator,
     model_validator,
 )
 
 from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.spec.descriptions import Range
 from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.limits import STRICT, Count, InputConfig, Positive
 
 DEFAULT_SEARCH, DEFAULT_SECONDS = "guided", 60.0
 EVERY_INPUT = "*"
 IN_PROCESS = {"workers": 1, "cluster": None}
 
 _Model = TypeVar("_Model", bound=BaseModel)
-_Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-_Count = Annotated[int, Field(gt=0)]
-_Positions = tuple[Annotated[int, Field(ge=0)], ...]
-_STRICT = ConfigDict(
-    frozen=True,
-    extra="forbid",
-    arbitrary_types_allowed=True,
-    defer_build=True,
-    use_attribute_docstrings=True,
-)
 
 
 class UnknownKeyError(ConfigError):
@@ -47,11 +33,11 @@ class UnknownKeyError(ConfigError):
 class AxisConfig(BaseModel):
     """The sizes of an axis. [low, high] alone will do."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
-    range: tuple[_Count, _Count]
+    range: tuple[Count, Count]
     """[low, high], inclusive. Equal ends pin it."""
-    step: _Count = 1
+    step: Count = 1
     """Sizes go up from the low end by this much."""
 
     @model_validator(mode="before")
@@ -67,54 +53,10 @@ class AxisConfig(BaseModel):
         return self
 
 
-class InputConfig(BaseModel):
-    """The limits on one column."""
-
-    model_config = _STRICT
-
-    range: Any = None
-    """[low, high], inclusive: numbers, or arrays that broadcast against a row."""
-    max_change: _Positive | None = None
-    """How far any element may move from its seed. For text, the most edits."""
-    levels: Annotated[int, Field(ge=2)] | None = None
-    """This many evenly spaced values across the range."""
-    fixed: _Positions | None = None
-    """Positions along a row's last axis that keep the seed's value."""
-    alphabet: Annotated[str, Field(min_length=1)] | None = None
-    """The characters that text may hold."""
-    max_length: _Count | None = None
-    """The most characters. Default: what the model reads, or twice the longest seed."""
-    project: Callable[..., Any] | str | None = None
-    """A function from a batch to valid inputs, run last."""
-    shape: tuple[_Count | str, ...] | None = None
-    """The shape of one row, with a name for each axis whose size varies."""
-    choices: tuple[StrictStr | FiniteFloat, ...] | None = Field(default=None, min_length=1)
-    """The only valid values: numbers, or text."""
-    missing: bool | _Positions | None = None
-    """NaN is a valid input: everywhere, or at these positions along a row's last axis."""
-    whole: bool | _Positions | None = None
-    """Floats hold only whole numbers: everywhere, or at these positions."""
-
-    @field_validator("range")
-    @classmethod
-    def _parse_range(cls, value: Any) -> Range | None:
-        if value is None:
-            return None
-        try:
-            low, high = np.broadcast_arrays(*(np.asarray(end, np.float64) for end in value))
-        except (TypeError, ValueError):
-            raise ValueError("write it as [low, high]: two numbers, or two arrays") from None
-        if not np.isfinite(high - low).all():
-            raise ValueError("both ends, and the distance between them, must be finite")
-        if (low > high).any() or (low == high).all():
-            raise ValueError("the low end must come first, and be below the high end")
-        return Range(low, high) if low.ndim else Range(float(low), float(high))
-
-
 class Config(BaseModel):
     """A run's settings. Each component is checked against its plugin's own options later."""
 
-    model_config = _STRICT
+    model_config = STRICT
 
     model: Any
     """A file, a folder, file.py:name or SCHEME://NAME; or a table."""
@@ -143,13 +85,13 @@ class Config(BaseModel):
     """Decision coverage: true, false or a plugin. Default: true if `coverage` is on."""
     search: str = DEFAULT_SEARCH
     """A preset for the sampler, mutators, coverage and index."""
-    seconds: _Positive | None = None
+    seconds: Positive | None = None
     """A budget. It is 60 if neither this nor `executions` is given."""
-    executions: _Count | None = None
+    executions: Count | None = None
     """A budget, in rows run."""
-    max_findings: _Count | None = None
+    max_findings: Count | None = None
     """Stop at this many findings."""
-    batch_size: _Count | None = None
+    batch_size: Count | None = None
     """Rows in an iteration, in place of the preset's choice."""
     random_seed: Annotated[int, Field(ge=0)] = 0
     """The same seed, settings and machine give the same run."""
@@ -163,7 +105,7 @@ class Config(BaseModel):
     """Processes that mutate and run the model. More than one needs the extra `ray`."""
     cluster: str | None = None
     """The address of a Ray cluster to put the workers on. Default: this machine."""
-    worker_timeout: _Positive = 60
+    worker_timeout: Positive = 60
     """Seconds after which a worker counts as hung, unless its calls have been nearly as slow."""
 
     @field_validator("regressions", mode="before")

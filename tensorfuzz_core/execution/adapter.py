@@ -1,28 +1,20 @@
-"""Stands between the run's columns and one model: processing, channel order and output names."""
+"""Stands between the run's columns and one model: the user's own functions, and the adapters."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from tensorfuzz_core.execution.binding import (
-    bind,
-    channel_order_that_fits,
-    channels_of,
-    fits,
-    needs_an_axis,
-)
 from tensorfuzz_core.host.adaptation import Adaptation
-from tensorfuzz_core.spec.arrays import Array, Arrays, as_column, frozen, row_count
+from tensorfuzz_core.host.component import Component, first_answer
+from tensorfuzz_core.spec.arrays import Arrays, as_column, frozen, row_count
 from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo, Processor
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import Shape
 
 _T = TypeVar("_T")
-_MOVES = {"first": (0, 3, 1, 2), "last": (0, 2, 3, 1)}
-_UNDO = {"first": "last", "last": "first"}
 
 
 class Adapter:
@@ -32,24 +24,16 @@ class Adapter:
         own: ModelInfo,
         title: str,
         note: Callable[[str], None],
-        processor: Processor | None = None,
+        plugins: Sequence[Component],
+        processor: Processor | None,
     ) -> None:
-        self._wanted, self._own, self._title, self._note = wanted, own, title, note
-        self.info = replace(own, channels=wanted.channels or own.channels)
-        """The model as the rest of the engine sees it."""
+        self._wanted, self._title, self._note = wanted, title, note
+        self.plugins, self.processor = plugins, processor
         if wanted.postprocess:  # Then every output is the user's own.
-            self.info = own = replace(self.info, summaries=(), optional_outputs=())
-        self._binding: dict[str, str] | None = None
-        self.processor = processor
-        self._orders: dict[str, str | None] = {}
-        """Settled on the first rows, since a later one may be too small to show its channels."""
-        self._moves: dict[str, str] = {}
-        """For each input whose channels are moved, where to."""
-        self._seen_outputs: set[str] = set()
-        self._images: dict[str, str] = {}
-        """The outputs whose channels are moved back, and where the model has them."""
-        self._sides: Shape = ()
-        """The height and width of the images that are moved."""
+            own = replace(own, summaries=(), optional_outputs=())
+        self._own, self.info = own, replace(own, channels=wanted.channels or own.channels)
+        """`info` is the model as the rest of the engine sees it."""
+        self._binding: Mapping[str, str] | None = None
         self._positional: list[str] = []
         self.passes_gradients = wanted.postprocess is None and processor is None
         self._postprocess_wants_inputs = (
@@ -60,7 +44,7 @@ class Adapter:
             self.info = replace(self.info, inputs=self._parameters(wanted.preprocess))
         elif processor:
             terms = ("inputs", "channels", "max_length", "sample_rate")
-            self.info = replace(own, **{key: getattr(processor.takes, key) for key in terms})
+            self.info = replace(self.info, **{key: getattr(processor.takes, key) for key in terms})
 
     @property
     def for_seeds(self) -> ModelInfo:
@@ -70,32 +54,36 @@ class Adapter:
             return self.info
         return replace(self.info, inputs=dict.fromkeys(taken, InputSpec(shape=own[0].shape)))
 
+    def attach(self, seeds: Arrays, listed: Collection[str], is_paired: bool) -> Mapping[str, str]:
+        """Keep the plugins that have work to do. Return the column that feeds each input."""
+        facts = {
+            "model": self._own,
+            "title": self._title,
+            "channels": self._wanted.channels,
+            "processor": self.processor,
+            "is_paired": is_paired,
+            "note": self._note,
+        }
+        self.plugins = [each for each in self.plugins if each.call("attach", **facts) is not False]
+        return self._bind(seeds, self.info, listed, "seeds")
+
+    def _bind(
+        self, columns: Arrays, model: ModelInfo, listed: Collection[str], source: str
+    ) -> Mapping[str, str]:
+        given = {"columns": columns, "model": model, "listed": listed, "source": source}
+        if not (binding := first_answer(self.plugins, "bind", title=self._title, **given)):
+            raise ConfigError(f"None of the preset's `adapters` matches the {source} to inputs.")
+        return dict(binding)
+
     def inputs(self, columns: Arrays) -> Arrays:
-        fed = dict(self._preprocessed(columns))
-        for name, column in fed.items():
-            if needs_an_axis(column.shape[1:], self._spec(name)):
-                fed[name] = column[:, None]
-            elif order := self._order(name, column.shape[1:]):
-                self._moves[name] = order
-                self._sides = column.shape[1:3] if order == "first" else column.shape[2:]
-                fed[name] = np.ascontiguousarray(column.transpose(_MOVES[order]))
-        return frozen(fed)
+        return _through(self.plugins, "feed", "inputs", frozen(self._preprocessed(columns)))
 
-    def axis_names(self, name: str, row: Shape) -> tuple[str | None, ...]:
-        """Return the model's own names for the axes of the column that feeds an input."""
-        spec = (self.info.inputs or {}).get(name) or InputSpec()
-        return self._in_columns_order(spec.axes, name, row)
-
-    def declared_sizes(self, name: str, row: Shape) -> tuple[int | None, ...]:
-        """Likewise for their sizes, if it declares any. None stands for a free one."""
-        spec = (self.info.inputs or {}).get(name) or InputSpec()
-        return () if spec.is_resized else self._in_columns_order(spec.shape or (), name, row)
-
-    def _in_columns_order(self, axes: tuple[_T, ...], name: str, row: Shape) -> tuple[_T, ...]:
-        if len(axes) != len(row):
+    def in_row_order(self, axes: tuple[_T, ...], name: str, row: Shape) -> tuple[_T, ...]:
+        """Return what an input says of its axes, in the order of the column that feeds it."""
+        if not axes or len(axes) != len(row):
             return ()
-        order = self._order(name, row) if axes else None
-        return tuple(axes[axis - 1] for axis in _MOVES[_UNDO[order]][1:]) if order else axes
+        places = first_answer(self.plugins, "fed_axes", name=name, shape=row)
+        return tuple(axes[at] for at in places) if places else axes
 
     def postprocessed(
         self, named: Mapping[str, Any], inputs: Arrays, layers: tuple[str, ...]
@@ -110,35 +98,28 @@ class Adapter:
         made = made if isinstance(made, Mapping) else {"output": made}
         return {name: named[name] for name in layers} | dict(made) | added
 
-    def outputs(self, given: Arrays) -> Arrays:
+    def outputs(self, given: Arrays, **others: object) -> Arrays:
+        """`others` are the rest of the arguments of the hook `read`."""
         names = {old: new for new, old in (self._wanted.outputs or {}).items()}
         if missing := [old for old in names if old not in given]:
             hint = suggest(missing[0], given)
             raise ConfigError(f"{self._title} has no output {missing[0]!r} to rename. {hint}")
-        renamed = {names.get(n, n): self._as_image(n, o) for n, o in given.items()}
+        renamed = {names.get(n, n): o for n, o in given.items()}
         if len(renamed) < len(given):
             raise ConfigError(f"{self._title} would have two outputs of one name.")
-        return renamed
+        return _through(self.plugins, "read", "outputs", renamed, **others)
 
     def own_name(self, output: str) -> str:
         return (self._wanted.outputs or {}).get(output, output)
 
     def weights(self, by_output: Arrays) -> Arrays:
         """Undo `outputs`, for the weights of a gradient."""
-        weights = {self.own_name(name): each for name, each in by_output.items()}
-        return {
-            n: w.transpose(_MOVES[self._images[n]]) if n in self._images else w
-            for n, w in weights.items()
-        }
+        weights = _through(self.plugins[::-1], "output_weights", "weights", by_output)
+        return {self.own_name(name): each for name, each in weights.items()}
 
     def slopes(self, columns: Arrays, by_input: Arrays) -> Arrays | None:
         """Carry a gradient from the model's inputs back to the columns."""
-        slopes = {
-            name: slope.transpose(_MOVES[_UNDO[self._moves[name]]])
-            if name in self._moves
-            else slope
-            for name, slope in by_input.items()
-        }
+        slopes = _through(self.plugins[::-1], "input_gradients", "gradients", by_input)
         if self._wanted.preprocess is None:
             return {name: slope.reshape(columns[name].shape) for name, slope in slopes.items()}
         # Right for scaling and normalising. Otherwise it is a poor hint, which harms no finding.
@@ -183,48 +164,17 @@ class Adapter:
         if any(column.shape[:1] != (row_count(columns),) for column in made.values()):
             raise ConfigError("`preprocess` must return one row for each row that it is given.")
         if self._binding is None:
-            self._binding = bind(made, self._own, (), self._title, "results of `preprocess`")
+            self._binding = self._bind(made, self._own, (), "results of `preprocess`")
         return {name: made[column] for name, column in self._binding.items()}
 
-    def _spec(self, name: str) -> InputSpec:
-        return (self._own.inputs or {}).get(name) or InputSpec()
 
-    def _order(self, name: str, row: Shape) -> str | None:
-        if name not in self._orders:
-            self._orders[name] = self._order_for(name, row)
-        return self._orders[name]
-
-    def _order_for(self, name: str, row: Shape) -> str | None:
-        spec = self._spec(name)
-        order, wanted = channel_order_that_fits(row, spec), self._wanted.channels
-        if not wanted or len(row) != 3:
-            if order:
-                self._note(
-                    f"{self._title} takes {name!r} with channels {order}, so they are moved."
-                )
-            return order
-        moved = tuple(row[axis - 1] for axis in _MOVES[wanted][1:])
-        if not fits(row, spec) or not fits(moved, spec) or moved == row:
-            return None if fits(row, spec) else wanted
-        if (found := channels_of(row)) is None:
-            raise ConfigError(
-                f"{self._title} has channels = {wanted!r}, but rows of shape {row} do not show "
-                "where their own channels are. If they are in that order already, leave `channels` "
-                "out. If not, move them in `preprocess`."
-            )
-        return None if found == wanted else wanted
-
-    def _as_image(self, name: str, array: Array) -> Array:
-        """An output is an image if its sides follow the input's: scaled alike, or cropped alike."""
-        if array.ndim != 4 or not self._moves:
-            return array
-        order, (height, width) = next(iter(self._moves.values())), self._sides
-        turned = array.transpose(_MOVES[_UNDO[order]])
-        tall, wide = array.shape[2:] if order == "first" else array.shape[1:3]
-        follows = (
-            abs(tall * width - wide * height) < max(height, width) or height - tall == width - wide
-        )
-        if follows and name not in self._seen_outputs:
-            self._images[name] = order
-        self._seen_outputs.add(name)
-        return turned if name in self._images else array
+def _through(
+    plugins: Sequence[Component], hook: str, key: str, batch: Arrays, **others: object
+) -> Arrays:
+    """Hand a batch from one plugin to the next, as the argument `key` of a hook."""
+    for plugin in (each for each in plugins if each.has(hook)):
+        result = plugin.call(hook, **{key: batch}, **others)
+        if not isinstance(result, Mapping):
+            raise plugin.fault(f"must return a mapping from names to arrays from {hook}().")
+        batch = frozen(result)
+    return batch

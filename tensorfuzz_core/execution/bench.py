@@ -18,7 +18,7 @@ from tensorfuzz_core.spec.experiments import Visit, Weight
 Localise = Callable[[Component], Component]
 
 
-class RunnerSpecimen:
+class _Handle:
     def __init__(
         self, runner: Runner, executor: Executor, localise: Localise, seed: Arrays
     ) -> None:
@@ -41,7 +41,7 @@ class RunnerSpecimen:
         if not self._runner.component.has("walk"):
             raise NotImplementedError("its back end cannot look inside it")
         runner = self._calling("walk", weights=weights, visit=visit)
-        if runner.info.coupling == "quantisation scales":  # A walk rounds nothing.
+        if runner.info.walks_any_batch:
             runner.info = replace(runner.info, max_batch_size=None)
         return self._outputs(runner, rows, together)
 
@@ -61,7 +61,7 @@ class RunnerSpecimen:
 
     def _calling(self, hook: str, **arguments: Any) -> Runner:
         call = partial(self._local.component.call_unguarded, hook, **arguments)
-        return self._local.through(lambda inputs: call(inputs=inputs))
+        return self._local.apart(lambda inputs: call(inputs=inputs))
 
     def _outputs(self, runner: Runner, rows: Arrays, together: bool = False) -> Arrays:
         self._executor.rows_rerun += row_count(rows)
@@ -93,7 +93,7 @@ class PairBench:
         self.seeds = _Seeds(seed_run)
         first = self.seeds[next(iter(self.seeds))][0]
         self.model, self.reference = (
-            RunnerSpecimen(runner, executor, localise, first) for runner in executor.runners
+            _Handle(runner, executor, localise, first) for runner in executor.runners
         )
         self._made: dict[Hashable, Any] = {}
 

@@ -1,21 +1,21 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
-from collections.abc import Iterable
+import traceback
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from tensorfuzz_core.execution.diagnosis import raised_on_every_seed
-from tensorfuzz_core.execution.pairing import Pairing, pair
 from tensorfuzz_core.execution.runner import Runner
-from tensorfuzz_core.execution.size_probe import SizeProbe
 from tensorfuzz_core.execution.traces import blank_risks, blank_trace, join_traces, take_trace
 from tensorfuzz_core.execution.watch import Watch
+from tensorfuzz_core.host.component import Component, first_answer
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
-from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Trace
 from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
@@ -91,15 +91,15 @@ class Executor:
         self.runners = [model] if reference is None else [model, reference]
         self.is_large = any(runner.info.is_large for runner in self.runners)
         self._judges_errors = judges_errors
-        self.size_probe: SizeProbe | None = None
+        self.size_domains: Sequence[Component] = ()
+        """They can tell that a row which raises has no valid size."""
         self._examples: dict[tuple[int, bool], Trace] = {}
         """For each model, with taps and without: the form of its results."""
         self.reference_names: dict[str, str] = {}
         """The reference's outputs that are renamed to match the model's."""
-        self._pairing: Pairing | None = None
+        self._hidden: set[str] | None = None
+        """The reference's outputs that are left out. None until the two are paired."""
         self.rows_rerun = self._decision_bytes = 0
-        for runner in self.runners:
-            runner.ignores_padding = bool(reference or runner.info.summaries)
         if reference and Watch.DECISIONS in watch:
             watch |= Watch.ACTIVATIONS
         self.watch = model.watch = watch
@@ -131,7 +131,7 @@ class Executor:
         for start, piece in zip(accumulate([0, *counts]), pieces, strict=False):
             errors[start] = piece.error
         traces = [self._join(pieces, at, bool(watch), inputs) for at in range(len(self.runners))]
-        if self.reference and not self._pairing:
+        if self.reference and self._hidden is None:
             self._pair(next(each.traces for each in pieces if len(each.traces) == len(traces)))
         depths = np.repeat([len(piece.traces) for piece in pieces], counts)
         theirs = {n + IN_THE_REFERENCE: d for t in traces[1:] for n, d in t.decisions.items()}
@@ -155,10 +155,9 @@ class Executor:
         return run
 
     def pair_first(self, row: Arrays) -> None:
-        """Only its partner's name may show that an output has padding, so no row can go before."""
-        if self.reference and any(
-            runner.mask in (runner.own.inputs or ()) for runner in self.runners
-        ):
+        """An adapter may read an output by its partner's name, so no row can go before."""
+        adapters = [each for runner in self.runners for each in runner.adapter.plugins]
+        if self.reference and any(each.wants("read", "partners") for each in adapters):
             with suppress(TensorFuzzError):  # The seeds run next, and meet the error again.
                 self.execute(row, np.zeros(1, int))
 
@@ -205,11 +204,10 @@ class Executor:
             error = raised
         else:
             return [_Piece(count, traces)]
-        probe = self.size_probe if self.size_probe and self.size_probe.is_resized(inputs) else None
-        if count == 1 and probe and probe.refuses(inputs):
+        if count == 1 and any(each.call("excludes", row=inputs) for each in self.size_domains):
             return [_Piece(1, [])]
         pieces = [_Piece(count, traces)]
-        if count > 1 and (self._judges_errors or probe):
+        if count > 1 and (self._judges_errors or self.size_domains):
             pieces = []
             for half in (slice(count // 2), slice(count // 2, None)):
                 pieces += self._isolate(
@@ -229,7 +227,7 @@ class Executor:
         like = self._examples.get((at, watched)) or self._examples.get((at, not watched))
         if like is None:
             error = next(p.error for p in pieces if p.error is not None and len(p.traces) == at)
-            raise raised_on_every_seed(self.runners[at], error, take(inputs, slice(1))) from error
+            raise _raised_on_every_seed(self.runners[at], error, take(inputs, slice(1))) from error
         return join_traces(
             [p.traces[at] if p.traces[at:] else blank_trace(like, p.count) for p in pieces]
         )
@@ -237,11 +235,37 @@ class Executor:
     def _pair(self, traces: list[Trace]) -> None:
         """The first rows that both models have run settle which outputs go together."""
         model, reference = self.runners
-        own = {n: each for n, each in traces[0].outputs.items() if n not in model.layers}
-        self._pairing = pair(own, traces[1].outputs, model.info, reference.info)
-        self.reference_names = reference.other_names = dict(self._pairing.names)
-        model.other_names = {ours: theirs for theirs, ours in self.reference_names.items()}
+        ours = _without(traces[0].outputs, (*model.layers, *model.info.diagnostics))
+        theirs = _without(traces[1].outputs, reference.info.diagnostics)
+        given = {"outputs": ours, "reference": theirs, "models": (model.info, reference.info)}
+        if (names := first_answer(model.adapter.plugins, "pair", **given)) is None:
+            names = {name: name for name in theirs if name in ours}
+        self.reference_names = reference.other_names = dict(names)
+        model.other_names = {new: old for old, new in names.items()}
+        # An output with no partner must not pass for the model's output of the same name.
+        self._hidden = {*reference.info.diagnostics, *(ours.keys() - names.keys())}
 
     def as_paired(self, reference: Arrays) -> Arrays:
         """Return the reference's outputs under the model's names."""
-        return frozen(self._pairing.renamed(reference)) if self._pairing else reference
+        shown = _without(reference, self._hidden or ())
+        return frozen({self.reference_names.get(name, name): shown[name] for name in shown})
+
+
+def _without(outputs: Arrays, names: Collection[str]) -> Arrays:
+    return {name: each for name, each in outputs.items() if name not in names}
+
+
+def _raised_on_every_seed(runner: Runner, error: BaseException, seeds: Arrays) -> ConfigError:
+    seen, key = summarize(error), runner.component.key
+    advice = first_answer(runner.adapter.plugins, "advise", error=seen, key=key) or ""
+    fed = {name: seeds[column] for name, column in runner.binding.items()}
+    given = " and ".join(
+        f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
+        for name, c in fed.items()
+    )
+    frames = traceback.extract_tb(error.__traceback__)
+    place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    return ConfigError(
+        f"The {key} {runner.component.name!r} raised an error on every seed. The "
+        f"first was {seen}{place}. It was given {given}. {advice}"
+    )

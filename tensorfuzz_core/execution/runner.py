@@ -1,20 +1,17 @@
 """Calls one model: feeds it its columns, fits its batch size and checks what comes back."""
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz_core.execution.adapter import Adapter
-from tensorfuzz_core.execution.binding import bind
-from tensorfuzz_core.execution.padding import goes_by_token, without_padding
 from tensorfuzz_core.execution.traces import join_traces, take_trace
 from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.inputs.masks import MASK
 from tensorfuzz_core.spec.arrays import (
     Array,
     Arrays,
@@ -29,20 +26,29 @@ from tensorfuzz_core.spec.arrays import (
     take,
 )
 from tensorfuzz_core.spec.descriptions import ModelInfo, Processor
-from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Risk, Trace
 from tensorfuzz_core.spec.shapes import places_before
 
 
+class _UnusableOutputError(TensorFuzzError):
+    """A model gave what the engine cannot read. At an untried size, that is the model's doing."""
+
+
 class Runner:
     def __init__(
-        self, component: Component, adaptation: Adaptation, note: Callable[[str], None]
+        self,
+        component: Component,
+        adaptation: Adaptation,
+        adapters: Sequence[Component],
+        note: Callable[[str], None],
     ) -> None:
         self.component = component
         own = component.call("describe") or ModelInfo()
         if not isinstance(own, ModelInfo):
             raise component.fault("must return a ModelInfo from describe().")
         self.own, self.adaptation, self._note = own, adaptation, note
+        self._adapters = adapters
         self.borrow(None)
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
@@ -53,43 +59,41 @@ class Runner:
         self._stand_in: Callable[[Arrays], Any] | None = None
         self._is_text: dict[str, bool] = {}
         self.takes_one_row = own.takes_one_row
-        self.ignores_padding = False
         self.other_names: Mapping[str, str] = {}
         """What the other model of the pair calls each output."""
-
-    @property
-    def mask(self) -> str:
-        """The input that marks the padding, if the model has one."""
-        return (self.adapter.processor and self.adapter.processor.mask) or MASK
-
-    @property
-    def takes_scalars(self) -> bool:
-        return any(spec.is_scalar for spec in (self.own.inputs or {}).values())
 
     @property
     def summary(self) -> str:
         return self.component.name + (f" ({self.info.mode})" if self.info.mode else "")
 
-    def through(self, predict: Callable[[Arrays], Any]) -> "Runner":
-        """Return one that is fed and read alike, but calls another rendering of the model."""
-        other = self.apart()
-        other._stand_in = predict
-        return other
+    def apart(self, predict: Callable[[Arrays], Any] | None = None) -> "Runner":
+        """Return one that is fed and read alike, but whose results set no form for this one's.
 
-    def apart(self) -> "Runner":
-        """Return one for trials, whose results set no form that this one's must keep."""
+        `predict` takes the place of the back end's.
+        """
         other = copy.copy(self)
-        other.layers, other._ranks = (), {}
+        other.layers, other._ranks, other._stand_in = (), {}, predict
         return other
 
     def borrow(self, processor: Processor | None) -> None:
         self.adapter: Adapter = Adapter(
-            self.adaptation, self.own, self.component.title, self._note, processor
+            self.adaptation, self.own, self.component.title, self._note, self._adapters, processor
         )
         self.info: ModelInfo = self.adapter.info
 
-    def bind(self, seeds: Arrays, listed: Collection[str]) -> None:
-        self.binding = bind(seeds, self.info, listed, self.component.title)
+    def attempt(self, row: Arrays) -> Arrays | str:
+        """Return a row's outputs, or what the model did instead. Our own errors come through."""
+        try:
+            with np.errstate(all="ignore"):
+                return self.run(row).outputs
+        except _UnusableOutputError as error:
+            return f"gave outputs that cannot be read: {error}"
+        except TensorFuzzError:
+            raise
+        except SystemExit as stop:
+            raise self.component.fault(f"tried to exit: {summarize(stop)}") from stop
+        except Exception as error:
+            return f"raised {summarize(error, 200)}"
 
     def run(self, columns: Arrays, watch: Watch = Watch.NOTHING) -> Trace:
         """Run a batch. An exception other than a TensorFuzzError is the model's own."""
@@ -224,29 +228,14 @@ class Runner:
 
     def _run_batch(self, inputs: Arrays, watch: Watch) -> Trace:
         # After the split, so that a tokeniser pads a row that runs alone as it would alone.
-        fed = self.adapter.inputs(inputs)
-        trace = self._run_fed(fed, row_count(inputs), watch)
-        # What a decoder gives goes by its own positions.
-        if not self.ignores_padding or self.mask not in fed or "decoder_input_ids" in fed:
-            return trace
-        # A text has no padding of its own, and the other model may have been given none.
-        mask, is_cut = fed[self.mask], any(each.dtype.kind == "T" for each in inputs.values())
-        unpadded = {
-            name: without_padding(output, mask, is_cut)
-            for name, output in trace.outputs.items()
-            if goes_by_token(output, (name, self.other_names.get(name, "")), mask)
-            and name not in (*self.layers, *self.info.diagnostics)
-        }
-        return replace(trace, outputs=frozen({**trace.outputs, **unpadded}))
-
-    def _run_fed(self, inputs: Arrays, count: int, watch: Watch) -> Trace:
+        fed, count = self.adapter.inputs(inputs), row_count(inputs)
         if self._stand_in:
-            return Trace(self._checked(self._stand_in(inputs), inputs, count), {})
+            return Trace(self._outputs(self._stand_in(fed), fed, inputs), {})
         if not (watch and self.component.has("trace")):
-            outputs = self.component.call_unguarded("predict", inputs=inputs, layers=self.layers)
-            return Trace(self._checked(outputs, inputs, count), {})
+            outputs = self.component.call_unguarded("predict", inputs=fed, layers=self.layers)
+            return Trace(self._outputs(outputs, fed, inputs), {})
         trace = self.component.call_unguarded(
-            "trace", inputs=inputs, layers=self.layers, watch=watch.names
+            "trace", inputs=fed, layers=self.layers, watch=watch.names
         )
         if not isinstance(trace, Trace):
             raise self.component.fault("must return a Trace from trace().")
@@ -266,25 +255,33 @@ class Runner:
             for name, each in trace.decisions.items()
             if watch & ~Watch.RISKS
         }
-        return Trace(self._checked(trace.outputs, inputs, count), risks, decisions)
+        return Trace(self._outputs(trace.outputs, fed, inputs), risks, decisions)
 
-    def _checked(self, result: Any, inputs: Arrays, count: int) -> Arrays:
+    def _outputs(self, result: Any, fed: Arrays, inputs: Arrays) -> Arrays:
         if missed := [n for n in self.layers if not isinstance(result, Mapping) or n not in result]:
             raise ConfigError(f"The layer {missed[0]!r} gave no tensor when the model ran.")
         named = dict(result) if isinstance(result, Mapping) else {"output": result}
         for name, value in named.items():
             # NumPy cannot store such a type, but the objectives must know of its coarseness.
             if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
-                self.info, named[name] = (
-                    replace(self.info, precision=value.dtype.name),
-                    as_column(value),
-                )
-        named = dict(self.adapter.postprocessed(named, inputs, self.layers))
-        given = {
-            str(name): self.component.rows(value, count, f"the output {name!r}", may_vary=True)
-            for name, value in named.items()
-        }
-        outputs = self.adapter.outputs(given)
+                self.info = replace(self.info, precision=value.dtype.name)
+                named[name] = as_column(value)
+        made, count = self.adapter.postprocessed(named, fed, self.layers), row_count(inputs)
+        try:
+            given = {
+                str(name): self.component.rows(value, count, f"the output {name!r}", may_vary=True)
+                for name, value in made.items()
+            }
+        except TensorFuzzError as error:
+            raise _UnusableOutputError(str(error)) from error
+        outputs = self.adapter.outputs(
+            given, inputs=fed, columns=inputs, layers=self.layers, partners=self.other_names
+        )
+        self._check_form(outputs)
+        # Copies, since a runtime may write its next batch into the same buffers.
+        return frozen({name: _copy(outputs[name]) for name in self._ranks})
+
+    def _check_form(self, outputs: Arrays) -> None:
         self.gave_values |= any(output.size for output in outputs.values())
         if not outputs:
             raise self.component.fault("returned no values, so there is nothing to check.")
@@ -298,13 +295,11 @@ class Runner:
                 )
         self._ranks = self._ranks or ranks
         if ranks != self._ranks:
-            raise self.component.fault(
-                f"returned rows with these numbers of axes: {ranks}, and before that "
-                f"{self._ranks}. Its outputs may vary in size, but must keep their names and their "
-                "axes. The option `postprocess` can see to that."
+            raise _UnusableOutputError(
+                f"{self.component.title} returned rows with these numbers of axes: {ranks}, and "
+                f"before that {self._ranks}. Its outputs may vary in size, but must keep their "
+                "names and their axes. The option `postprocess` can see to that."
             )
-        # Copies, since a runtime may write its next batch into the same buffers.
-        return frozen({name: _copy(outputs[name]) for name in self._ranks})
 
 
 def _copy(output: Array) -> Array:

@@ -3,13 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from rapidfuzz.distance import Editops, Levenshtein
 
 from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.inputs.text_limits import apply_edits, edits_between
 from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, as_column
 
 _HALVINGS = 10
@@ -101,11 +102,13 @@ class Shrinker:
     def _undo_edits(self, name: str) -> None:
         """Undo runs of the edits that lead from the seed, halving runs that matter."""
         seed, text = str(self._seed[name][0]), str(self._best.inputs[name][0])
-        edits = edits_between(seed, text)
+        edits: list[Any] = Levenshtein.editops(seed, text).as_list()
         kept, runs = set(range(len(edits))), deque([np.arange(len(edits))] if edits else [])
         while runs and self._spent() < 1:
             rest = kept - set((run := runs.popleft()).tolist())
-            shorter = apply_edits(seed, text, [edits[i] for i in sorted(rest)])
+            shorter = Editops([edits[i] for i in sorted(rest)], len(seed), len(text)).apply(
+                seed, text
+            )
             if self._accept({name: np.array([shorter], TEXT)}):
                 kept = rest
             elif len(run) > 1:
@@ -132,5 +135,5 @@ class Shrinker:
         changes = [self._change(row, name) for name in self._limits.ranges]
         changes += [row[name] != self._seed[name] for name in self._limits.categories]
         texts = [(str(self._seed[n][0]), str(row[n][0])) for n in self._limits.texts]
-        count = sum(map(np.count_nonzero, changes)) + sum(len(edits_between(*t)) for t in texts)
+        count = sum(map(np.count_nonzero, changes)) + sum(Levenshtein.distance(*t) for t in texts)
         return int(count), float(sum(change.sum() for change in changes))

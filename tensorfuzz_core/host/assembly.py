@@ -29,6 +29,13 @@ class Assembler:
         self.tables: dict[str, dict[str, Any]] = {}
         """By key: what each component was made from, with absolute paths."""
 
+    def from_preset(self, kind: str, tables: Tables) -> list[Component]:
+        """Build domains or adapters. A config has no key for these, so they leave no tables."""
+        components = self.several(kind, None, tables)
+        for name in tables:
+            del self.tables[f"{kind}s.{name}"]
+        return components
+
     def usable_reporters(self, value: Any) -> list[Component]:
         """Build those that can be, whatever else is wrong. `Pipeline` is what reports mistakes."""
         reporters = []

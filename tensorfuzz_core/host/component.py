@@ -1,7 +1,7 @@
 """One plugin in one run: checked against its kind's hooks, and called through them."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -17,6 +17,7 @@ from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest, s
 from tensorfuzz_core.spec.hookspecs import SPECS
 
 _PYDANTICS = frozenset(dir(BaseModel))
+_NEED_NO_MAIN_HOOK = ("reporter", "domain", "adapter")
 
 
 @dataclass(frozen=True)
@@ -148,7 +149,7 @@ class Component:
         for hook in sorted(known - marked):
             if inspect.isfunction(getattr(type(self.plugin), hook, None)):
                 raise ConfigError(f"{self.title} defines {hook}() without the @hookimpl decorator.")
-        if self._main_hook not in marked and not (self.kind == "reporter" and marked):
+        if self._main_hook not in marked and not (self.kind in _NEED_NO_MAIN_HOOK and marked):
             raise ConfigError(f"{self.title} does not implement the hook {self._main_hook}().")
         if len(marked & {"save_state", "load_state"}) == 1:
             raise ConfigError(f"{self.title} needs both save_state() and load_state(), or neither.")
@@ -166,6 +167,12 @@ class Component:
             if name in offered and parameter.kind is parameter.KEYWORD_ONLY:
                 raise ConfigError(f"{self.title} must not make {name!r} keyword-only in {hook}().")
         return frozenset(offered & set(parameters))
+
+
+def first_answer(components: Iterable[Component], hook: str, **arguments: object) -> Any:
+    """Ask each in turn, until one returns something other than None."""
+    answers = (each.call(hook, **arguments) for each in components)
+    return next((answer for answer in answers if answer is not None), None)
 
 
 def _call_with(function: Callable[..., Any], wanted: frozenset[str], **arguments: object) -> Any:

@@ -45,6 +45,8 @@ class Preset(Plugin):
     batch_size: PositiveInt | None
     """None: it grows as the run goes on."""
     seeds: str
+    domains: Tables
+    adapters: Tables
     objectives: Tables
     rules: Mapping[str, Rule]
     """They apply in order. A preset's own come last, or replace those of the same name."""

@@ -22,6 +22,8 @@ GROUPS = {
     "scheduler": "tensorfuzz.schedulers",
     "objective": "tensorfuzz.objectives",
     "reporter": "tensorfuzz.reporters",
+    "domain": "tensorfuzz.domains",
+    "adapter": "tensorfuzz.adapters",
 }
 
 

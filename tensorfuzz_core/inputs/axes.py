@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from tensorfuzz_core.config.settings import EVERY_INPUT, AxisConfig, InputConfig
-from tensorfuzz_core.inputs.free_axes import Found, Place
+from tensorfuzz_core.config.settings import EVERY_INPUT, AxisConfig
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import Axis
 from tensorfuzz_core.spec.errors import ConfigError, suggest
-from tensorfuzz_core.spec.shapes import fitted, row_shapes
+from tensorfuzz_core.spec.limits import InputConfig
+from tensorfuzz_core.spec.shapes import Place, fitted, row_shapes
 
 Names = tuple[str | None, ...]
 _MOST_ELEMENTS = 2**26
@@ -29,7 +29,7 @@ class Axes:
         seeds: Arrays,
         names: Mapping[str, Names],
         given: Mapping[str, AxisConfig],
-        free: Found,
+        free: Mapping[Place, Axis],
         note: Callable[[str], None],
     ) -> None:
         self.varying: dict[str, Axis] = {}
@@ -41,7 +41,7 @@ class Axes:
         self._given, self._free, self._note = given, free, note
         for column, rows in seeds.items():
             sizes = row_shapes(rows).T
-            own = names.get(column) or (None,) * len(sizes)
+            own = names[column]
             axes = tuple(self._axis(column, at, own[at], each) for at, each in enumerate(sizes))
             largest = (
                 axis.high if axis else each[0] for axis, each in zip(axes, sizes, strict=True)
@@ -55,7 +55,7 @@ class Axes:
             if any(axes):
                 self.by_column[column] = axes
         known = {
-            free[place].name if (place := Place(column, at)) in free else name
+            free[column, at].name if (column, at) in free else name
             for column, each in names.items()
             for at, name in enumerate(each)
             if name
@@ -92,12 +92,12 @@ class Axes:
 
     def _axis(self, column: str, at: int, name: str | None, sizes: Array) -> Axis | None:
         low, high = int(sizes.min()), int(sizes.max())
-        free = self._free.get(Place(column, at))
+        free = self._free.get((column, at))
         name = free.name if free else name
         if low == high and name not in self._given and not free:
             return None
-        twins = (other for other, theirs in self._sizes.items() if np.array_equal(theirs, sizes))
-        name = name or next(twins, None) or default_name(column, at)
+        alike = (other for other, theirs in self._sizes.items() if np.array_equal(theirs, sizes))
+        name = name or next(alike, None) or default_name(column, at)
         if not np.array_equal(self._sizes.setdefault(name, sizes), sizes):
             raise ConfigError(
                 f"The columns that share the axis {name!r} differ in its size, starting with "
@@ -117,10 +117,10 @@ class Axes:
                 return None
         elif free:
             low, high, step = free.low, free.high, free.step
-            steps = f" in steps of {step}" * (step > 1)
+            steps = f" in steps of {step}" if step > 1 else ""
             self._note(
                 f"The model leaves the axis {name!r} free, so it varies from {low} to {high}"
-                f"{steps}. Sizes that the source refuses are left out. `axes` pins or widens it."
+                f"{steps}. `axes` pins or widens it."
             )
         else:
             # Sizes that all go up by 32 may well have to.

@@ -1,31 +1,19 @@
-"""Holds every row to the input limits, so that no mutator has to."""
+"""Holds every row to the input limits, so that no mutator has to. The domains know how."""
 
-import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from tensorfuzz_core.config.settings import InputConfig
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.axes import Axes
-from tensorfuzz_core.inputs.checks import check_values, goes_by_position
-from tensorfuzz_core.inputs.masks import masks_in
-from tensorfuzz_core.inputs.numeric_limits import NumericLimits
-from tensorfuzz_core.inputs.one_hot import OneHot
-from tensorfuzz_core.inputs.text_limits import TextLimits
-from tensorfuzz_core.spec.arrays import (
-    NUMERIC_KINDS,
-    Array,
-    Arrays,
-    as_column,
-    flat,
-    frozen,
-    take,
-)
+from tensorfuzz_core.inputs.projection import Projection
+from tensorfuzz_core.spec.arrays import Array, Arrays, flat, frozen, take
 from tensorfuzz_core.spec.descriptions import Column, Range
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.shapes import (
     fitted,
     fitted_like,
@@ -35,40 +23,8 @@ from tensorfuzz_core.spec.shapes import (
     widest,
 )
 
-
-class _Projection:
-    """The user's function that maps one column's rows back to valid inputs."""
-
-    def __init__(self, name: str, function: Any, columns: Arrays) -> None:
-        self._name, self._function = name, function
-        if not callable(function):
-            raise ConfigError(f"inputs.{name}.project must be a function, or file.py:function.")
-        try:
-            every = inspect.signature(function).parameters.values()
-            parameters = [each.name for each in every if each.kind is not each.POSITIONAL_ONLY]
-        except ValueError:  # Some built-in functions have no signature.
-            parameters = []
-        self._by_name = [each for each in parameters if each in columns and name in parameters]
-
-    def __call__(self, rows: Arrays) -> Array:
-        column, title = rows[self._name], f"inputs.{self._name}.project"
-        try:
-            if self._by_name:
-                result = self._function(**{name: rows[name].copy() for name in self._by_name})
-            else:
-                result = self._function(column.copy())
-            result = as_column(result[self._name] if isinstance(result, Mapping) else result)
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:
-            raise TensorFuzzError(f"{title} failed: {summarize(error)}") from error
-        kinds = "T" if column.dtype.kind == "T" else NUMERIC_KINDS
-        if result.shape != column.shape or result.dtype.kind not in kinds:
-            raise TensorFuzzError(
-                f"{title} returned {result.dtype} of shape {result.shape} for a batch of shape "
-                f"{column.shape}. It must return the same shape and kind of values."
-            )
-        return np.asarray(result)
+# The keys that a Column shows to plugins as they were set.
+_SHOWN = ("max_change", "levels", "fixed", "alphabet", "choices", "missing", "whole")
 
 
 class Limits:
@@ -81,53 +37,40 @@ class Limits:
         axes: Axes,
         max_length: int,
         files: UserFiles,
-        one_hots: Mapping[str, OneHot],
+        domains: Sequence[Component],
     ) -> None:
         """`max_length` is as much text as the models say that they read."""
         self.seeds, self.widest_seeds, self.axes = frozen(seeds), frozen(widest(seeds)), axes
-        self._numeric: dict[str, NumericLimits] = {}
-        self.texts: dict[str, TextLimits] = {}
-        self.categories: dict[str, Array] = {}
-        """The choices of each column of text that has some."""
-        self._projections: dict[str, _Projection] = {}
-        self.one_hots = {name: each for name, each in one_hots.items() if name in mutated}
-        self._masks = masks_in(seeds, mutated)
-        self.columns = {
-            name: Column(
-                shape=column.shape[1:], dtype=column.dtype, axes=axes.by_column.get(name, ())
-            )
-            for name, column in self.widest_seeds.items()
-        }
-        for name, config in mutated.items():
-            column = self.widest_seeds[name]
-            check_values(name, column, config)
-            _check_by_element(name, config, self.columns[name])
-            if numeric := column.dtype.kind in NUMERIC_KINDS:
-                self._numeric[name] = NumericLimits(name, column, config, name in axes.by_column)
-            elif config.choices:
-                self.categories[name] = np.array(config.choices, column.dtype)
-            else:
-                self.texts[name] = TextLimits(column, config, max_length)
-            if (project := config.project) is not None:
-                function = files.load(project) if isinstance(project, str) else project
-                self._projections[name] = _Projection(name, function, seeds)
-            self.columns[name] = replace(
-                self.columns[name],
-                mutated=True,
-                range=self._numeric[name].range if numeric else None,
-                range_from_seeds=numeric and config.range is None and not config.choices,
-                max_change=config.max_change,
-                levels=config.levels,
-                fixed=config.fixed or (),
-                alphabet=config.alphabet,
-                max_length=self.texts[name].max_length if name in self.texts else None,
-                projected=project is not None,
-                choices=config.choices,
-                missing=config.missing or False,
-                whole=config.whole or False,
-            )
         self.mutated = tuple(mutated)
-        self.ranges = {name: limits.range for name, limits in self._numeric.items()}
+        self._domains: dict[str, list[Component]] = {}
+        self.columns = {n: self._constrain(n, mutated.get(n), domains, max_length) for n in seeds}
+        self._projections = {
+            name: Projection(name, config.project, seeds, files)
+            for name, config in mutated.items()
+            if config.project is not None
+        }
+        own = {name: self.columns[name] for name in mutated}
+        self.ranges = {name: column.range for name, column in own.items() if column.range}
+        self.texts = {name: column.max_length for name, column in own.items() if column.max_length}
+        """The columns of free text, each with its most characters."""
+        self.categories = [name for name in own if name not in (*self.ranges, *self.texts)]
+
+    def _constrain(
+        self, name: str, limits: InputConfig | None, domains: Sequence[Component], max_length: int
+    ) -> Column:
+        seeds, axes = self.widest_seeds[name], self.axes.by_column.get(name, ())
+        column = Column(shape=seeds.shape[1:], dtype=seeds.dtype, axes=axes)
+        if limits:
+            shown = {key: value for key, value in limits if key in _SHOWN and value}
+            column = replace(column, mutated=True, projected=limits.project is not None, **shown)
+        given = {"seeds": seeds, "rows": self.seeds[name], "max_length": max_length}
+        for domain in domains:
+            if held := domain.call("constrain", name=name, limits=limits, column=column, **given):
+                column = held
+                self._domains.setdefault(name, []).append(domain)
+        if limits and name not in self._domains:
+            raise ConfigError(f"None of the preset's `domains` can hold {name!r} to its limits.")
+        return column
 
     def seeds_like(self, rows: Arrays, seed_ids: Array) -> Arrays:
         """Return the seeds, cut or repeated to the rows' size. `max_change` counts from these."""
@@ -135,51 +78,40 @@ class Limits:
         return frozen(fitted_like(seeds, rows)) if self.axes.varying else seeds
 
     def bounds(self, name: str, rows: Arrays, seed_ids: Array) -> Range:
-        ends = self._bounds(name, rows[name], seed_ids)
+        domain = next(each for each in self._domains[name] if each.has("bounds"))
+        ends = domain.call("bounds", **self._arguments(name, rows, seed_ids))
         return Range(*(np.broadcast_to(end, rows[name].shape) for end in ends))
-
-    def _bounds(self, name: str, values: Array, seed_ids: Array) -> tuple[Array, Array]:
-        limits = self._numeric[name]
-        seeds = fitted(self.seeds[name][seed_ids], values.shape[1:]) if limits.reads_seeds else None
-        return limits.bounds(seed_ids, seeds)
 
     def enforce(
         self, rows: Arrays, seed_ids: Array, room: Arrays | None = None
     ) -> tuple[Arrays, Array]:
         """Return the rows moved inside the limits, and a mask of those for which that worked.
 
-        Numbers are written in `room`, if it is given, which spares the caller a copy.
+        Columns may be written in `room`, if it is given, which spares the caller a copy.
         """
         limited, valid = dict(rows), np.ones(len(seed_ids), bool)
         with np.errstate(over="ignore", invalid="ignore"):
-            for name, limits in self._numeric.items():
-                bounds = self._bounds(name, rows[name], seed_ids)
-                if np.isnan(rows[name].min()):
-                    valid &= ~limits.has_stray_nan(rows[name], bounds[0])
-                limited[name] = limits.enforce(rows[name], bounds, room[name] if room else None)
-            for name, one_hot in self.one_hots.items():
-                seeds = fitted(self.seeds[name][seed_ids], rows[name].shape[1:])
-                limited[name][...] = one_hot.nearest(limited[name], seeds)
-            limited |= {name: mask.nearest(limited[name]) for name, mask in self._masks.items()}
-            for name, text_limits in self.texts.items():
-                limited[name] = text_limits.enforce(rows[name], seed_ids)
-            for name, choices in self.categories.items():
-                limited[name] = np.where(
-                    np.isin(rows[name], choices), rows[name], self.seeds[name][seed_ids]
-                )
+            for name, domains in self._domains.items():
+                for domain in (each for each in domains if each.has("project")):
+                    arguments = self._arguments(name, limited, seed_ids)
+                    result = domain.call("project", out=room and room[name], **arguments)
+                    values, is_valid = result if isinstance(result, tuple) else (result, True)
+                    if np.shape(values) != rows[name].shape:
+                        raise domain.fault(f"must keep the shape of {name!r} in project().")
+                    limited[name] = np.asarray(values, self.columns[name].dtype)
+                    valid &= is_valid
             for name, project in self._projections.items():
                 projected, dtype = project(limited), limited[name].dtype
                 limited[name] = projected.astype(dtype)
                 if dtype.kind != "f":
                     valid &= flat(limited[name] == projected).all(axis=1)
-                if name in self._numeric:
-                    bounds = self._bounds(name, limited[name], seed_ids)
-                    valid &= self._numeric[name].allows(limited[name], bounds)
-                elif name in self.categories:
-                    valid &= np.isin(limited[name], self.categories[name])
-            for name, text_limits in self.texts.items():
-                valid &= text_limits.allows(limited[name], seed_ids)
+                for domain in (each for each in self._domains[name] if each.has("contains")):
+                    valid &= domain.call("contains", **self._arguments(name, limited, seed_ids))
         return frozen(limited), valid
+
+    def _arguments(self, name: str, rows: Arrays, seed_ids: Array) -> dict[str, object]:
+        seeds = partial(_seeds_in_size, self.seeds[name], seed_ids, rows[name])
+        return {"name": name, "values": rows[name], "seed_ids": seed_ids, "seeds": seeds}
 
     def starting_rows(self, count: int, note: Callable[[str], None]) -> Arrays:
         """Return the first `count` seeds as the search starts from them."""
@@ -203,9 +135,5 @@ class Limits:
         return starting
 
 
-def _check_by_element(name: str, config: InputConfig, column: Column) -> None:
-    for at, axis in enumerate(column.axes, -len(column.axes)):
-        if axis and (key := goes_by_position(config, at)):
-            raise ConfigError(
-                f"inputs.{name}.{key} goes by position along an axis whose size varies."
-            )
+def _seeds_in_size(seeds: Array, seed_ids: Array, like: Array) -> Array:
+    return fitted(seeds[seed_ids], like.shape[1:])

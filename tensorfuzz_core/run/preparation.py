@@ -118,7 +118,8 @@ class Preparation:
     def _open_seeds(self, source: object) -> Seeding:
         choices = (source, self._config.seeds, self._pipeline.preset.seeds)
         origin = self._assembler.seeds(next(each for each in choices if each is not None))
-        return Seeding(self._lifecycle.set_up(origin), self._config.inputs or {})
+        domains = self._assembler.from_preset("domain", self._pipeline.preset.domains)
+        return Seeding(self._lifecycle.set_up(origin), self._config.inputs or {}, domains)
 
     def _load_models(self) -> None:
         """Load them, and choose the defaults that suit them."""
@@ -268,7 +269,8 @@ class Preparation:
                 component = self._pool.remote(component)
             else:
                 self._lifecycle.set_up(component, partner=runners[0].own if runners else None)
-            runners.append(Runner(component, adaptation, self.reporting.note))
+            adapters = self._assembler.from_preset("adapter", self._pipeline.preset.adapters)
+            runners.append(Runner(component, adaptation, adapters, self.reporting.note))
         return runners
 
     @cached_property

@@ -11,7 +11,7 @@ import tomli_w
 from pydantic import BaseModel
 
 from tensorfuzz_core.config.comparing import is_self, with_source
-from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, InputConfig, validate
+from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.host.assembly import Assembler
@@ -19,6 +19,7 @@ from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.prepared import Prepared
+from tensorfuzz_core.spec.limits import InputConfig
 
 _OFF = {"enabled": False}
 _AS_GIVEN = (

@@ -53,11 +53,12 @@ def run_seeds(
 ) -> Seeded:
     # A row of another size need not give what its seed does.
     keeps_sizes = any(each.wants("judge", "seed_outputs") for each in pipeline.objectives)
-    limits, size_probe, regressions, regression_seed_ids = fit(
+    limits, regressions, regression_seed_ids = fit(
         seeding, runners, regressions, config, files, note, keeps_sizes
     )
     executor = _executor(pipeline, runners)
-    executor.size_probe = size_probe
+    if limits.axes.by_default:
+        executor.size_domains = [each for each in seeding.domains if each.has("excludes")]
     executor.pair_first(take(limits.seeds, slice(1)))
     budget = RunBudget(config)
     first_rows = row_count(limits.seeds) + len(regressions)
@@ -124,7 +125,7 @@ def _text_growth(limits: Limits, executor: Executor, seed_run: Execution) -> flo
     if not (executor.model.info.summaries or any(map(is_ragged, outputs))):
         return 1
     first = {name: np.strings.str_len(limits.seeds[name][:1]).max() for name in limits.texts}
-    return max([1, *(limits.texts[name].max_length / max(1, n) for name, n in first.items())])
+    return max([1, *(limits.texts[name] / max(1, n) for name, n in first.items())])
 
 
 def _corpus(

@@ -94,8 +94,10 @@ class ModelInfo:
     """Outputs that are not one choice among classes, whatever their names suggest."""
     aliases: Mapping[str, str] = field(default_factory=dict)
     """What exports call the outputs, each with this model's own name for it."""
-    coupling: Literal["batch statistics", "quantisation scales"] | None = None
-    """What the rows of a batch share by design."""
+    coupling: str | None = None
+    """What the rows of a batch share by design, in a few words: "batch statistics", say."""
+    walks_any_batch: bool = False
+    """`max_batch_size` is there only because of its rounding, so it does not hold for `walk`."""
     max_length: int | None = None
     """About as many characters of text as the model reads."""
     sample_rate: int | None = None

@@ -44,7 +44,7 @@ class Step:
 Visit: TypeAlias = Callable[[Step, Array], Array]
 
 
-class Specimen(Protocol):
+class ModelHandle(Protocol):
     """A model as the run feeds it. It takes the run's columns, and names outputs as the run does.
 
     The methods are the hooks of a back end. What the model raises comes through.
@@ -69,10 +69,10 @@ class Bench(Protocol):
     """The model, its reference, and the seeds that both have run."""
 
     @property
-    def model(self) -> Specimen: ...
+    def model(self) -> ModelHandle: ...
 
     @property
-    def reference(self) -> Specimen: ...
+    def reference(self) -> ModelHandle: ...
 
     @property
     def seeds(self) -> Mapping[int, tuple[Arrays, Arrays, Arrays]]:

@@ -27,6 +27,7 @@ from tensorfuzz_core.spec.exchange import (
     Verdict,
 )
 from tensorfuzz_core.spec.experiments import Diagnosis
+from tensorfuzz_core.spec.input_hooks import AdapterSpec, DomainSpec
 from tensorfuzz_core.spec.model_hooks import ModelSpec
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 from tensorfuzz_core.spec.search_hooks import DecisionsSpec, SchedulerSpec
@@ -273,4 +274,6 @@ SPECS: dict[str, tuple[type, str]] = {
     "scheduler": (SchedulerSpec, "choose_mutators"),
     "objective": (ObjectiveSpec, "judge"),
     "reporter": (ReporterSpec, "on_finding"),
+    "domain": (DomainSpec, "constrain"),
+    "adapter": (AdapterSpec, "feed"),
 }

@@ -36,7 +36,8 @@ class Shifts:
         is_quantised = context.model.precision == "int8"
         large = thresholds.LARGE_SHIFT_IF_QUANTISED if is_quantised else thresholds.LARGE_SHIFT
         self._large = rtol or large
-        self._by_design = rtol or thresholds.SHIFT_BY_DESIGN.get(context.model.coupling or "", 0)
+        known = thresholds.SHIFT_BY_DESIGN
+        self._by_design = rtol or known.get(context.model.coupling or "", max(known.values()))
 
     def small(self, result: Result, usual: Result) -> str | None:
         return self._change(result, usual, None)

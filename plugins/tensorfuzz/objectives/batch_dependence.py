@@ -14,10 +14,10 @@ from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, Context, Plugin, Rerun, TensorFuzzError, hookimpl
 from tensorfuzz._outputs import flat
+from tensorfuzz._text import ATTENTION_MASK
 from tensorfuzz.metrics.means import MeanShift
 from tensorfuzz.metrics.shifts import Result, Shifts
 
-_MASK = "attention_mask"
 MOST_COUPLED_ROWS = 16
 _MATES_IF_RANDOM = 3
 
@@ -163,7 +163,7 @@ class BatchDependence(Plugin):
 
     def _padding_change(self, rerun: Rerun, row: Arrays) -> str | None:
         """Cut off the padding that a mask marks. If the length is fixed, put other values there."""
-        mask = row.get(_MASK)
+        mask = row.get(ATTENTION_MASK)
         if mask is None or mask.ndim != 2 or mask[0, -1] or not mask.any():
             return None
         length = int(np.flatnonzero(mask)[-1]) + 1
@@ -171,7 +171,9 @@ class BatchDependence(Plugin):
         cut = {**row} | {name: row[name][:, :length] for name in along}
         if isinstance(result := _attempt(rerun.call, cut), BaseException):
             sources = np.where(np.arange(mask.size) < length, np.arange(mask.size), 0)
-            other = {**row} | {name: row[name][:, sources] for name in along if name != _MASK}
+            other = {**row} | {
+                name: row[name][:, sources] for name in along if name != ATTENTION_MASK
+            }
             # What a model gives at the padding itself is no result.
             result = _attempt(rerun.call, other)
             if not isinstance(result, BaseException):

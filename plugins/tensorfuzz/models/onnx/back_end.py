@@ -97,6 +97,7 @@ class Onnx(Plugin):
             batch_size=self._graph.batch_size,
             takes_one_row=self._batcher.takes_one_row,
             max_batch_size=1 if self._graph.couples_rows else None,
+            walks_any_batch=self._graph.couples_rows,
             mode=f"ONNX Runtime, {self.device}"
             + f", true {self._graph.precision}" * self._graph.is_rounded
             + ", float64" * self._graph.is_doubled,

@@ -117,6 +117,7 @@ class Subject:
             layers=tuple(name for name in self.submodules if name not in self._chosen),
             channels="first" if "Conv2d" in kinds else None,
             max_batch_size=1 if self.couples_rows else self._calling.info.max_batch_size,
+            walks_any_batch=self.couples_rows,
             coupling="quantisation scales"
             if self.couples_rows
             else "batch statistics"

@@ -4,51 +4,47 @@ One that is left without a partner is an error of the objective that compares th
 """
 
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.descriptions import ModelInfo
+from tensorfuzz import Array, Arrays, ModelInfo, Plugin, hookimpl
 
 # Unrelated outputs are as far apart as they are large, and a rounded copy is far nearer.
 _NEAR = 0.5
 _UNNAMED = re.compile(r"output|.*\d")
 
 
-@dataclass(frozen=True)
-class Pairing:
-    names: Mapping[str, str]
-    """The reference's outputs that have a partner, each with that partner's name."""
-    hidden: Collection[str]
-    """Those that are left out: diagnostics, and any that only share a name with the model's."""
+class Pairing(Plugin):
+    """Pairs two models' outputs by their names, or else by their values and their order."""
 
-    def renamed(self, reference: Arrays) -> dict[str, Array]:
-        return {self.names.get(n, n): o for n, o in reference.items() if n not in self.hidden}
+    @hookimpl
+    def pair(
+        self, outputs: Arrays, reference: Arrays, models: tuple[ModelInfo, ModelInfo]
+    ) -> dict[str, str]:
+        if len(outputs) == len(reference) == 1:
+            return dict(zip(reference, outputs, strict=True))
+        names = _by_name(outputs, reference, *models)
+        return names | _by_value(
+            {name: each for name, each in outputs.items() if name not in names.values()},
+            {name: each for name, each in reference.items() if name not in names},
+            models[1].summaries,
+        )
 
 
-def pair(ours: Arrays, theirs: Arrays, model: ModelInfo, reference: ModelInfo) -> Pairing:
-    """Take both models' outputs for the same rows."""
-    ours = {n: o for n, o in ours.items() if n not in model.diagnostics}
-    theirs = {n: o for n, o in theirs.items() if n not in reference.diagnostics}
-    if len(ours) == len(theirs) == 1:
-        return Pairing(dict(zip(theirs, ours, strict=True)), reference.diagnostics)
+def _by_name(
+    ours: Arrays, theirs: Arrays, model: ModelInfo, reference: ModelInfo
+) -> dict[str, str]:
     names = dict[str, str]()
     for name in ours:
-        aliases = [a for a, own in model.aliases.items() if own == name and a not in ours]
-        aliases += [own for a, own in reference.aliases.items() if a == name and own not in ours]
         # A summary is no output of the source, so a name alone does not hold an export to it.
         is_own = name not in reference.summaries or name in model.summaries
-        if named := [n for n in [name] * is_own + aliases if n in theirs and n not in names]:
+        candidates = [name] if is_own else []
+        candidates += [a for a, own in model.aliases.items() if own == name and a not in ours]
+        candidates += [own for a, own in reference.aliases.items() if a == name and own not in ours]
+        if named := [each for each in candidates if each in theirs and each not in names]:
             names[min(named, key=lambda each: _distance(ours[name], theirs[each]))] = name
-    names |= _by_value(
-        {n: o for n, o in ours.items() if n not in names.values()},
-        {n: o for n, o in theirs.items() if n not in names},
-        reference.summaries,
-    )
-    namesakes = [name for name in theirs if name in ours and name not in names]
-    return Pairing(names, (*reference.diagnostics, *namesakes))
+    return names
 
 
 def _by_value(ours: Arrays, theirs: Arrays, summaries: Collection[str]) -> dict[str, str]:
@@ -56,7 +52,7 @@ def _by_value(ours: Arrays, theirs: Arrays, summaries: Collection[str]) -> dict[
     for name, output in ours.items():
         left = [each for each in theirs if each not in names]
         alike = [each for each in left if _form(theirs[each]) == _form(output)]
-        is_next = alike[:1] == left[:1] != [] and left[0] not in summaries
+        is_next = bool(left) and left[0] in alike and left[0] not in summaries
         own = [each for each in alike if each not in summaries]
         if near := _nearest(output, theirs, own) or _nearest(output, theirs, alike):
             names[near] = name

@@ -1,12 +1,8 @@
 """Says why a model that raises on every seed may do so, and what to change."""
 
 import re
-import traceback
-from pathlib import Path
 
-from tensorfuzz_core.execution.runner import Runner
-from tensorfuzz_core.spec.arrays import Arrays
-from tensorfuzz_core.spec.errors import ConfigError, summarize
+from tensorfuzz import Plugin, hookimpl
 
 # By what the error's type and message hold. The first that fits is given.
 _ADVICE = {
@@ -32,17 +28,10 @@ _ADVICE = {
 }
 
 
-def raised_on_every_seed(runner: Runner, error: BaseException, seeds: Arrays) -> ConfigError:
-    seen = summarize(error)
-    advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, seen))
-    fed = {name: seeds[column] for name, column in runner.binding.items()}
-    given = " and ".join(
-        f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
-        for name, c in fed.items()
-    )
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
-    return ConfigError(
-        f"The {runner.component.key} {runner.component.name!r} raised an error on every seed. The "
-        f"first was {seen}{place}. It was given {given}. {advice.format(key=runner.component.key)}"
-    )
+class Advice(Plugin):
+    """Says what to change when a model raises on every seed, going by the error's words."""
+
+    @hookimpl
+    def advise(self, error: str, key: str) -> str:
+        advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, error))
+        return advice.format(key=key)

@@ -1,13 +1,12 @@
 """Finds the columns that are one-hot in every seed, and keeps them so."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from pydantic import PrivateAttr
 
-from tensorfuzz_core.config.settings import InputConfig
-from tensorfuzz_core.spec.arrays import Array, Arrays
-from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz import Array, Arrays, Column, ConfigError, InputConfig, Plugin, hookimpl
 
 # Smoothed labels add up to 1 only as nearly as float16 can.
 _SUM_SLACK = 0.01
@@ -15,7 +14,7 @@ _SUM_SLACK = 0.01
 _LARGEST_TRANSFORM = 4
 
 
-class OneHot(NamedTuple):
+class _Encoding(NamedTuple):
     axis: int
     """The axis of the batch along which one element is hot."""
     cold: float
@@ -30,7 +29,54 @@ class OneHot(NamedTuple):
         return np.where(is_hot, self.hot, self.cold).astype(values.dtype)
 
 
-def one_hot_in(column: Array, is_alone: bool) -> OneHot | None:
+class OneHot(Plugin):
+    """Keeps a column one-hot if it is so in every seed, unless it is named under `inputs`."""
+
+    _note: Callable[[str], None] = PrivateAttr()
+    _found: dict[str, _Encoding] | None = None
+    _kept: dict[str, _Encoding] = PrivateAttr()
+    """Those that would otherwise be mutated as plain numbers."""
+
+    @hookimpl
+    def begin(self, note: Callable[[str], None], stored: Mapping[str, Any] | None) -> None:
+        self._note = note
+        if stored is not None:
+            self._found = {name: _Encoding(*each) for name, each in stored.items()}
+
+    @hookimpl
+    def inferred(self) -> dict[str, Any]:
+        return {name: list(each) for name, each in (self._found or {}).items()}
+
+    @hookimpl
+    def select(
+        self,
+        chosen: Mapping[str, InputConfig],
+        seeds: Arrays,
+        listed: Collection[str],
+        suggested: Mapping[str, Mapping[str, Any]],
+    ) -> Mapping[str, InputConfig] | None:
+        if self._found is None:
+            plain = [name for name in seeds if _says_little(suggested.get(name, {}))]
+            found = {name: _encoding_of(seeds[name], len(seeds) == 1) for name in plain}
+            self._found = {name: each for name, each in found.items() if each}
+        self._kept = {n: each for n, each in self._found.items() if n in chosen and n not in listed}
+        return _to_mutate(chosen, self._kept, seeds, self._note) if self._kept else None
+
+    @hookimpl
+    def constrain(self, name: str, limits: InputConfig | None, column: Column) -> Column | None:
+        return column if limits and name in self._kept else None
+
+    @hookimpl
+    def project(self, name: str, values: Array, seeds: Callable[[], Array]) -> Array:
+        return self._kept[name].nearest(values, seeds())
+
+
+def _says_little(limits: Mapping[str, Any]) -> bool:
+    """A source that sets more than these limits, as one of images does, knows what its rows are."""
+    return all(key in ("range", "whole") or value is None for key, value in limits.items())
+
+
+def _encoding_of(column: Array, is_alone: bool) -> _Encoding | None:
     """`is_alone` says that the models take no other column, so this one is no label."""
     if column.ndim < 2 or column.dtype.kind not in "biuf":
         return None
@@ -47,15 +93,14 @@ def one_hot_in(column: Array, is_alone: bool) -> OneHot | None:
             continue
         is_chance = are_alike and counts[0].size <= _LARGEST_TRANSFORM
         if not (is_chance and (is_alone or column.ndim > 2)):
-            return OneHot(axis, cold, hot)
+            return _Encoding(axis, cold, hot)
     return None
 
 
-def keep_one_hot(
+def _to_mutate(
     chosen: Mapping[str, InputConfig],
-    one_hots: Mapping[str, OneHot],
+    one_hots: Mapping[str, _Encoding],
     seeds: Arrays,
-    taken: Collection[str],
     note: Callable[[str], None],
 ) -> dict[str, InputConfig]:
     """Return the columns to mutate. `one_hots` are those of `chosen` that the user did not name.
@@ -65,7 +110,7 @@ def keep_one_hot(
     """
     others = {name: config for name, config in chosen.items() if name not in one_hots}
     shared = chosen[next(iter(one_hots))]
-    spare = (name for name in seeds if name in taken and name not in chosen)
+    spare = (name for name in seeds if name not in chosen)
     mutated = others or {name: shared for name in spare if _can_vary(seeds[name], shared)}
     has_others, mutated = bool(mutated), dict(mutated)
     for name, one_hot in one_hots.items():
@@ -84,7 +129,7 @@ def keep_one_hot(
     return mutated
 
 
-def _can_move(config: InputConfig, one_hot: OneHot) -> bool:
+def _can_move(config: InputConfig, one_hot: _Encoding) -> bool:
     return config.max_change is None or config.max_change >= one_hot.hot - one_hot.cold
 
 
@@ -95,12 +140,14 @@ def _can_vary(integers: Array, config: InputConfig) -> bool:
     return bool(is_inside and (config.max_change or 1) >= 1 and integers.min() < integers.max())
 
 
-def _refuse_other_limits(name: str, config: InputConfig, one_hot: OneHot) -> None:
+def _refuse_other_limits(name: str, config: InputConfig, one_hot: _Encoding) -> None:
     """With no other column to mean, these limits say that the column is not one-hot after all."""
     span = config.range
     keys = [key for key in ("fixed", "missing", "project") if getattr(config, key)]
-    keys += ["max_change"] * (not _can_move(config, one_hot))
-    keys += ["range"] * bool(span and (np.min(span.low) < 0 or np.max(span.high) > 1))
+    if not _can_move(config, one_hot):
+        keys.append("max_change")
+    if span and (np.min(span.low) < 0 or np.max(span.high) > 1):
+        keys.append("range")
     if keys:
         raise ConfigError(
             f"{name!r} is one-hot in every seed, and `{keys[0]}` does not suit that. Leave it out "

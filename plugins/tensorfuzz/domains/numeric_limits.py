@@ -1,14 +1,13 @@
 """The values that one column of numbers may take."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.config.settings import InputConfig
-from tensorfuzz_core.inputs.checks import elements
-from tensorfuzz_core.spec.arrays import Array, flat, read_only
-from tensorfuzz_core.spec.descriptions import Range
-from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz import Array, ConfigError, InputConfig, Range
+from tensorfuzz._outputs import flat
+from tensorfuzz.domains.positions import elements
 
 _LARGEST_EXACT_INTEGER = 2**53
 # In levels. It lets max_change = 8/255 reach 8 levels from a seed that was rounded to float32.
@@ -44,22 +43,19 @@ class NumericLimits:
         self._fixed = fixed | (width == 0)
         self._missing = self._missing & ~fixed
         self._per_seed = config.max_change is not None or bool(self._fixed.any())
-        self.reads_seeds = self._per_seed and varies
+        self._varies = varies
         low, high = self._ends(seeds)
         if (low > high).any() or (low == high).all():
             raise ConfigError(
                 f"The limits on {name!r} leave a seed no {self._dtype} values to move between. "
                 "Raise max_change, or widen the range."
             )
-        self._low, self._high = read_only(low), read_only(high)
+        self._low, self._high = low, high
 
-    def bounds(self, seed_ids: Array, seeds: Array | None) -> tuple[Array, Array]:
-        """`seeds` are the rows' own, in their size. They are needed only if `reads_seeds`."""
-        if seeds is not None:
-            return self._ends(seeds)
-        if self._per_seed:
-            return self._low[seed_ids], self._high[seed_ids]
-        return self._low, self._high
+    def bounds(self, seed_ids: Array, seeds: Callable[[], Array]) -> tuple[Array, Array]:
+        if not self._per_seed:
+            return self._low, self._high
+        return self._ends(seeds()) if self._varies else (self._low[seed_ids], self._high[seed_ids])
 
     def enforce(
         self, values: Array, bounds: tuple[Array, Array], out: Array | None = None
@@ -77,7 +73,7 @@ class NumericLimits:
         out = np.empty(values.shape, self._dtype) if out is None else out
         return np.asarray(np.clip(values, *bounds, out=out, casting="unsafe"))
 
-    def has_stray_nan(self, values: Array, low: Array) -> Array:
+    def has_invalid_nan(self, values: Array, low: Array) -> Array:
         """A bound is NaN where an element is fixed, and missing in its seed."""
         return np.asarray(flat(np.isnan(values) & ~self._missing & ~np.isnan(low)).any(axis=1))
 
@@ -88,7 +84,7 @@ class NumericLimits:
             slack = self._step * _GRID_SLACK if self._levels else 0
             allowed &= np.abs(values - self.enforce(values, bounds).astype(float)) <= slack
         return np.asarray(
-            flat(allowed | np.isnan(values)).all(axis=1) & ~self.has_stray_nan(values, low)
+            flat(allowed | np.isnan(values)).all(axis=1) & ~self.has_invalid_nan(values, low)
         )
 
     def _ends(self, seeds: Array) -> tuple[Array, Array]:
@@ -100,7 +96,7 @@ class NumericLimits:
     def _bound(self, seeds: Array, max_change: float | None, side: int) -> Array:
         """Return the furthest allowed value below (side -1) or above (side 1)."""
         inward = np.ceil if side < 0 else np.floor
-        tighter = np.fmax if side < 0 else np.fmin  # A missing seed narrows nothing.
+        tighter = np.fmax if side < 0 else np.fmin  # A missing seed tightens nothing.
         end = np.asarray(self.range.low if side < 0 else self.range.high)
         reach = end if max_change is None else tighter(end, seeds.astype(float) + side * max_change)
         if self._levels:

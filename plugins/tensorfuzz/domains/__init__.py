@@ -1,0 +1,1 @@
+"""Domains: the sorts of column, and which of their values and sizes are valid."""

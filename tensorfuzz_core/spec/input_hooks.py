@@ -1,0 +1,170 @@
+"""The hooks that say which inputs are valid, and how a model is fed them.
+
+A preset lists the plugins of these two kinds, and they are asked in its order. They keep nothing
+from step to step, and have none of the common hooks. hookspecs.py gives the rules for all hooks.
+"""
+
+# mypy: disable-error-code="empty-body"
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, Literal
+
+from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.common_hooks import hookspec
+from tensorfuzz_core.spec.descriptions import Axis, Column, ModelInfo, Processor
+from tensorfuzz_core.spec.limits import InputConfig
+from tensorfuzz_core.spec.shapes import Place, Shape
+
+
+class DomainSpec:
+    """Knows one sort of column, and keeps its values valid. `name` is a column's."""
+
+    @hookspec
+    def begin(self, note: Callable[[str], None], stored: Mapping[str, Any] | None) -> None:
+        """Comes before `select`. A worker or a stored run is given what `inferred` returned."""
+
+    @hookspec
+    def check(self, name: str, seeds: Array, limits: InputConfig) -> None:
+        """Raise ConfigError if a search within the limits could not start from these seeds."""
+
+    @hookspec
+    def select(
+        self,
+        chosen: Mapping[str, InputConfig],
+        seeds: Arrays,
+        listed: Collection[str],
+        suggested: Mapping[str, Mapping[str, Any]],
+    ) -> Mapping[str, InputConfig] | None:
+        """Change which of the models' columns are mutated. One given new limits keeps its size.
+
+        `listed` are those that the user named, and `suggested` the seed source's own limits.
+        """
+
+    @hookspec
+    def free_axes(
+        self,
+        axes: Mapping[str, Sequence[Place]],
+        stated: Collection[str],
+        seeds: Arrays,
+        limits: Mapping[str, InputConfig],
+        kept: Collection[str],
+        models: Sequence[tuple[ModelInfo, Callable[[Arrays], Arrays | str]]],
+    ) -> Mapping[Place, Axis] | None:
+        """Choose the sizes to search along the `axes` that the models leave free.
+
+        - `stated`, `kept`: the axes whose sizes the user gave, and the columns that keep theirs.
+        - `seeds`: a column whose rows differ in size is an array of rows.
+        - `models`: the model, then any reference. Each function returns outputs, or why not.
+        """
+
+    @hookspec
+    def excludes(self, row: Arrays) -> bool:
+        """Tell whether a row that made a model raise has no valid size, and so is no finding."""
+
+    @hookspec
+    def inferred(self) -> Mapping[str, Any]:
+        """Return what `select` and `free_axes` found out, by column, as JSON can hold it."""
+
+    @hookspec
+    def constrain(
+        self,
+        name: str,
+        seeds: Array,
+        rows: Array,
+        limits: InputConfig | None,
+        column: Column,
+        max_length: int,
+    ) -> Column | None:
+        """Take on a column, by returning it with any defaults filled in. Several domains may.
+
+        `limits` is None if it is not mutated. `rows` are its seeds, each in its own size, and
+        `max_length` is as much text as the models read.
+        """
+
+    @hookspec
+    def project(
+        self,
+        name: str,
+        values: Array,
+        seed_ids: Array,
+        seeds: Callable[[], Array],
+        out: Array | None,
+    ) -> Array | tuple[Array, Array]:
+        """Return the nearest valid values and, if some rows have none, a mask of those that do.
+
+        `seeds()` gives each row's seed in the row's size. The result may be written in `out`.
+        """
+
+    @hookspec
+    def contains(
+        self, name: str, values: Array, seed_ids: Array, seeds: Callable[[], Array]
+    ) -> Array:
+        """Return a mask of the valid rows. Called after the user's own `project` function."""
+
+    @hookspec
+    def bounds(
+        self, name: str, values: Array, seed_ids: Array, seeds: Callable[[], Array]
+    ) -> tuple[Array, Array]:
+        """For a column that it gave a `range`: the ends for each row and element."""
+
+
+class AdapterSpec:
+    """Stands between the run's columns and one model. Each model has instances of its own."""
+
+    @hookspec
+    def bind(
+        self, columns: Arrays, model: ModelInfo, listed: Collection[str], title: str, source: str
+    ) -> Mapping[str, str] | None:
+        """Return the column that feeds each input. `title` and `source` name the two in errors."""
+
+    @hookspec
+    def attach(
+        self,
+        model: ModelInfo,
+        title: str,
+        channels: Literal["first", "last"] | None,
+        processor: Processor | None,
+        is_paired: bool,
+        note: Callable[[str], None],
+    ) -> bool | None:
+        """Called before any row runs. Return False to have no more to do with this model."""
+
+    @hookspec
+    def feed(self, inputs: Arrays) -> Arrays:
+        """Return a batch as the back end is to get it. `preprocess` or a processor has had it."""
+
+    @hookspec
+    def fed_axes(self, name: str, shape: Shape) -> Sequence[int] | None:
+        """If `feed` moves the axes of such a row, return where each of them goes."""
+
+    @hookspec
+    def read(
+        self,
+        outputs: Arrays,
+        inputs: Arrays,
+        columns: Arrays,
+        layers: tuple[str, ...],
+        partners: Mapping[str, str],
+    ) -> Arrays:
+        """Return the outputs as the run is to see them. The model got `columns` as `inputs`.
+
+        `partners` is what the other model of a pair calls each output. It is empty on one row.
+        """
+
+    @hookspec
+    def output_weights(self, weights: Arrays) -> Arrays:
+        """Undo `read`, for the weights of a gradient."""
+
+    @hookspec
+    def input_gradients(self, gradients: Arrays) -> Arrays:
+        """Undo `feed`, for a gradient."""
+
+    @hookspec
+    def pair(
+        self, outputs: Arrays, reference: Arrays, models: tuple[ModelInfo, ModelInfo]
+    ) -> Mapping[str, str] | None:
+        """Given the first rows, return the model's name for each output that has a partner."""
+
+    @hookspec
+    def advise(self, error: str, key: str) -> str | None:
+        """Say what to change when the model, at `key` in the config, raises on every seed."""
