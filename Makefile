@@ -4,10 +4,16 @@ BIN := $(VENV)/bin
 LOWEST := .venv-lowest
 PYTEST_ARGS ?= --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-.PHONY: demo test test-lowest lint
+# The tests run in two processes, whose idle threads would spin on each other's core.
+quick test test-lowest: export OMP_NUM_THREADS = 1
+
+.PHONY: demo quick test test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/tensorfuzz demo
+
+quick: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest --quick $(PYTEST_ARGS)
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest $(PYTEST_ARGS)

@@ -17,6 +17,10 @@ settings.load_profile("seeded")
 TESTS = Path(__file__).parent
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="Run only the quick tier.")
+
+
 def pytest_configure():
     # Where PYTHONDONTWRITEBYTECODE is set, each command would compile the project again.
     for folder in ("tensorfuzz_core", "plugins"):
@@ -37,7 +41,24 @@ def pytest_collection():
         gc.enable()
 
 
-def pytest_collection_modifyitems(items):
+def quick_tier(items):
+    """The tests marked `quick`, and the first case of each core test that is not marked `slow`."""
+    tier, seen = [], set()
+    for item in items:
+        test = (item.path, item.originalname)
+        is_first_of_core = item.path.is_relative_to(TESTS / "core") and test not in seen
+        seen.add(test)
+        is_wanted = is_first_of_core or item.get_closest_marker("quick")
+        if is_wanted and not item.get_closest_marker("slow"):
+            tier.append(item)
+    return tier
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        tier = quick_tier(items)
+        config.hook.pytest_deselected(items=list(set(items) - set(tier)))
+        items[:] = tier
     # The longest files go first, so that no process is left to finish one alone.
     items.sort(key=lambda item: not item.path.is_relative_to(TESTS / "e2e"))
 

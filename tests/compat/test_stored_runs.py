@@ -159,6 +159,7 @@ def test_the_export_has_a_row_for_each_finding(name, stored):
                     assert_array_equal(exported[prefix + key][row], padded)
 
 
+@pytest.mark.quick
 def test_the_same_findings_fail_again_on_the_same_model(stored):
     result = replay("run")
     assert (set(by_id(result)), result.flaky) == (set(stored), ())

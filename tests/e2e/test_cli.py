@@ -47,6 +47,7 @@ def _project(_work_in_a_scratch_folder):
     np.save("project/seeds.npy", SEEDS)
 
 
+@pytest.mark.quick
 def test_findings_exit_1_with_strict_json_alone_on_stdout():
     done = command("run", "project/models.py:buggy", *FLAGS, "--json")
     result = json.loads(done.stdout, parse_constant=pytest.fail)
@@ -56,6 +57,7 @@ def test_findings_exit_1_with_strict_json_alone_on_stdout():
         assert finding["inputs/x"].min() == 0
 
 
+@pytest.mark.quick
 def test_a_clean_run_exits_0_and_says_what_it_did_in_plain_lines():
     done = command("run", "project/models.py:fixed", *FLAGS, "--max-change", 0.25)
     assert (done.returncode, done.stdout) == (0, "")

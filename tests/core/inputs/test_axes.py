@@ -81,6 +81,7 @@ def test_columns_that_share_an_axis_change_together():
     assert fuzz(masked, seeds, inputs=limits, axes={"t": (1, 40)}).clean
 
 
+@pytest.mark.slow
 def test_an_onnx_models_own_axis_is_taken_up_from_the_command_line():
     text = "net (float[n,length] x) => (float[n,length] y) { y = Add(x, offsets) }"
     save_onnx("model.onnx", text, offsets=np.zeros(6, np.float32))
@@ -178,6 +179,7 @@ def test_plugins_are_given_plain_seeds():
     assert "The seeds differ in the axis" in notes
 
 
+@pytest.mark.slow
 @settings(max_examples=10)
 @given(
     low=st.integers(1, 6),

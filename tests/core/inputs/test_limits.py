@@ -109,6 +109,7 @@ def test_the_gradient_mutator_is_held_to_the_limits_too(column, random_seed):
     check_mutator(only("gradient", restarts=0.5, steps=2), column, random_seed, model)
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(column=limited_columns(DTYPES, [(), (5,)]))
 def test_a_wild_mutator_is_held_to_the_limits(column):

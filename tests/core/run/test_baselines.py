@@ -84,6 +84,7 @@ def test_only_the_same_fault_is_accepted_and_only_if_it_is_no_more_common(kind):
     assert MORE_COMMON in against(lambda x: (x[:, 0] > 0.9) | (x[:, 1] > 0.99))
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(
     edge=st.floats(0.45, 0.95),

@@ -24,6 +24,7 @@ def forget_the_unshrunk_inputs():
         database.execute("DELETE FROM parts WHERE name = 'sample' OR name LIKE 'worst/%'")
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(at=st.integers(0, 199), moved=st.floats(0.8001, 0.9999), is_old=st.booleans())
 def test_a_threshold_in_one_of_many_features_is_followed(at, moved, is_old):
@@ -110,6 +111,7 @@ def test_a_moved_disagreement_is_found():
     assert replay(lambda x: sound(x) + (x[:, :1] > 0.99), reference=sound).findings
 
 
+@pytest.mark.slow
 def test_one_finding_is_replayed_without_the_others_though_all_lines_have_moved():
     def write(top, first, second):
         checks = (f"    assert (x[:, {at}] <= {k}).all()\n" for at, k in enumerate((first, second)))

@@ -50,6 +50,7 @@ def outcome(result):
     return result.executions, result.corpus_size, result.yields, result.extra_executions, findings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("search", ["guided", "paper", "walk"])
 @settings(max_examples=4)
 @given(steps=st.tuples(st.integers(1, 20), st.integers(1, 15)))

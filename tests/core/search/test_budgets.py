@@ -50,6 +50,7 @@ def test_a_failure_that_there_was_no_time_to_confirm_is_not_clean(slow):
     assert any("before a failure could be confirmed" in text for text in result.unchecked)
 
 
+@pytest.mark.slow
 def test_wide_outputs_fit_in_the_memory_that_was_allowed():
     weights, allowed = np.ones((6, 50_000), np.float32), 64 * 2**20
     tracemalloc.start()

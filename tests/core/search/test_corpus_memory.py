@@ -15,6 +15,7 @@ def everything(vectors):
     return np.ones(len(vectors), bool)
 
 
+@pytest.mark.slow
 @settings(max_examples=8)
 @given(seeds=st.integers(1, 30), signals=st.integers(1, 12), rows=st.integers(80, 300))
 def test_the_cap_holds_and_neither_seeds_nor_the_best_rows_are_dropped(seeds, signals, rows):

@@ -13,6 +13,7 @@ from exports import CALIBRATION, CONVERTERS, FAULTS, SEEDS, causes, compare, net
 from support import OFF, UNIT, fuzz
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("converter", CONVERTERS)
 def test_a_sound_export_passes(converter):
     result = compare(CONVERTERS[converter](network("copy.onnx")), executions=2000)
@@ -31,6 +32,7 @@ def test_a_defect_is_one_finding_that_names_its_node(node, converter):
     assert finding.is_seed == (node != "padded") or finding.seeds_reached > 1
 
 
+@pytest.mark.quick
 def test_two_defects_are_two_findings():
     result = compare(static(network("broken.onnx", **FAULTS["conv2"], **FAULTS["leaky"])))
     assert sorted(causes(result)) == [("defect", "CONV2"), ("defect", "LEAKY")]
@@ -51,6 +53,7 @@ def test_calibrating_on_other_data_fails(factor, word):
     assert word in result.findings[0].cause
 
 
+@pytest.mark.quick
 def test_one_bad_scale_is_one_finding_that_names_its_layer():
     (finding,) = compare(exports.rescaled(static(network("copy.onnx")), "leaky", 0.1)).findings
     assert (finding.kind, finding.culprits) == ("calibration", ("leaky_QuantizeLinear", "LEAKY"))

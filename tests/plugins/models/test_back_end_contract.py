@@ -10,6 +10,8 @@ import networks
 from support import fuzz
 from tensorfuzz import ConfigError
 
+pytestmark = pytest.mark.quick
+
 OPEN = (
     "python",
     "keras",

@@ -35,6 +35,7 @@ def test_a_checkpoint_loads_with_its_variables(batch, piped):
     np.testing.assert_array_equal(finding.outputs["coverage_0"], finding.inputs["x"] * 2)
 
 
+@pytest.mark.quick
 def test_a_moved_folder_gives_its_latest_checkpoint():
     save("saved", step=9)
     save("saved", step=10, limit=2.0)

@@ -92,8 +92,9 @@ def test_text_objectives_work_on_a_causal_model():
 
 def test_a_bfloat16_generator_is_compared_by_its_text():
     causal()
-    model = {"path": "gpt", "precision": "bfloat16"}
-    result = fuzz(model, TEXTS, reference="gpt", executions=300, max_findings=2)
+    model = {"path": "gpt", "precision": "bfloat16", "max_new_tokens": 6}
+    source = {"path": "gpt", "max_new_tokens": 6}
+    result = fuzz(model, TEXTS, reference=source, executions=300, max_findings=2)
     assert result.findings
     assert all(each.outputs["text"] != each.reference["text"] for each in result.findings)
 

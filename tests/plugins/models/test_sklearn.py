@@ -46,6 +46,7 @@ def exported(classifier, **options):
     return pipeline
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("options", [{}, {"zipmap": False}])
 def test_a_sound_export_agrees_with_its_pipeline(options):
     pipeline = exported(LogisticRegression(), **options)

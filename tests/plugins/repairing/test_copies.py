@@ -61,6 +61,7 @@ def plain(code, function):
     return runpy.run_path("plain.py")[function]
 
 
+@pytest.mark.quick
 def test_the_layer_that_overflows_is_kept_and_the_plain_code_does_the_same():
     model = gated()
     result, done = repaired(model)

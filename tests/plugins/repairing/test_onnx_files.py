@@ -68,6 +68,7 @@ def test_a_float16_graph_is_repaired_for_inputs_that_no_search_tried(
     np.testing.assert_allclose(evaluated(done.files[0], FAR), evaluated(source, FAR), atol=0.05)
 
 
+@pytest.mark.quick
 def test_an_output_that_does_not_fit_becomes_float32():
     source = exports.graph("source.onnx", "(float[n,8] x) => (float[n,8] y)", {"y": "Exp(x)"})
     exports.graph("half.onnx", "(float16[n,8] x) => (float16[n,8] y)", {"y": "Exp(x)"})
