@@ -24,6 +24,7 @@ _HEADINGS = {
     "index": "Indexes",
     "decisions": "Decision coverage",
     "scheduler": "Schedulers",
+    "launcher": "Launchers of workers",
     "reporter": "Reporters",
     "seeds": "Seed sources",
     "model": "Back ends",

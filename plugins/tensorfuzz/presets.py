@@ -30,6 +30,7 @@ DEFAULTS = {
     "index": "hnsw",
     "decisions": "branches",
     "scheduler": "adaptive",
+    "launcher": "ray",
     "batch_size": 100,
     "objectives": _each("nonfinite crash"),
     "rules": {

@@ -42,6 +42,7 @@ class Preset(Plugin):
     index: str | None
     decisions: str | None
     scheduler: str
+    launcher: str
     batch_size: PositiveInt | None
     """None: it grows as the run goes on."""
     seeds: str

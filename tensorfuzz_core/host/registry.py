@@ -20,6 +20,7 @@ GROUPS = {
     "index": "tensorfuzz.indexes",
     "decisions": "tensorfuzz.decisions",
     "scheduler": "tensorfuzz.schedulers",
+    "launcher": "tensorfuzz.launchers",
     "objective": "tensorfuzz.objectives",
     "reporter": "tensorfuzz.reporters",
     "domain": "tensorfuzz.domains",

@@ -30,7 +30,7 @@ from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.input_hooks import AdapterSpec, DomainSpec
 from tensorfuzz_core.spec.model_hooks import ModelSpec
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
-from tensorfuzz_core.spec.search_hooks import DecisionsSpec, SchedulerSpec
+from tensorfuzz_core.spec.search_hooks import DecisionsSpec, LauncherSpec, SchedulerSpec
 
 
 class WatcherSpec(CommonSpec):
@@ -272,6 +272,7 @@ SPECS: dict[str, tuple[type, str]] = {
     "index": (IndexSpec, "admit"),
     "decisions": (DecisionsSpec, "explore"),
     "scheduler": (SchedulerSpec, "choose_mutators"),
+    "launcher": (LauncherSpec, "spawn"),
     "objective": (ObjectiveSpec, "judge"),
     "reporter": (ReporterSpec, "on_finding"),
     "domain": (DomainSpec, "constrain"),

@@ -1,4 +1,4 @@
-"""The hooks of decision coverage and of the scheduler. hookspecs.py gives the rules for all."""
+"""The hooks of decision coverage, schedulers and launchers. hookspecs.py gives the rules."""
 
 # mypy: disable-error-code="empty-body"
 
@@ -74,3 +74,33 @@ class SchedulerSpec(CommonSpec):
 
         `is_needed` says that coverage has a target, or that NaNs are being grouped by their cause.
         """
+
+
+class LauncherSpec(CommonSpec):
+    """Starts the workers' processes, and carries calls to them. It needs all of these hooks."""
+
+    @hookspec
+    def connect(self, address: str | None, workers: int) -> bool:
+        """Comes in place of `setup`. Return whether the workers will be on this machine."""
+
+    @hookspec
+    def pickled(self, value: object) -> bytes:
+        """Pickle a value, with any functions and classes that a worker could not import."""
+
+    @hookspec
+    def spawn(self, actor: type) -> object:
+        """Make an instance of a class in a new process, and return a handle on that."""
+
+    @hookspec
+    def submit(
+        self, process: object, method: str, arguments: Sequence[object], results: int
+    ) -> Sequence[object]:
+        """Queue a call, and return a future for each of its results."""
+
+    @hookspec
+    def fetch(self, future: object, seconds: float) -> object:
+        """Wait for a result. Raise TimeoutError, or ConnectionError if its process has died."""
+
+    @hookspec
+    def kill(self, process: object) -> None:
+        """End a process at once."""

@@ -1,1 +1,1 @@
-"""Several workers on Ray. Nothing here is imported by a run with one."""
+"""Several workers, each in a process of its own. Nothing here is imported by a run with one."""

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.search.mutation import Job
 from tensorfuzz_core.spec.arrays import Array, Arrays, is_ragged, take
 from tensorfuzz_core.spec.errors import TensorFuzzError
@@ -39,12 +40,12 @@ class Ticket:
     seconds: float
     reply: Any
     inputs: Any = None
-    """Of a job's children. They lie in Ray's store, and so outlive the worker."""
+    """Of a job's children. They lie in the launcher's store, and so outlive the worker."""
 
 
 class Link:
-    def __init__(self, ray: Any, timeout: float, note: Callable[[str], None]) -> None:
-        self._ray, self._timeout, self._note = ray, timeout, note
+    def __init__(self, launcher: Component, timeout: float, note: Callable[[str], None]) -> None:
+        self._launcher, self._timeout, self._note = launcher, timeout, note
         self._actor: Any = None
         self._setup: list[tuple[Any, ...]] = []
         self._starting: list[Ticket] = []
@@ -74,7 +75,7 @@ class Link:
 
     def stop(self) -> None:
         if self._actor is not None:
-            self._ray.kill(self._actor)
+            self._launcher.call("kill", process=self._actor)
             self._actor = None
 
     def ask(self, task: str, *arguments: Any) -> Any:
@@ -93,14 +94,10 @@ class Link:
         return work()
 
     def send(self, task: str, *arguments: Any, seconds: float | None = None) -> Ticket:
-        reply = self._actor.do.remote(task, *arguments)
-        return Ticket(self._actor, seconds or self._patience, reply)
+        return self._submit("do", (task, *arguments), 1, seconds or self._patience)
 
     def send_job(self, task: str, job: Job, corpus: Corpus) -> Ticket:
-        results = self._actor.do_job.options(num_returns=2).remote(
-            task, job, self._update_for(corpus)
-        )
-        return Ticket(self._actor, self._patience, *results)
+        return self._submit("do_job", (task, job, self._update_for(corpus)), 2, self._patience)
 
     def is_replaced(self, ticket: Ticket) -> bool:
         return ticket.actor is not self._actor
@@ -124,15 +121,18 @@ class Link:
             raise reply.error.rebuilt()
         return reply.value
 
-    def _get(self, result: Any, seconds: float) -> Any:
-        exceptions = self._ray.exceptions
+    def _submit(self, method: str, arguments: Any, results: int, seconds: float) -> Ticket:
+        futures = self._launcher.call(
+            "submit", process=self._actor, method=method, arguments=arguments, results=results
+        )
+        return Ticket(self._actor, seconds, *futures)
+
+    def _get(self, future: Any, seconds: float) -> Any:
         try:
-            return self._ray.get(result, timeout=seconds)
-        except exceptions.GetTimeoutError:
+            return self._launcher.call_unguarded("fetch", future=future, seconds=seconds)
+        except TimeoutError:
             raise WorkerLostError(seconds) from None
-        except exceptions.RayTaskError as error:
-            raise TensorFuzzError(f"A worker could not send its result: {error.cause}") from error
-        except exceptions.RayError as error:
+        except ConnectionError as error:
             raise WorkerLostError(None) from error
 
     def _update_for(self, corpus: Corpus) -> Update:
@@ -154,7 +154,7 @@ class Link:
             keep = None
 
     def _start(self, task: tuple[Any, ...]) -> None:
-        self._actor = self._actor or self._ray.remote(num_cpus=1)(Worker).remote()
+        self._actor = self._actor or self._launcher.call("spawn", actor=Worker)
         self._starting.append(self.send(*task, seconds=_STARTING_PATIENCE * self._timeout))
 
 

@@ -6,20 +6,19 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.host.presets import load_preset
+from tensorfuzz_core.host.presets import Preset, load_preset
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage, Results, Schedule
 from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, concatenate, take
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Corpus
-from tensorfuzz_core.workers import cluster
 from tensorfuzz_core.workers.link import Link
 from tensorfuzz_core.workers.messages import unpacked
 from tensorfuzz_core.workers.shares import Share
@@ -44,14 +43,18 @@ class Pool:
     def __init__(
         self, config: Config, preparing: Preparing, cleanup: ExitStack, note: Callable[[str], None]
     ) -> None:
-        self._ray, is_local = cluster.connect(config.cluster, config.workers, cleanup)
-        self._note = note
+        preset = load_preset(registry := Registry(), config.search)
+        plugin, source = registry.load("launcher", preset.launcher)
+        launcher = Component("launcher", preset.launcher, cast(type, plugin)(), source)
+        cleanup.callback(launcher.call, "close")
+        is_local = launcher.call("connect", address=config.cluster, workers=config.workers)
+        self._launcher, self._note = launcher, note
         self._ahead: Share | None = None
         """The last that the first worker was given."""
-        self._links = [Link(self._ray, config.worker_timeout, note) for _ in range(config.workers)]
+        self._links = [Link(launcher, config.worker_timeout, note) for _ in range(config.workers)]
         cleanup.callback(self._close)
         run = self._pickled(preparing)
-        environment = _local_environment(config.workers) if is_local else {}
+        environment = _local_environment(config.workers, preset) if is_local else {}
         for link in self._links:
             link.set_up("load", os.getcwd(), sys.path, environment, run)
 
@@ -91,7 +94,7 @@ class Pool:
 
     def _pickled(self, value: object) -> bytes:
         try:
-            return bytes(self._ray.cloudpickle.dumps(value))
+            return bytes(self._launcher.call_unguarded("pickled", value=value))
         except Exception as error:
             raise ConfigError(
                 f"A Python object in the settings cannot be sent to the workers: "
@@ -127,9 +130,9 @@ def _fetch(shares: list[Share], starts: Array, rows: Array) -> Arrays:
     return take(fetched, np.argsort(np.argsort(owners, kind="stable")))
 
 
-def _local_environment(workers: int) -> dict[str, str]:
-    """Each worker gets its share of the cores, and the home that Ray was not given."""
+def _local_environment(workers: int, preset: Preset) -> dict[str, str]:
+    """Each worker gets its share of the cores, and the user's home, which a launcher may hide."""
     threads = str(max(1, (os.cpu_count() or 1) // workers))
-    shared = dict.fromkeys(load_preset(Registry()).thread_variables, threads)
+    shared = dict.fromkeys(preset.thread_variables, threads)
     homes = dict.fromkeys(("HOME", "USERPROFILE"), os.path.expanduser("~"))
     return {name: os.environ.get(name, value) for name, value in (shared | homes).items()}

@@ -52,7 +52,7 @@ class Share:
         )
 
     def rows(self, positions: Array) -> Arrays:
-        """Return copies of some children, since a view would keep them all in Ray's store."""
+        """Return copies of some children, since a view would keep them all in shared memory."""
         return frozen(deepcopy(dict(take(self._inputs, positions))))
 
     @cached_property

@@ -13,7 +13,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from tensorfuzz_core.spec.errors import ConfigError, summarize
+from tensorfuzz import ConfigError
 
 _ALWAYS = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 _LOCAL = {
@@ -48,7 +48,8 @@ def connect(address: str | None, workers: int, cleanup: ExitStack) -> tuple[Any,
                 _initialise(ray, address, workers, cleanup)
             except Exception as error:
                 target = f"reach the Ray cluster at {address}" if address else "start Ray"
-                raise ConfigError(f"Cannot {target}: {summarize(error)}") from error
+                reason = " ".join(str(error).split())
+                raise ConfigError(f"Cannot {target}: {type(error).__name__}: {reason}") from error
     if (cpus := ray.cluster_resources().get("CPU", 0)) < workers:
         raise ConfigError(f"{workers} workers need a CPU each, and the Ray cluster has {cpus:g}.")
     return ray, started and not address
