@@ -5,8 +5,12 @@ other modules hold the built-in plugins, which are chosen by name and are not me
 """
 
 from tensorfuzz import testing
+from tensorfuzz._api import compare, repair
+from tensorfuzz._repairs import Narrowing, Repair
+from tensorfuzz._workshop import Workshop
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.run.api import compare, fuzz, repair, replay, resume
+from tensorfuzz_core.run.api import fuzz, replay, resume
+from tensorfuzz_core.run.trials import Trial
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import (
     Axis,
@@ -14,7 +18,6 @@ from tensorfuzz_core.spec.descriptions import (
     Context,
     InputSpec,
     ModelInfo,
-    Narrowing,
     Processor,
     Range,
     Vocabulary,
@@ -35,7 +38,6 @@ from tensorfuzz_core.spec.exchange import (
 )
 from tensorfuzz_core.spec.experiments import Bench, Diagnosis, LayerError, Step, Visit, Weight
 from tensorfuzz_core.spec.limits import InputConfig
-from tensorfuzz_core.spec.repairs import Repair, Trial, Workshop
 from tensorfuzz_core.spec.results import (
     Approach,
     Finding,

@@ -7,18 +7,6 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
     return {name: {} for name in names.split()}
 
 
-def _diagnose(*arguments: Any) -> Any:
-    from tensorfuzz.comparing.blame.explaining import diagnose
-
-    return diagnose(*arguments)
-
-
-def _repair(workshop: Any) -> Any:
-    from tensorfuzz.repairing.loop import repair
-
-    return repair(workshop)
-
-
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
@@ -50,9 +38,15 @@ DEFAULTS = {
             },
         },
     },
-    "diagnose": _diagnose,
-    "repair": _repair,
-    "wide_precisions": ("float64",),
+    "policies": {
+        "pair": "references",
+        "diagnose": "blame",
+        "shrink": "towards_seed",
+        "objections": "baseline",
+        "search_around": "moved_edges",
+        "upgrade": "migrations",
+    },
+    "repair": "repair",
     "reporters": _each("html console"),
     "quiet": {"TF_CPP_MIN_LOG_LEVEL": "3"},
     "thread_variables": ("OMP_NUM_THREADS", "TF_NUM_INTRAOP_THREADS"),

@@ -1,20 +1,22 @@
 """Turns failing rows into findings: one for each group, confirmed alone and without taps."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.nudging import nudged
 from tensorfuzz_core.findings.reproducer import Evidence, Failure, Reproducer, severity_of
 from tensorfuzz_core.findings.sample import Sample, grades
 from tensorfuzz_core.findings.triage import Key, Triage
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, take
+from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Finding
 from tensorfuzz_core.spec.shapes import shape_groups
 
@@ -109,10 +111,9 @@ class Findings:
         objectives: list[Objective],
         max_findings: int | None,
         sample: Sample,
-        is_expected: Callable[[Group], object],
+        baseline: Component | None,
     ) -> None:
-        """`is_expected` tells the groups that a baseline may accept."""
-        self.sample, self._is_expected = sample, is_expected
+        self.sample, self._baseline = sample, baseline
         self.reproducer, self.objectives, self._max_findings = reproducer, objectives, max_findings
         self.triages = {objective: Triage(reproducer, objective) for objective in objectives}
         self.groups: dict[tuple[Objective, str], Group] = {}
@@ -128,7 +129,10 @@ class Findings:
     @property
     def towards_the_limit(self) -> int:
         """A finding that may yet be accepted must not end the search for others."""
-        return sum(not self._is_expected(each) for each in self.found) if self._max_findings else 0
+        if not (self._max_findings and self._baseline):
+            return self.count
+        expects = partial(self._baseline.call, "expects")
+        return sum(not expects(finding=g.finding, is_cause=g.is_cause) for g in self.found)
 
     @property
     def flaky_count(self) -> int:
@@ -189,6 +193,10 @@ class Findings:
 
         groups = (group for group in self.groups.values() if group.confirmed == confirmed)
         return [group.counted for group in sorted(groups, key=rank)]
+
+    def keep_only(self, ids: Collection[str]) -> None:
+        self.groups = {key: group for key, group in self.groups.items() if group.id in ids}
+        self.found = [group for group in self.found if group.id in ids]
 
     def _sort(self, objective: Objective, batch: Batch) -> dict[Key, Array]:
         if batch.judgement.by_cause:

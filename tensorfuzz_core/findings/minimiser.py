@@ -1,14 +1,16 @@
 """Gives each finding its most severe example that holds, shrunk towards its seed."""
 
 import time
+from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
-from tensorfuzz_core.findings.cropping import smallest
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.reproducer import Reproducer
-from tensorfuzz_core.findings.shrinking import Shrinker
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.spec.arrays import Arrays, as_column
+from tensorfuzz_core.spec.example import Example
 
 # With what grouping and confirming may spend, a finding costs under 5,000 rows.
 _FEWEST_ROWS, _MOST_ROWS = 300, 2000
@@ -31,7 +33,9 @@ def shrinking_allowance(executions: int, findings: int, is_large: bool) -> int:
     return int(np.clip(pool // max(1, findings), fewest, _MOST_ROWS))
 
 
-def minimise(group: Group, reproducer: Reproducer, allowance: int, seconds: float) -> bool:
+def minimise(
+    group: Group, reproducer: Reproducer, shrinker: Component, allowance: int, seconds: float
+) -> bool:
     """Return whether the time was enough."""
     ends = time.monotonic() + seconds
 
@@ -60,17 +64,15 @@ def minimise(group: Group, reproducer: Reproducer, allowance: int, seconds: floa
             evidence = rows_in_time() > 0 and reproducer.fails(group, candidate, explain)
             return evidence.example if evidence else None
 
-        # A smaller row is worth some severity, which often grows with the size.
-        cropped = smallest(example, reproducer.limits, failing, spent)
-
-        def holds(candidate: Example) -> bool:
-            return bool((found := failing(candidate)) and not cropped.is_worse_than(found))
-
-        shrinker = Shrinker(reproducer.limits, cropped, holds, spent)
-        own = [
-            reproducer.shrinkers[name] for name in example.lineage if name in reproducer.shrinkers
-        ]
-        smaller = shrinker.shrink_along(own[-1]) if own else shrinker.shrink()
+        mutators = [*filter(None, map(reproducer.shrinkers.get, example.lineage))]
+        smaller = shrinker.call(
+            "shrink",
+            row=example,
+            limits=reproducer.limits,
+            failing=failing,
+            spent=spent,
+            own_way=partial(_along, mutators[-1]) if mutators else None,
+        )
         in_time = rows_in_time() > 1
         best = (None if smaller is example else reproducer.confirm(group, smaller)) or best
     if best:
@@ -78,3 +80,13 @@ def minimise(group: Group, reproducer: Reproducer, allowance: int, seconds: floa
     group.worse_examples.clear()
     group.shrunk = True
     return in_time
+
+
+def _along(mutator: Component, inputs: Arrays, seeds: Arrays, share: float) -> Arrays:
+    made = mutator.call("shrink", inputs=inputs, seeds=seeds, share=share)
+    if not isinstance(made, Mapping) or any(
+        name not in inputs or np.shape(column) != inputs[name].shape
+        for name, column in made.items()
+    ):
+        raise mutator.fault("must return columns shaped like `inputs` from shrink().")
+    return {name: as_column(column) for name, column in made.items()}

@@ -9,8 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.inputs.limits import Limits
+from tensorfuzz_core.spec.example import Example
 
 _SIZES = np.geomspace(1e-7, 1e-3, 16)
 

@@ -12,11 +12,11 @@ import numpy as np
 from tensorfuzz_core.execution.behaviour import are_identical
 from tensorfuzz_core.execution.executor import Execution, Executor
 from tensorfuzz_core.execution.objective import Judgement, Objective
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.spec.arrays import Arrays, concatenate, one_row, row_count, take
 from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.results import Finding
 from tensorfuzz_core.spec.shapes import fitted_like

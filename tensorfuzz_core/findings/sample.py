@@ -34,11 +34,6 @@ class Sample:
         inputs = prefixed("inputs", take(run.inputs, rows))
         self.load_state({"seed_ids": run.seed_ids[rows]} | inputs | prefixed("grades", graded))
 
-    def usual_severity(self, objective: Objective) -> float:
-        """Return the median of the rows that fail, or infinity if there are none."""
-        graded = np.concatenate([[PASSED], *(b[f"grades/{objective.name}"] for b in self.batches)])
-        return float(np.median(finite)) if len(finite := graded[np.isfinite(graded)]) else np.inf
-
     def save_state(self) -> Arrays:
         return concatenate(self.batches)
 

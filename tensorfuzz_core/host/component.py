@@ -17,7 +17,7 @@ from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest, s
 from tensorfuzz_core.spec.hookspecs import SPECS
 
 _PYDANTICS = frozenset(dir(BaseModel))
-_NEED_NO_MAIN_HOOK = ("reporter", "domain", "adapter")
+_NEED_NO_MAIN_HOOK = ("reporter", "policy", "domain", "adapter")
 
 
 @dataclass(frozen=True)

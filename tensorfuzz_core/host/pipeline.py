@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensorfuzz_core.config.comparing import is_self
+from tensorfuzz_core.config.self_reference import is_self
 from tensorfuzz_core.config.settings import Config, UnknownKeyError
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component

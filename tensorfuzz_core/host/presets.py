@@ -1,12 +1,13 @@
 """A preset is a ready-made pipeline: a table that names plugins, found through an entry point."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, Self
 
 from pydantic import Field, PositiveInt
 
 from tensorfuzz_core.config.settings import validate
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.spec.errors import ConfigError, suggest
@@ -51,18 +52,26 @@ class Preset(Plugin):
     objectives: Tables
     rules: Mapping[str, Rule]
     """They apply in order. A preset's own come last, or replace those of the same name."""
-    diagnose: Callable[..., Any]
-    """Of a context, a row and its seed: the Diagnosis for an objective that reads the reference
-    and gives none itself."""
-    repair: Callable[..., Any]
-    """Of a Workshop: the Repair."""
-    wide_precisions: tuple[str, ...]
-    """A copy in one of these is the reference for the model that it is made from."""
+    policies: Mapping[str, str]
+    """By hook: the plugin that has it. A preset's own replace only those of the same hook."""
+    repair: Any
+    """A policy's name, or a function of a Workshop."""
     reporters: Tables
     quiet: Mapping[str, str]
     """Environment variables with which the command keeps the runtimes' logs off the terminal."""
     thread_variables: tuple[str, ...]
     """Those that tell a runtime how many threads it may have."""
+
+    def policy(self, hook: str) -> Component:
+        """Load the policy that has a hook. Nothing imports it until then."""
+        use = self.repair if hook == "repair" else self.policies[hook]
+        if callable(use):  # Its one parameter may have any name.
+            return Component("policy", hook, lambda workshop: use(workshop))
+        plugin, source = Registry().load("policy", use)
+        policy = Component("policy", use, plugin() if isinstance(plugin, type) else plugin, source)
+        if not policy.has(hook):
+            raise ConfigError(f"{policy.title} does not implement the hook {hook}().")
+        return policy
 
     def for_traits(self, traits: set[str]) -> Self:
         objectives, coverage = self.objectives, self.coverage
@@ -81,5 +90,5 @@ def load_preset(registry: Registry, name: str = "*") -> Preset:
     base, own = (registry.load("preset", each)[0] for each in ("*", name))
     if not isinstance(base, Mapping) or not isinstance(own, Mapping):
         raise ConfigError(f"The preset {name!r} must be a mapping.")
-    rules = {**base["rules"], **own.get("rules", {})}
-    return validate(Preset, {**base, **own, "rules": rules}, UserFiles([]), f"presets.{name}")
+    joined = {key: {**base[key], **own.get(key, {})} for key in ("rules", "policies")}
+    return validate(Preset, {**base, **own, **joined}, UserFiles([]), f"presets.{name}")

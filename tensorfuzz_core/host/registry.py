@@ -23,6 +23,7 @@ GROUPS = {
     "launcher": "tensorfuzz.launchers",
     "objective": "tensorfuzz.objectives",
     "reporter": "tensorfuzz.reporters",
+    "policy": "tensorfuzz.policies",
     "domain": "tensorfuzz.domains",
     "adapter": "tensorfuzz.adapters",
 }
@@ -69,7 +70,7 @@ def _import_path() -> tuple[tuple[str, int], ...]:
 def _entry_points(import_path: object) -> dict[str, list[EntryPoint]]:
     """Read every distribution's entry points again only when `import_path` has changed."""
     installed = entry_points()
-    groups = GROUPS | {"preset": "tensorfuzz.presets"}
+    groups = GROUPS | {"preset": "tensorfuzz.presets", "command": "tensorfuzz.commands"}
     return {kind: list(installed.select(group=group)) for kind, group in groups.items()}
 
 

@@ -5,11 +5,9 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.config.comparing import with_precision
 from tensorfuzz_core.config.settings import DEFAULT_SEARCH
-from tensorfuzz_core.run import repairing, resuming
+from tensorfuzz_core.run import resuming
 from tensorfuzz_core.run.starting import start
-from tensorfuzz_core.spec.repairs import Repair
 from tensorfuzz_core.spec.results import Result
 
 
@@ -83,32 +81,7 @@ def fuzz(
     """
     settings = dict(locals())
     del settings["unknown"]
-    return _unless_interrupted(start(settings | unknown, Path()))
-
-
-def compare(
-    model: Any,
-    seeds: Any = None,
-    *,
-    precision: str | None = None,
-    baseline: str | PathLike[str] | None = None,
-    **settings: Any,
-) -> Result:
-    """Say whether `model` can ship in the place of `reference`. It can if the result is `clean`.
-
-    Rounding is measured, and is no finding. Each finding has a `kind` and, where they are known,
-    `culprits`. The other keywords are those of `fuzz()`.
-
-    Args:
-        model: The export, in any form that `fuzz()` takes.
-        seeds: Valid inputs, as like those that it will meet as can be.
-        precision: Test a copy of the model in this format. The reference is then the model itself,
-            unless one is given.
-        baseline: The directory of an accepted run. Only what is worse than in that one fails.
-        settings: `reference`, limits, budgets and so on.
-    """
-    given = {"model": model, "seeds": seeds, "baseline": baseline, **settings, "compare": True}
-    return _unless_interrupted(start(with_precision(given, precision), Path()))
+    return unless_interrupted(start(settings | unknown, Path()))
 
 
 def resume(
@@ -124,7 +97,7 @@ def resume(
         ConfigError: The run is in use, or its model, seeds or settings have changed.
         TensorFuzzError: The run is damaged, a plugin failed, or the run could not be saved.
     """
-    return _unless_interrupted(resuming.resume(Path(run_dir), _given(model, seeds, settings)))
+    return unless_interrupted(resuming.resume_run(Path(run_dir), _given(model, seeds, settings)))
 
 
 def replay(
@@ -137,29 +110,7 @@ def replay(
     The keywords are those of `fuzz()`, and replace the run's own. A `model` that is not a table
     keeps the options of the run's model.
     """
-    return _unless_interrupted(resuming.replay(Path(run_dir), _given(model, seeds, settings)))
-
-
-def repair(
-    run_dir: str | PathLike[str],
-    output: str | PathLike[str] | None = None,
-    *,
-    rounds: int = repairing.DEFAULT_ROUNDS,
-    quiet: bool = False,
-    **settings: Any,
-) -> Repair:
-    """Change a stored run's narrow or quantised model until a new search of it is clean.
-
-    Args:
-        run_dir: A run of `compare()` or `fuzz()`. It is not changed.
-        output: A new file: .onnx for an ONNX model, and otherwise .toml. It is written only if the
-            result is `clean`.
-        rounds: The most searches. Each has the run's budget, or `seconds` or `executions`.
-        quiet: Show no progress.
-        settings: Keywords of `fuzz()` that replace the run's own, such as a live `model`.
-    """
-    given, path = _given(None, None, settings), None if output is None else Path(output)
-    return repairing.repair(Path(run_dir), path, rounds, quiet, given)
+    return unless_interrupted(resuming.replay_run(Path(run_dir), _given(model, seeds, settings)))
 
 
 def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -167,7 +118,7 @@ def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any
     return {key: value for key, value in every.items() if value is not None}
 
 
-def _unless_interrupted(result: Result) -> Result:
+def unless_interrupted(result: Result) -> Result:
     if result.stop_reason == "interrupted":
         raise KeyboardInterrupt  # The run is saved, but it must not pass for a finished one.
     return result

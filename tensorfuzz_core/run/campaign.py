@@ -1,19 +1,20 @@
 """Drives a prepared search: loops until a budget ends, saving and reporting on the way."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
 from tensorfuzz_core.findings.minimiser import minimise, shrinking_allowance
-from tensorfuzz_core.run import caveats, checkpoint, evidence
+from tensorfuzz_core.run import caveats, checkpoint
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
-from tensorfuzz_core.run.replaying import Replay
+from tensorfuzz_core.run.retesting import Retester
 from tensorfuzz_core.search.overlap import iterate
 from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
@@ -32,7 +33,7 @@ class Campaign:
     def __init__(self, prepared: Prepared, plan: Plan) -> None:
         self._prepared, self._plan = prepared, plan
         self._search, self._reporting = prepared.search, prepared.reporting
-        self._interrupts = Interrupts()
+        self._interrupts, self._retester = Interrupts(), Retester(prepared.regression_check)
         self.store: RunStore | None = None
         self._measurements: Mapping[str, Mapping[str, Any]] = {}
         self._objections: Mapping[str, str | None] = {}
@@ -54,17 +55,31 @@ class Campaign:
 
         return self._carry_out(work)
 
-    def replay(self, with_seeds: bool, measure: bool = True, more: Replay | None = None) -> Result:
+    def replay(
+        self, folder: Path, chosen: Sequence[Finding], others: Sequence[Finding] | None
+    ) -> Result:
+        """`others` are the stored run's other failures, if only the chosen are to be reported."""
+
         def work() -> str:
-            self._prepared.regression_check.replay(with_seeds)
-            if more:
-                more.search_around()
-                self._weigh()
-                more.drop_the_rest()
-            self._announced = self._search.findings.count  # The result lists them soon enough.
+            self._prepared.regression_check.replay(with_seeds=others is None)
+            policy, findings = self._prepared.preset.policy("search_around"), self._search.findings
+            policy.call("search_around", retester=self._retester, folder=folder, chosen=chosen)
+            self._weigh()
+            if others is not None and policy.has("selected"):
+                findings.keep_only(policy.call("selected", retester=self._retester, others=others))
+            self._announced = findings.count  # The result lists them soon enough.
             return "replayed"
 
-        return self._carry_out(work, measure)
+        return self._carry_out(work)
+
+    def try_regressions(self) -> Result:
+        """Try them and the seeds, and no more."""
+
+        def work() -> str:
+            self._prepared.regression_check.replay(with_seeds=True)
+            return "replayed"
+
+        return self._carry_out(work, measure=False)
 
     def result(self, stop_reason: str) -> Result:
         search = self._search
@@ -132,7 +147,7 @@ class Campaign:
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         with budget.clock_running():
             if not search.stats.started:
-                self._prepared.start()
+                self._prepared.regression_check.start_search()
             self._between_steps()
             while (reason := budget.stop_reason(search.findings.towards_the_limit)) is None:
                 if self._interrupts.requested:
@@ -146,7 +161,7 @@ class Campaign:
 
     def _weigh(self) -> None:
         if (baseline := self._prepared.baseline) and not self._interrupts.requested:
-            self._objections = baseline.objections(self._search)
+            self._objections = baseline.call("objections", retester=self._retester)
 
     @property
     def _allowance(self) -> int:
@@ -155,11 +170,8 @@ class Campaign:
         return shrinking_allowance(executions, count, search.evaluator.executor.is_large)
 
     def _timed_step(self) -> None:
-        search, budget, reproducer = (
-            self._search,
-            self._search.budget,
-            self._search.findings.reproducer,
-        )
+        search = self._search
+        budget, reproducer = search.budget, search.findings.reproducer
         seconds, executions, extra = budget.seconds, budget.executions, reproducer.rows_run
         iterate(search)
         rows = budget.executions - executions + reproducer.rows_run - extra
@@ -176,9 +188,9 @@ class Campaign:
                 return
             if not done or time.monotonic() >= self._save_due:
                 self._save("unfinished")
-            if not minimise(
-                group, reproducer, allowance, reproducer.time_left() / (len(groups) - done)
-            ):
+            seconds = reproducer.time_left() / (len(groups) - done)
+            shrinker = self._prepared.preset.policy("shrink")
+            if not minimise(group, reproducer, shrinker, allowance, seconds):
                 self._reporting.note(
                     "The time ran out while shrinking. `tensorfuzz shrink` goes on."
                 )
@@ -207,10 +219,9 @@ class Campaign:
         self._save_due = started + max(_CHECKPOINT_SECONDS, (1 + _WORK_FOR_A_SAVE) * took)
 
     def _state(self, between_steps: bool = True) -> Contents:
-        rows = evidence.capture(self._search.findings)
         if not between_steps:
-            return rows | checkpoint.capture_groups(self._search.findings)
-        return rows | checkpoint.capture(self._search, self._prepared.lifecycle.components)
+            return checkpoint.capture_groups(self._search.findings)
+        return checkpoint.capture(self._search, self._prepared.lifecycle.components)
 
     def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
         with self._interrupts.shielded():

@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.groups import Findings, Group
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Plan, Result
 from tensorfuzz_core.storage.database import Contents, Database, Part
 from tensorfuzz_core.storage.migrations import from_format_1
-from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
+from tensorfuzz_core.storage.reading import CORPUS, WORST, corpus_rows, worst_rows
 
-_WORSE_EXAMPLES, _PLUGINS = "challengers", "search/plugins"
+_WORSE_EXAMPLES, _SAMPLE, _PLUGINS = "challengers", "sample", "search/plugins"
 # The plugins that only steer, and so can start afresh: what each kind's state may count along.
 _STEERING = {
     "sampler": "signals",
@@ -59,7 +59,10 @@ def capture_groups(findings: Findings) -> Contents:
         for group in groups
         for number, example in enumerate(group.worse_examples)
     }
-    return Contents({"groups": record}, parts, (f"{_WORSE_EXAMPLES}/",))
+    parts |= {WORST + g.id: Part(g.worst.save_state, g.worst) for g in groups if g.worst}
+    if findings.found and (batches := findings.sample.batches):
+        parts[_SAMPLE] = Part(findings.sample.save_state, batches[-1])
+    return Contents({"groups": record}, parts, (f"{_WORSE_EXAMPLES}/", WORST))
 
 
 def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -> None:
@@ -196,16 +199,19 @@ def _moved(stored: Array, places: Array, fresh: Array) -> Array:
 
 def _restore_groups(findings: Findings, database: Database, saved: Result) -> None:
     record, groups = database.record("groups"), {}
+    worst = worst_rows(database)
     objectives = {objective.name: objective for objective in findings.objectives}
     known = {finding.id: finding for finding in (*saved.findings, *saved.flaky)}
     for name, state in record["all"].items():
         group = groups[name] = Group.from_state(
             state, objectives[known[name].objective], known[name]
         )
-        group.confirmed = name in record["found"]
+        group.confirmed, group.worst = name in record["found"], worst.get(name)
         findings.groups[group.objective, group.name] = group
     for name in sorted(database.names(f"{_WORSE_EXAMPLES}/")):
         groups[name.split("/")[1]].worse_examples.append(Example.from_state(database.part(name)))
+    for name in database.names(_SAMPLE):
+        findings.sample.load_state(database.part(name))
     findings.found = [groups[name] for name in record["found"]]
     findings.reproducer.rows_run = saved.extra_executions
     findings.reproducer.can_explain &= record["can_explain"]

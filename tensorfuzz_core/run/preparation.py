@@ -3,9 +3,9 @@
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from tensorfuzz_core.config.comparing import reference_of, require_source
+from tensorfuzz_core.config.self_reference import reference_of
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.bench import PairBench
@@ -20,13 +20,13 @@ from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.lifecycle import Lifecycle
 from tensorfuzz_core.host.pipeline import Pipeline
+from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
-from tensorfuzz_core.run.baseline import Baseline
-from tensorfuzz_core.run.compiled import with_eager_self
 from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.run.regression_check import RegressionCheck
+from tensorfuzz_core.run.retesting import Retester
 from tensorfuzz_core.run.seed_run import Seeded, run_seeds
 from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.corpus import CorpusStore
@@ -39,6 +39,7 @@ from tensorfuzz_core.search.mutation import MutationStage
 from tensorfuzz_core.search.scheduler import Scheduler, find_targets
 from tensorfuzz_core.search.statistics import Statistics
 from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged, take
+from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.results import Plan
 
 if TYPE_CHECKING:
@@ -60,9 +61,12 @@ class Preparation:
     ) -> None:
         """A run that `is_new` may be given a reference. One with a `stored` plan keeps the
         defaults that it had."""
-        self._config, self._files, self._cleanup = config, files, cleanup
-        self._stored, self._is_new = stored, is_new
         self._assembler = assembler or Assembler(files)
+        self._pairing = None
+        if is_new:
+            self._pairing = load_preset(self._assembler.registry, config.search).policy("pair")
+            config = config.model_copy(update=self._pairing.call("pair", settings=dict(config)))
+        self._config, self._files, self._cleanup, self._stored = config, files, cleanup, stored
         self._pipeline = pipeline = Pipeline(config, self._assembler, stored)
         if console_only:  # The others would write over what they made of the run itself.
             pipeline.reporters = [each for each in pipeline.reporters if each.name == "console"]
@@ -81,23 +85,23 @@ class Preparation:
         seeding = self._open_seeds(source)
         self._load_models()
         seeded = self._run_seeds(seeding, regressions, timed=earlier is None)
-        if baseline:
-            baseline.check_fits(seeded.limits)
         objectives = [
             Objective(each, seeded.limits, seeded.run, seeded.executor)
             for each in self._pipeline.objectives
         ]
-        self._describe_run(seeding, seeded, baseline)
+        self._describe_run(seeding, seeded)
         gradients = self._probe_gradients(seeded, objectives)
         self._set_up_plugins(earlier or {})
         stage = self._mutation_stage(seeding, seeded, gradients)
         search = self._search(seeded, objectives, stage, baseline)
+        regression_check = RegressionCheck(search, seeded.regressions, seeded.regression_seed_ids)
+        if baseline:
+            baseline.call("check_baseline", retester=Retester(regression_check))
         return Prepared(
+            preset=self._pipeline.preset,
             config=self._config,
             search=search,
-            regression_check=RegressionCheck(
-                search, seeded.regressions, seeded.regression_seed_ids
-            ),
+            regression_check=regression_check,
             lifecycle=self._lifecycle,
             reporting=self.reporting,
             seed_limits=seeding.suggested,
@@ -110,10 +114,14 @@ class Preparation:
         assert isinstance(search.stage, MutationStage)
         return search.stage, search.corpus
 
-    def _open_baseline(self) -> Baseline | None:
-        if not (folder := self._config.baseline):
+    def _open_baseline(self) -> Component | None:
+        if not self._config.baseline:
             return None
-        return Baseline(self._files.of("baseline").resolve(folder), self._config.compare)
+        policy = self._pipeline.preset.policy("objections")
+        folder = self._files.of("baseline").resolve(self._config.baseline)
+        measured = policy.call("load_baseline", folder=folder, comparing=self._config.compare)
+        self._lifecycle.learn(baseline=measured)
+        return policy
 
     def _open_seeds(self, source: object) -> Seeding:
         choices = (source, self._config.seeds, self._pipeline.preset.seeds)
@@ -123,11 +131,16 @@ class Preparation:
 
     def _load_models(self) -> None:
         """Load them, and choose the defaults that suit them."""
-        if self._is_new:  # Only now, since this loads the model's file.
-            self._config = with_eager_self(self._config, self._assembler, self._pipeline.preset)
-        if self._config.compare:
-            require_source(self._config.reference)
+        if self._pairing and self._config.reference is None:
+            # Only now, since asking the model loads its file.
+            reference = self._pairing.call(
+                "find_reference", settings=dict(self._config), ask_model=self._ask_model
+            )
+            self._config = self._config.model_copy(update={"reference": reference})
         self._pipeline.suit_models(self._config, [runner.own for runner in self.runners])
+
+    def _ask_model(self, hook: str) -> Any:
+        return self._assembler.model("model", self._config.model)[0].call(hook)
 
     def _run_seeds(self, seeding: Seeding, regressions: Regressions, timed: bool) -> Seeded:
         files, note = self._files.of("inputs"), self.reporting.note
@@ -139,7 +152,7 @@ class Preparation:
         self._pipeline.suit_outputs(seeded.typical.model.outputs)
         return seeded
 
-    def _describe_run(self, seeding: Seeding, seeded: Seeded, baseline: Baseline | None) -> None:
+    def _describe_run(self, seeding: Seeding, seeded: Seeded) -> None:
         """Gather what the remaining plugins are told in `setup`."""
         limits, executor = seeded.limits, seeded.executor
         typical, complete = seeded.typical, seeded.complete
@@ -162,7 +175,6 @@ class Preparation:
             is_timed=self._config.executions is None,
             comparing=self._config.compare,
             objectives=tuple(each.plugin for each in self._pipeline.objectives),
-            baseline=baseline.result.measurements if baseline else None,
         )
         if executor.reference:
             self._lifecycle.learn(
@@ -219,10 +231,15 @@ class Preparation:
         seeded: Seeded,
         objectives: list[Objective],
         stage: MutationStage,
-        baseline: Baseline | None,
+        baseline: Component | None,
     ) -> Search:
         pipeline, lifecycle, note = self._pipeline, self._lifecycle, self.reporting.note
-        diagnose = partial(pipeline.preset.diagnose, lifecycle.context)
+
+        def diagnose(row: Arrays, seed: Arrays) -> Diagnosis:
+            policy = pipeline.preset.policy("diagnose")
+            found = policy.call("diagnose", context=lifecycle.context, inputs=row, seeds=seed)
+            return found or Diagnosis()
+
         reproducer = Reproducer(
             seeded.executor,
             seeded.limits,
@@ -236,7 +253,7 @@ class Preparation:
             objectives,
             self._config.max_findings,
             Sample(seeded.sizing.input_bytes),
-            baseline.like if baseline else lambda group: False,
+            baseline,
         )
         evaluator = Evaluator(seeded.executor, objectives, seeded.limits, seeded.run)
         decisions = pipeline.decisions if seeded.run.model.decisions else None

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensorfuzz_core.config.settings import Config
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.lifecycle import Lifecycle
+from tensorfuzz_core.host.presets import Preset
 from tensorfuzz_core.host.reporting import Reporting
-from tensorfuzz_core.run.baseline import Baseline
 from tensorfuzz_core.run.regression_check import RegressionCheck
 from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.spec.arrays import Arrays, take
@@ -27,6 +28,7 @@ class StoredObjective(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Prepared:
     config: Config
+    preset: Preset
     search: Search
     regression_check: RegressionCheck
     lifecycle: Lifecycle
@@ -34,13 +36,8 @@ class Prepared:
     seed_limits: Mapping[str, Any]
     """Those that the seeds' source suggested."""
     traits: tuple[str, ...]
-    baseline: Baseline | None
-
-    def start(self) -> None:
-        """Do what comes before the first iteration."""
-        self.search.judge_seeds()
-        self.regression_check.try_once()
-        self.search.stats.recorder.add(self.search.progress())
+    baseline: Component | None
+    """The policy that holds it."""
 
     def closest(self, objective: int) -> tuple[list[Arrays], list[Arrays]]:
         """Return the closest row so far for each signal of an objective, and the seed of each."""

@@ -19,7 +19,13 @@ class RegressionCheck:
     regressions: Regressions
     seed_ids: Array
 
-    def try_once(self) -> None:
+    def start_search(self) -> None:
+        """Do what comes before the first iteration."""
+        self.search.judge_seeds()
+        self._try_once()
+        self.search.stats.recorder.add(self.search.progress())
+
+    def _try_once(self) -> None:
         self._try_again(np.flatnonzero(self.seed_ids < self.search.corpus.seed_count), alone=True)
 
     def replay(self, with_seeds: bool) -> None:

@@ -10,13 +10,11 @@ import numpy as np
 import tomli_w
 from pydantic import BaseModel
 
-from tensorfuzz_core.config.comparing import is_self, with_source
+from tensorfuzz_core.config.self_reference import is_self
 from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions
 from tensorfuzz_core.host.assembly import Assembler
-from tensorfuzz_core.host.presets import load_preset
-from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.run.preparation import Preparation
 from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.spec.limits import InputConfig
@@ -39,22 +37,17 @@ _AS_GIVEN = (
 def resolved_toml(settings: Mapping[str, Any], folder: Path, run_dir: Path | None) -> str:
     """Models are loaded and the seeds are run, since limits and mutators depend on them."""
     files = UserFiles([folder])
-    config, assembler = (
-        validate(Config, with_source(settings, load_preset(Registry()).wide_precisions), files),
-        Assembler(files),
-    )
+    config, assembler = validate(Config, settings, files), Assembler(files)
     with ExitStack() as cleanup:
         prepared = Preparation(
             config.model_copy(update=IN_PROCESS), files, cleanup, assembler=assembler, is_new=True
         ).prepare(Regressions({}, {}))
     config = config.model_copy(update={"reference": prepared.config.reference})
-    return tomli_w.dumps(resolved(replace(prepared, config=config), assembler, files, run_dir))
+    return tomli_w.dumps(resolved(replace(prepared, config=config), assembler, run_dir))
 
 
-def resolved(
-    prepared: Prepared, assembler: Assembler, files: UserFiles, run_dir: Path | None
-) -> dict[str, Any]:
-    config = prepared.config
+def resolved(prepared: Prepared, assembler: Assembler, run_dir: Path | None) -> dict[str, Any]:
+    config, files = prepared.config, assembler.files
     run_dir = run_dir or (config.run_dir and files.resolve(config.run_dir))
     tables = {key: getattr(config, key) for key in _AS_GIVEN} | {
         "seconds": config.time_limit,

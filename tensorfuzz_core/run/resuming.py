@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import Any
 
 from tensorfuzz_core.config.settings import IN_PROCESS, Config, validate
-from tensorfuzz_core.findings.example import Example
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.inputs.seeding import StoredSeeds
-from tensorfuzz_core.run import checkpoint, evidence, sameness
+from tensorfuzz_core.run import checkpoint, sameness
 from tensorfuzz_core.run.campaign import Campaign
 from tensorfuzz_core.run.preparation import Preparation
-from tensorfuzz_core.run.replaying import Replay
 from tensorfuzz_core.search.gradients import COST
 from tensorfuzz_core.spec.arrays import Arrays, row_count
 from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, suggest
+from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Finding, Plan, Result
 from tensorfuzz_core.storage.database import Database
 from tensorfuzz_core.storage.files import read_errors
@@ -27,14 +26,14 @@ from tensorfuzz_core.storage.settings import files_of, taken_up
 from tensorfuzz_core.storage.store import reopen
 
 
-def resume(folder: Path, given: Mapping[str, Any]) -> Result:
+def resume_run(folder: Path, given: Mapping[str, Any]) -> Result:
     with ExitStack() as cleanup:
         with _loading("resume", folder, given):
             campaign = _Reopened(folder, given, cleanup).campaign("resume")
         return campaign.search()
 
 
-def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
+def shrink_run(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: int) -> Result:
     with ExitStack() as cleanup:
         run = _Reopened(folder, {**given, **IN_PROCESS}, cleanup)
         chosen = {each.id for each in _chosen(run.saved.findings, ids)}
@@ -43,11 +42,11 @@ def shrink(folder: Path, given: Mapping[str, Any], ids: Collection[str], rows: i
         return campaign.shrink(groups, rows, run.saved.stop_reason)
 
 
-def replay(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
+def replay_run(folder: Path, given: Mapping[str, Any], ids: Collection[str] = ()) -> Result:
     with ExitStack() as cleanup:
         with _loading("replay", folder, given):
-            campaign, more = _to_replay(folder, given, ids, cleanup)
-        return campaign.replay(with_seeds=not ids, more=more)
+            campaign, chosen, others = _to_replay(folder, given, ids, cleanup)
+        return campaign.replay(folder, chosen, others if ids else None)
 
 
 def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
@@ -62,14 +61,12 @@ def _loading(task: str, folder: Path, given: Mapping[str, Any]) -> Loading:
 
 def _to_replay(
     folder: Path, given: Mapping[str, Any], ids: Collection[str], cleanup: ExitStack
-) -> tuple[Campaign, Replay]:
+) -> tuple[Campaign, list[Finding], list[Finding]]:
+    """Also return the failures that are chosen, and the others."""
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), stored_seeds(database)
-        checks, before = (
-            checkpoint.stored_objectives(database, saved.plan),
-            database.part("behaviour"),
-        )
-        worst = evidence.worst_rows(database)
+        checks = checkpoint.stored_objectives(database, saved.plan)
+        before = database.part("behaviour")
     unused = ("sampler", "mutators", "coverage", "index", "decisions", "scheduler")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
     checks = {
@@ -89,10 +86,8 @@ def _to_replay(
     sameness.check_comparable(failures, checks, before, prepared.search)
     if not failures:
         prepared.reporting.note("The run has no failures to replay.")
-    others = [f for f in (*saved.findings, *saved.flaky) if f.id not in ids] if ids else None
-    return Campaign(prepared, plan), Replay(
-        prepared.search, prepared.start, failures, others, worst
-    )
+    others = [each for each in (*saved.findings, *saved.flaky) if each not in failures]
+    return Campaign(prepared, plan), failures, others
 
 
 class _Reopened:
@@ -127,7 +122,7 @@ class _Reopened:
         if self._goes_on:
             self._restore(plan)
         elif task == "shrink":
-            prepared.start()
+            prepared.regression_check.start_search()
         campaign = Campaign(prepared, plan)
         campaign.store = store
         store.go_on(plan, self.saved)
@@ -138,7 +133,6 @@ class _Reopened:
         sameness.check_plan(self.saved.plan, plan)
         with read_errors(store.folder):
             checkpoint.restore(prepared, store.database, self.saved, plan)
-            evidence.restore(prepared.search.findings, store.database)
         findings = prepared.search.findings
         spent = findings.reproducer.rows_run
         for group in (each for each in findings.found if not each.random):

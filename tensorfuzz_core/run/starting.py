@@ -7,13 +7,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.config.comparing import is_self, with_source
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.behaviour import behaviour
 from tensorfuzz_core.host.assembly import Assembler
-from tensorfuzz_core.host.presets import load_preset
-from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.run import sameness
 from tensorfuzz_core.run.campaign import Campaign
@@ -22,7 +19,7 @@ from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.spec.results import Result
 from tensorfuzz_core.storage import store
 from tensorfuzz_core.storage.database import Contents, Part
-from tensorfuzz_core.storage.exporting import read_regressions
+from tensorfuzz_core.storage.regression_files import read_regressions
 from tensorfuzz_core.storage.settings import header_for, live_keys, recorded
 
 
@@ -37,20 +34,18 @@ def start(
     `run_dir` overrides the setting of that name, and is relative to the working directory.
     """
     files = UserFiles([folder])
-    if run_dir is None and isinstance(settings.get("run_dir"), str | PathLike):
-        run_dir = files.resolve(settings["run_dir"])
-    reporters = Assembler(files).usable_reporters(settings.get("reporters"))
+    loading = loading_for(settings, files, run_dir)
+    run_dir = loading.run_dir
     with ExitStack() as cleanup:
-        with Loading(reporters, "search", run_dir):
-            settings = with_source(settings, load_preset(Registry()).wide_precisions)
+        with loading:
             config = validate(Config, settings, files)
             if run_dir is not None:
                 store.check_unused(run_dir)
             regressions = read_regressions([files.resolve(path) for path in config.regressions])
             preparation = Preparation(config, files, cleanup, assembler=assembler, is_new=True)
             prepared = preparation.prepare(regressions)
-            if is_self(prepared.config.reference):
-                settings = {**settings, "reference": prepared.config.reference}
+            pair = {"model": prepared.config.model, "reference": prepared.config.reference}
+            settings = {**settings, **pair}
             if run_dir is None:
                 campaign = Campaign(prepared, prepared.plan("search", None, ()))
             else:
@@ -63,6 +58,13 @@ def start(
                     run_dir, header, campaign.result("unfinished"), beginning, cleanup
                 )
         return campaign.search()
+
+
+def loading_for(settings: Mapping[str, Any], files: UserFiles, run_dir: Path | None) -> Loading:
+    """Find the reporters and the folder of a new run, whatever else is wrong with its settings."""
+    if run_dir is None and isinstance(settings.get("run_dir"), str | PathLike):
+        run_dir = files.resolve(settings["run_dir"])
+    return Loading(Assembler(files).usable_reporters(settings.get("reporters")), "search", run_dir)
 
 
 def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:

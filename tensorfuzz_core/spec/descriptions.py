@@ -49,19 +49,6 @@ class InputSpec:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Narrowing:
-    """A low-precision copy whose back end takes the option `keep_float32`."""
-
-    layers: Mapping[str, int]
-    """The names that it takes, each with its count of weights. "." or "/" leads to a part."""
-    narrow: int
-    """How many weights are narrow."""
-    total: int
-    code: str
-    """Python that makes the same copy without TensorFuzz."""
-
-
-@dataclass(frozen=True, kw_only=True)
 class ModelInfo:
     """What a back end says about its model."""
 
@@ -102,7 +89,8 @@ class ModelInfo:
     """About as many characters of text as the model reads."""
     sample_rate: int | None = None
     """Of the sound that the model takes, in samples a second."""
-    narrowing: Narrowing | None = None
+    narrowing: Any = None
+    """A `Narrowing`, for `repair`. The engine only passes it on."""
     weight_count: int = 0
     """About how many weights it has."""
     vocabularies: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -29,6 +29,7 @@ from tensorfuzz_core.spec.exchange import (
 from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.input_hooks import AdapterSpec, DomainSpec
 from tensorfuzz_core.spec.model_hooks import ModelSpec
+from tensorfuzz_core.spec.policy_hooks import PolicySpec
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 from tensorfuzz_core.spec.search_hooks import DecisionsSpec, LauncherSpec, SchedulerSpec
 
@@ -275,6 +276,7 @@ SPECS: dict[str, tuple[type, str]] = {
     "launcher": (LauncherSpec, "spawn"),
     "objective": (ObjectiveSpec, "judge"),
     "reporter": (ReporterSpec, "on_finding"),
+    "policy": (PolicySpec, "repair"),
     "domain": (DomainSpec, "constrain"),
     "adapter": (AdapterSpec, "feed"),
 }

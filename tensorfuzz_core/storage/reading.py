@@ -10,13 +10,14 @@ from typing import Any
 from tensorfuzz_core.search.corpus import surviving_rows
 from tensorfuzz_core.spec.arrays import Arrays, concatenate, frozen
 from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Finding, Result
 from tensorfuzz_core.storage import records
 from tensorfuzz_core.storage.database import Database
 from tensorfuzz_core.storage.files import read_errors
 
 HEADER, DATABASE = "run.json", "state.sqlite"
-CORPUS = "search/corpus"
+CORPUS, WORST = "search/corpus", "worst/"
 
 
 def load_run(run_dir: str | PathLike[str]) -> Result:
@@ -71,6 +72,11 @@ def read_result(folder: Path, database: Database) -> Result:
 def corpus_rows(database: Database) -> Iterator[Arrays]:
     names = sorted(database.names(f"{CORPUS}/"), key=lambda name: int(name.rpartition("/")[2]))
     return surviving_rows(database.part(CORPUS)["ids"], map(database.part, names))
+
+
+def worst_rows(database: Database) -> dict[str, Example]:
+    names = database.names(WORST)
+    return {name.removeprefix(WORST): Example.from_state(database.part(name)) for name in names}
 
 
 def _read_finding(folder: Path, database: Database, kind: str, record: dict[str, Any]) -> Finding:

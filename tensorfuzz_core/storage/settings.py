@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from tensorfuzz_core.config.comparing import is_self
+from tensorfuzz_core.config.self_reference import is_self
 from tensorfuzz_core.config.user_code import UserFiles, is_code_reference
 from tensorfuzz_core.host.adaptation import Adaptation
 from tensorfuzz_core.host.registry import Registry

@@ -5,15 +5,16 @@ from datetime import datetime
 from functools import reduce
 from itertools import count, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tensorfuzz_core.cli import exiting
-from tensorfuzz_core.spec.errors import ConfigError
-
-if TYPE_CHECKING:
-    from tensorfuzz_core.spec.results import Result
+from tensorfuzz import ConfigError, Result
+from tensorfuzz._copies import with_precision
+from tensorfuzz.commands import exiting
+from tensorfuzz.commands.overrides import override
+from tensorfuzz.commands.salvaging import report_failed_start
+from tensorfuzz.engine import read_toml, resolved_toml, start
 
 _NEW_FOLDER = click.Path(path_type=Path)
 _SHARED = (
@@ -64,8 +65,6 @@ class _Starting(click.Command):
             return super().parse_args(ctx, args)
         except click.UsageError as error:
             if "--dry-run" not in words:
-                from tensorfuzz_core.cli.salvaging import report_failed_start
-
                 run_dir = next((Path(b) for a, b in pairwise(words) if a == "--run-dir"), None)
                 report_failed_start(words, run_dir, ConfigError(error.format_message()))
             raise
@@ -108,16 +107,13 @@ def _start(
         exiting.exit_with(
             exiting.carry_out(lambda: run_target(target, flags, assignments), as_json)
         )
-    from tensorfuzz_core.run.resolving import resolved_toml
 
     with exiting.exit_on_errors(), exiting.models_kept_quiet(for_good=True) as stdout:
         text = resolved_toml(*_settings(target, flags, assignments), flags["run_dir"])
     click.echo(text, stdout, nl=False)
 
 
-def run_target(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> "Result":
-    from tensorfuzz_core.cli.salvaging import report_failed_start
-    from tensorfuzz_core.run.starting import start
+def run_target(target: str, flags: dict[str, Any], assignments: tuple[str, ...] = ()) -> Result:
 
     run_dir = flags["run_dir"]
     try:
@@ -134,10 +130,6 @@ def _settings(
     target: str, flags: dict[str, Any], assignments: tuple[str, ...]
 ) -> tuple[dict[str, Any], Path]:
     """Return the settings, and the folder that their paths are relative to."""
-    from tensorfuzz_core.cli.overrides import override
-    from tensorfuzz_core.config.comparing import with_precision
-    from tensorfuzz_core.config.settings import read_toml
-
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"
     settings: dict[str, Any] = read_toml(path) if is_config else {"model": target}

@@ -4,15 +4,15 @@ import json
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from tensorfuzz_core.cli.exiting import ERROR, exit_on_errors
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, printable, suggest
-
-if TYPE_CHECKING:
-    from tensorfuzz_core.host.registry import Registry
+from tensorfuzz import ConfigError, TensorFuzzError
+from tensorfuzz.commands.catalogue import look_up
+from tensorfuzz.commands.exiting import ERROR, exit_on_errors
+from tensorfuzz.commands.schema import config_schema
+from tensorfuzz.engine import GROUPS, Registry, distribution_of, printable, suggest
 
 _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusiveMaximum": "<"}
 
@@ -24,8 +24,6 @@ _BOUNDS = {"minimum": ">=", "exclusiveMinimum": ">", "maximum": "<=", "exclusive
 @click.option("--schema", is_flag=True, help="Print a JSON Schema of the config, for editors.")
 def plugins(kind: str | None, name: str | None, check: bool, schema: bool) -> None:
     """List the installed plugins, without importing any; or show the options of one."""
-    from tensorfuzz_core.host.registry import GROUPS, Registry
-
     with exit_on_errors():
         # "objectives", as in the config and the entry-point group, is as good as "objective".
         spellings = {k: k for k in GROUPS} | {g.rpartition(".")[2]: k for k, g in GROUPS.items()}
@@ -44,8 +42,7 @@ def plugins(kind: str | None, name: str | None, check: bool, schema: bool) -> No
             _list(Registry(), kinds if kind else [*kinds, "preset"])
 
 
-def _list(registry: "Registry", kinds: list[str]) -> None:
-    from tensorfuzz_core.host.registry import distribution_of
+def _list(registry: Registry, kinds: list[str]) -> None:
 
     rows = []
     for kind in kinds:
@@ -57,8 +54,7 @@ def _list(registry: "Registry", kinds: list[str]) -> None:
     _print_table(("kind", "name", "claims", "distribution", "version"), rows)
 
 
-def _show(registry: "Registry", kind: str, name: str) -> None:
-    from tensorfuzz_core.host.catalogue import look_up
+def _show(registry: Registry, kind: str, name: str) -> None:
 
     entry = look_up(registry, kind, name)
     heading = f"{kind} {name}, from {entry.distribution}"
@@ -89,8 +85,7 @@ def _type_of(schema: dict[str, Any], definitions: dict[str, Any]) -> str:
     return f"{kind or 'any'}{' and'.join(bounds)}"
 
 
-def _check(registry: "Registry", kinds: list[str], only: str | None) -> None:
-    from tensorfuzz_core.host.catalogue import look_up
+def _check(registry: Registry, kinds: list[str], only: str | None) -> None:
 
     chosen = [
         (kind, name)
@@ -110,7 +105,6 @@ def _check(registry: "Registry", kinds: list[str], only: str | None) -> None:
 
 
 def _print_schema() -> None:
-    from tensorfuzz_core.cli.schema import config_schema
 
     with redirect_stdout(sys.stderr):  # A plugin may print as it is imported.
         schema = config_schema(lambda text: click.echo(f"Left out: {printable(text)}", err=True))

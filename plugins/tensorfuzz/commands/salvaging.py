@@ -6,11 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from tensorfuzz_core.cli.overrides import override
-from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.host.assembly import Assembler
-from tensorfuzz_core.host.reporting import Loading
-from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz import ConfigError
+from tensorfuzz.commands.overrides import override
+from tensorfuzz.engine import UserFiles, loading_for
 
 # Lines. A list of reporters is shorter, and each broken line is tried with so many after it.
 _LONGEST_VALUE = 20
@@ -24,11 +22,7 @@ def report_failed_start(words: Sequence[str], run_dir: Path | None, error: BaseE
         if word.startswith("reporters"):
             with suppress(ConfigError):  # The run fails already.
                 override(settings, word)
-    files = UserFiles([config.parent if config else Path()])
-    if run_dir is None and isinstance(settings.get("run_dir"), str):
-        run_dir = files.resolve(settings["run_dir"])
-    reporters = Assembler(files).usable_reporters(settings.get("reporters"))
-    Loading(reporters, "search", run_dir).failed(error)
+    loading_for(settings, UserFiles([config.parent if config else Path()]), run_dir).failed(error)
 
 
 def _readable_part(config: Path) -> dict[str, Any]:

@@ -1,17 +1,17 @@
 """Moves a failing row back towards its seed while the same failure holds."""
 
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from rapidfuzz.distance import Editops, Levenshtein
 
-from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, as_column
+from tensorfuzz import Array, Arrays, Plugin, hookimpl
+from tensorfuzz.engine import Example, RowLimits
+from tensorfuzz.policies.columns import categories, numbers, texts
+from tensorfuzz.policies.cropping import smallest
 
 _HALVINGS = 10
 _MOST_REFUSED = 500  # Rows that never reach the model. `project` may cost as much as that does.
@@ -19,12 +19,38 @@ _MOST_REFUSED = 500  # Rows that never reach the model. `project` may cost as mu
 _SHARE_FOR_RESTORING = 0.85
 
 
-class Shrinker:
+_OwnWay = Callable[[Arrays, Arrays, float], Arrays]
+
+
+class TowardsSeed(Plugin):
+    """Gives a finding the smallest size, then the fewest changes, then the smallest ones."""
+
+    @hookimpl
+    def shrink(
+        self,
+        row: Example,
+        limits: RowLimits,
+        failing: Callable[[Example], Example | None],
+        spent: Callable[[], float],
+        own_way: _OwnWay | None,
+    ) -> Example:
+        # A smaller row is worth some severity, which often grows with the size.
+        cropped = smallest(row, limits, failing, spent)
+
+        def holds(candidate: Example) -> bool:
+            found = failing(candidate)
+            return found is not None and not cropped.is_worse_than(found)
+
+        shrinker = _Shrinker(limits, cropped, holds, spent)
+        return shrinker.shrink_along(own_way) if own_way else shrinker.shrink()
+
+
+class _Shrinker:
     """`spent` returns the share of the budget that `holds` has used."""
 
     def __init__(
         self,
-        limits: Limits,
+        limits: RowLimits,
         row: Example,
         holds: Callable[[Example], bool],
         spent: Callable[[], float],
@@ -39,40 +65,39 @@ class Shrinker:
         before = None
         while before is not self._best:
             before = self._best
-            for name in self._limits.texts:
+            for name in texts(self._limits):
                 self._undo_edits(name)
-            for name in self._limits.categories:
+            for name in categories(self._limits):
                 self._accept({name: self._seed[name]})
             self._restore_elements()
         self._scale_down(self._changed())
         for name, elements in self._changed().items():
-            for element in elements if sum(map(len, self._changed().values())) > 1 else ():
+            if sum(map(len, self._changed().values())) <= 1:
+                break  # A lone change has just been scaled down.
+            for element in elements:
                 if self._spent() >= 1:
                     break
                 self._scale_down({name: np.array([element])})
         return self._best
 
-    def shrink_along(self, mutator: Component) -> Example:
+    def shrink_along(self, own_way: _OwnWay) -> Example:
         """Find by bisection the least share of the mutator's own way that still fails."""
         start, passes, fails = self._best.inputs, 0.0, 1.0
         for _ in range(_HALVINGS):
             share = (passes + fails) / 2
-            made = mutator.call("shrink", inputs=start, seeds=self._seed, share=share)
-            if not isinstance(made, Mapping) or any(
-                n not in start or np.shape(c) != start[n].shape for n, c in made.items()
-            ):
-                raise mutator.fault("must return columns shaped like `inputs` from shrink().")
-            columns = {n: as_column(c) for n, c in made.items() if n in self._limits.mutated}
-            passes, fails = (
-                (passes, share) if self._accept(columns, is_nearer=True) else (share, fails)
-            )
+            made = own_way(start, self._seed, share)
+            columns = {name: each for name, each in made.items() if name in self._limits.mutated}
+            if self._accept(columns, is_nearer=True):
+                fails = share
+            else:
+                passes = share
         return self._best
 
     def _spent(self) -> float:
         return max(self._used(), self._refused / _MOST_REFUSED)
 
     def _changed(self) -> dict[str, Array]:
-        masks = {n: self._change(self._best.inputs, n) for n in self._limits.ranges}
+        masks = {n: self._change(self._best.inputs, n) for n in numbers(self._limits)}
         return {name: np.flatnonzero(mask) for name, mask in masks.items() if mask.any()}
 
     def _restore_elements(self) -> None:
@@ -109,7 +134,7 @@ class Shrinker:
             shorter = Editops([edits[i] for i in sorted(rest)], len(seed), len(text)).apply(
                 seed, text
             )
-            if self._accept({name: np.array([shorter], TEXT)}):
+            if self._accept({name: np.array([shorter], "T")}):
                 kept = rest
             elif len(run) > 1:
                 runs.extend(np.array_split(run, 2))
@@ -132,8 +157,8 @@ class Shrinker:
         return np.asarray(np.nan_to_num(np.abs(ours - seed)) + gone)
 
     def _distance(self, row: Arrays) -> tuple[int, float]:
-        changes = [self._change(row, name) for name in self._limits.ranges]
-        changes += [row[name] != self._seed[name] for name in self._limits.categories]
-        texts = [(str(self._seed[n][0]), str(row[n][0])) for n in self._limits.texts]
-        count = sum(map(np.count_nonzero, changes)) + sum(Levenshtein.distance(*t) for t in texts)
+        changes = [self._change(row, name) for name in numbers(self._limits)]
+        changes += [row[name] != self._seed[name] for name in categories(self._limits)]
+        pairs = [(str(self._seed[n][0]), str(row[n][0])) for n in texts(self._limits)]
+        count = sum(map(np.count_nonzero, changes)) + sum(Levenshtein.distance(*t) for t in pairs)
         return int(count), float(sum(change.sum() for change in changes))

@@ -1,4 +1,4 @@
-"""Findings as one .npz file: for retraining, as seeds, or as regression inputs."""
+"""Reads regression inputs: from a run, one of its findings, or a file that `export` wrote."""
 
 import zipfile
 from collections.abc import Sequence
@@ -6,23 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from tensorfuzz_core.findings.regressions import METADATA, Regressions, stacked
-from tensorfuzz_core.spec.arrays import TEXT, as_column, prefixed, ragged, under
+from tensorfuzz_core.findings.regressions import Regressions
+from tensorfuzz_core.spec.arrays import as_column, ragged, under
 from tensorfuzz_core.spec.errors import ConfigError, summarize
-from tensorfuzz_core.spec.results import Finding
-from tensorfuzz_core.storage.files import SHAPES, write_errors, write_npz
+from tensorfuzz_core.storage.files import SHAPES
 from tensorfuzz_core.storage.reading import load_run
-
-
-def export(findings: Sequence[Finding], path: Path) -> None:
-    facts = {
-        name: np.array([getattr(finding, name) for finding in findings], TEXT)
-        for name in ("id", "objective", "group")
-    }
-    for part in ("outputs", "reference"):
-        facts |= prefixed(part, stacked([getattr(finding, part) or {} for finding in findings]))
-    with write_errors(path):
-        write_npz(path, Regressions.of(findings).arrays() | prefixed(METADATA, facts))
 
 
 def read_regressions(paths: Sequence[Path]) -> Regressions:

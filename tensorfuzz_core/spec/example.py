@@ -18,7 +18,7 @@ class Example:
     lineage: tuple[str, ...]
     """Empty for a seed."""
     mates: Arrays | None = None
-    """The rows that go before it in its batch."""
+    """The other rows of its batch, which go before it."""
 
     @classmethod
     def of(cls, finding: Finding) -> Self:

@@ -4,11 +4,9 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from tensorfuzz_core.config.settings import Config
-from tensorfuzz_core.host.adaptation import Adaptation
-from tensorfuzz_core.host.catalogue import look_up, options_schema
-from tensorfuzz_core.host.registry import GROUPS, Registry
-from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz import TensorFuzzError
+from tensorfuzz.commands.catalogue import look_up, options_schema
+from tensorfuzz.engine import GROUPS, Adaptation, Config, Registry
 
 _Schema = dict[str, Any]
 _STRING = {"type": "string"}

@@ -5,14 +5,12 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
-from typing import TYPE_CHECKING, NoReturn, TextIO
+from typing import NoReturn, TextIO
 
 import click
 
-from tensorfuzz_core.spec.errors import TensorFuzzError, printable
-
-if TYPE_CHECKING:
-    from tensorfuzz_core.spec.results import Result
+from tensorfuzz import Result, TensorFuzzError
+from tensorfuzz.engine import Registry, load_preset, printable, summary_json
 
 CLEAN, FOUND, ERROR, INTERRUPTED = 0, 1, 2, 130
 
@@ -45,9 +43,6 @@ def models_kept_quiet(for_good: bool) -> Iterator[TextIO]:
     Native code writes to the descriptor itself, and may do so as late as at exit. So where stdout
     is for a program to read, the descriptor is moved `for_good`.
     """
-    from tensorfuzz_core.host.presets import load_preset
-    from tensorfuzz_core.host.registry import Registry
-
     os.environ.update({**load_preset(Registry()).quiet, **os.environ})
     stream: TextIO = sys.stdout
     if for_good and sys.stdout is sys.__stdout__:
@@ -58,10 +53,8 @@ def models_kept_quiet(for_good: bool) -> Iterator[TextIO]:
         yield stream
 
 
-def carry_out(work: Callable[[], "Result"], as_json: bool = False) -> "Result":
+def carry_out(work: Callable[[], Result], as_json: bool = False) -> Result:
     """Return the result of work that was not cut short, or exit."""
-    from tensorfuzz_core.storage.records import summary_json
-
     with exit_on_errors(), models_kept_quiet(as_json) as stdout:
         result = work()
         if as_json:
@@ -71,7 +64,7 @@ def carry_out(work: Callable[[], "Result"], as_json: bool = False) -> "Result":
     return result
 
 
-def exit_with(result: "Result") -> NoReturn:
+def exit_with(result: Result) -> NoReturn:
     has_failures = any(not each.accepted for each in result.findings) or (
         result.flaky and not result.allow_flaky
     )

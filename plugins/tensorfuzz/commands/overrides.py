@@ -3,9 +3,8 @@
 import tomllib
 from typing import Any
 
-from tensorfuzz_core.config.settings import EVERY_INPUT
-from tensorfuzz_core.host.assembly import by_name
-from tensorfuzz_core.spec.errors import ConfigError
+from tensorfuzz import ConfigError
+from tensorfuzz.engine import EVERY_INPUT, by_name
 
 _SEVERAL = ("objectives", "mutators", "reporters")
 _SINGLE = ("model", "reference", "seeds", "sampler", "coverage", "index", "decisions", "scheduler")

@@ -2,7 +2,7 @@
 
 import re
 
-from tensorfuzz_core.spec.results import Finding
+from tensorfuzz import Finding
 
 _PLACE = re.compile(r" at [^:]+:\d+(:\w+)?")  # As in "log at model.py:18:24".
 

@@ -7,9 +7,8 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.host.registry import BrokenPluginError, Registry
-from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz import TensorFuzzError
+from tensorfuzz.engine import BrokenPluginError, Component, Registry, summarize
 
 
 class _ForToml(GenerateJsonSchema):

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.descriptions import Axis
+from tensorfuzz import Axis
+from tensorfuzz.engine import Example, RowLimits
+from tensorfuzz.policies import columns
 
 # A failure may come and go with the size, as at odd ones. So the smallest are tried in turn.
 _SIZES_IN_TURN = 16
@@ -14,19 +14,21 @@ _SHARE_OF_BUDGET = 0.6
 
 def smallest(
     row: Example,
-    limits: Limits,
+    limits: RowLimits,
     failing: Callable[[Example], Example | None],
     spent: Callable[[], float],
 ) -> Example:
     def failing_crop(axis: Axis, size: int) -> Example | None:
-        for from_end in (False, True) if spent() < _SHARE_OF_BUDGET else ():
-            columns = dict(row.inputs)
-            for name, axes in limits.axes.by_column.items():
-                kept = slice(-size, None) if from_end else slice(size)
-                columns[name] = columns[name][
-                    :, *(kept if a == axis else slice(None) for a in axes)
+        if spent() >= _SHARE_OF_BUDGET:
+            return None
+        for kept in (slice(size), slice(-size, None)):
+            cut = {}
+            for name, column in row.inputs.items():
+                along = [
+                    kept if each == axis else slice(None) for each in limits.columns[name].axes
                 ]
-            inputs, valid = limits.enforce(columns, row.seed_ids)
+                cut[name] = column[:, *along] if along else column
+            inputs, valid = limits.enforce(cut, row.seed_ids)
             if valid[0] and (found := failing(replace(row, inputs=inputs))):
                 return found
         return None
@@ -34,9 +36,8 @@ def smallest(
     before = None
     while before is not row:  # Cutting one axis can free another.
         before = row
-        for axis in limits.axes.varying.values():
-            name, axes = next(each for each in limits.axes.by_column.items() if axis in each[1])
-            sizes = range(axis.low, row.inputs[name].shape[1 + axes.index(axis)], axis.step)
+        for axis in columns.sizes(row.inputs, limits):
+            sizes = range(axis.low, columns.sizes(row.inputs, limits)[axis], axis.step)
             tried = 0
             while sizes:
                 at = 0 if tried < _SIZES_IN_TURN else len(sizes) // 2

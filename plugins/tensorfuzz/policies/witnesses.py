@@ -1,4 +1,4 @@
-"""Stores and reads what is known of single rows, besides the findings. Older runs lack it."""
+"""What a stored run knows of single rows, besides its findings."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
@@ -7,14 +7,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from tensorfuzz_core.findings.example import Example
-from tensorfuzz_core.findings.groups import Findings
-from tensorfuzz_core.findings.regressions import equal_rows
-from tensorfuzz_core.findings.sample import PASSED, grades
-from tensorfuzz_core.spec.arrays import Array, Arrays, row_count, take, under
-from tensorfuzz_core.spec.results import Finding, Result
-from tensorfuzz_core.storage.database import Contents, Database, Part
-from tensorfuzz_core.storage.reading import CORPUS, corpus_rows
+from tensorfuzz import Array, Arrays, Finding, Result
+from tensorfuzz.engine import (
+    PASSED,
+    Database,
+    Example,
+    corpus_rows,
+    equal_rows,
+    grades,
+    row_count,
+    take,
+    under,
+)
 
 CLOSE = "close to "
 """Before an objective's name: the row came close to one way of failing it, and passed that."""
@@ -26,30 +30,6 @@ _SHORT = 0.02
 
 Witness: TypeAlias = tuple[Example, Mapping[str, float]]
 """A row, and its grade by each objective for which that is known."""
-
-
-def capture(findings: Findings) -> Contents:
-    parts = {
-        _WORST + group.id: Part(group.worst.save_state, group.worst)
-        for group in findings.groups.values()
-        if group.worst
-    }
-    if findings.found and (batches := findings.sample.batches):
-        parts[_SAMPLE] = Part(findings.sample.save_state, batches[-1])
-    return Contents({}, parts, (_WORST,))
-
-
-def restore(findings: Findings, database: Database) -> None:
-    worst = worst_rows(database)
-    for group in findings.groups.values():
-        group.worst = worst.get(group.id)
-    for name in database.names(_SAMPLE):
-        findings.sample.load_state(database.part(name))
-
-
-def worst_rows(database: Database) -> dict[str, Example]:
-    names = database.names(_WORST)
-    return {name.removeprefix(_WORST): Example.from_state(database.part(name)) for name in names}
 
 
 def examples_of(finding: Finding, worst: Mapping[str, Example]) -> list[Example]:
@@ -68,7 +48,7 @@ def witnesses(database: Database, result: Result) -> Iterator[Witness]:
             yield row, {name: column[at] for name, column in graded.items()}
     if not database.names(_WORST):
         yield from _short_of_edges(result)
-    facts, known = database.part(CORPUS), _leaders(database)
+    facts, known = database.part("search/corpus"), _leaders(database)
     for at in np.flatnonzero(facts["novel"]).tolist():  # No failure counts as novel.
         known[at] = dict.fromkeys(result.plan.objectives, PASSED)
     places = np.array(sorted(at for at in known if at >= result.plan.seed_count), int)

@@ -6,7 +6,10 @@ from typing import Any
 
 import click
 
-from tensorfuzz_core.cli.exiting import (
+import tensorfuzz
+from tensorfuzz import ConfigError, engine, load_run
+from tensorfuzz.commands import exporting
+from tensorfuzz.commands.exiting import (
     CLEAN,
     FOUND,
     carry_out,
@@ -15,7 +18,7 @@ from tensorfuzz_core.cli.exiting import (
     json_option,
     models_kept_quiet,
 )
-from tensorfuzz_core.spec.errors import ConfigError, printable
+from tensorfuzz.engine import Component, Registry, plain, printable, to_json
 
 _run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
 _finding_option = click.option(
@@ -37,9 +40,7 @@ _moved_model_option = click.option("--model", help="The same model, if it has mo
 @json_option
 def resume(folder: Path, as_json: bool, **flags: Any) -> None:
     """Go on with a run, to its own budget or to a larger one."""
-    from tensorfuzz_core.run import resuming
-
-    exit_with(carry_out(lambda: resuming.resume(folder, _given(flags)), as_json))
+    exit_with(carry_out(lambda: engine.resume_run(folder, _given(flags)), as_json))
 
 
 @click.command()
@@ -49,9 +50,7 @@ def resume(folder: Path, as_json: bool, **flags: Any) -> None:
 @_finding_option
 def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
     """Try a run's failures again, and search briefly around them. Exit 0 once nothing fails."""
-    from tensorfuzz_core.run import resuming
-
-    exit_with(carry_out(lambda: resuming.replay(folder, _given(flags), ids)))
+    exit_with(carry_out(lambda: engine.replay_run(folder, _given(flags), ids)))
 
 
 @click.command()
@@ -68,9 +67,7 @@ def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
 @_moved_model_option
 def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
     """Move a run's findings further back towards their seeds."""
-    from tensorfuzz_core.run import resuming
-
-    carry_out(lambda: resuming.shrink(folder, _given(flags), ids, rows))
+    carry_out(lambda: engine.shrink_run(folder, _given(flags), ids, rows))
 
 
 @click.command()
@@ -89,17 +86,13 @@ def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
 @click.option("--rounds", type=click.IntRange(min=1), help="The most searches. Default: 8.")
 @_workers_option
 @json_option
-def repair(folder: Path, output: Path, rounds: int | None, as_json: bool, **flags: Any) -> None:
+def repair(folder: Path, output: Path, as_json: bool, **flags: Any) -> None:
     """Change a run's float16 or int8 model until a new search of it is clean.
 
     Exit 0 means that it is, and only then is the output written.
     """
-    from tensorfuzz_core.run import repairing
-    from tensorfuzz_core.storage.records import plain, to_json
-
     with exit_on_errors(), models_kept_quiet(as_json) as stdout:
-        rounds = rounds or repairing.DEFAULT_ROUNDS
-        done = repairing.repair(folder, output, rounds, False, _given(flags))
+        done = tensorfuzz.repair(folder, output, **_given(flags))
         if as_json:
             click.echo(to_json(plain(done)), stdout, nl=False)
     sys.exit(CLEAN if done.clean else FOUND)
@@ -109,10 +102,6 @@ def repair(folder: Path, output: Path, rounds: int | None, as_json: bool, **flag
 @_run_argument
 def report(folder: Path) -> None:
     """Write a run's report.html again. No code that the run names is run."""
-    from tensorfuzz_core.host.component import Component
-    from tensorfuzz_core.host.registry import Registry
-    from tensorfuzz_core.storage.reading import load_run
-
     with exit_on_errors():
         result = load_run(folder)
         reporter: Any = Registry().load("reporter", "html")[0]
@@ -131,9 +120,6 @@ def report(folder: Path) -> None:
 @click.option("--force", is_flag=True, help="Replace the output file if it exists.")
 def export(folder: Path, output: Path | None, force: bool) -> None:
     """Write a run's findings as one .npz file, with a row for each."""
-    from tensorfuzz_core.storage import exporting
-    from tensorfuzz_core.storage.reading import load_run
-
     with exit_on_errors():
         if not (findings := load_run(folder).findings):
             click.echo("The run has no findings, so nothing is written.", err=True)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
-from tensorfuzz_core.cli import exiting
-from tensorfuzz_core.cli.running import run_target
-from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz import TensorFuzzError, repair
+from tensorfuzz.commands import exiting
+from tensorfuzz.commands.running import run_target
 
 
 @click.command()
@@ -21,8 +21,6 @@ from tensorfuzz_core.spec.errors import TensorFuzzError
 )
 def demo(run_dir: Path | None) -> None:
     """Find a NaN in a small digit classifier, then fail its float16 copy and repair it."""
-    from tensorfuzz_core.run.repairing import DEFAULT_ROUNDS, repair
-
     example = Path(str(resources.files("tensorfuzz") / "demo"))
     _heading("1. run: can the classifier's loss fail?")
     run_dir = _find_fault(example / "demo.toml", run_dir)
@@ -33,7 +31,7 @@ def demo(run_dir: Path | None) -> None:
     compared = _find_fault(copy / "half.toml", run_dir / "compare")
     _heading("3. repair: what must change?")
     with exiting.exit_on_errors(), exiting.models_kept_quiet(for_good=False):
-        if not repair(compared, run_dir / "fixed.toml", DEFAULT_ROUNDS, False, {}).clean:
+        if not repair(compared, run_dir / "fixed.toml").clean:
             raise TensorFuzzError("The demo did not repair its model within its budget.")
     command = "tensorfuzz" if shutil.which("tensorfuzz") else shlex.quote(sys.argv[0])
     advice = (example / "next.txt").read_text(encoding="utf-8")

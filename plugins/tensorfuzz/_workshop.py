@@ -1,0 +1,109 @@
+"""Takes up a stored run so that a policy can repair its model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tensorfuzz import engine
+from tensorfuzz._copies import no_source, precision_of, source_of
+from tensorfuzz.engine import ConfigError, Finding, Trial
+
+_BUDGETS = ("seconds", "executions")
+_NOT_FOR_A_TRIAL = ("baseline", "regressions", "max_findings", "run_dir", "reporters")
+
+
+class Workshop:
+    """A stored run, and the means to try other versions of its model."""
+
+    def __init__(
+        self, folder: Path, output: Path | None, rounds: int, quiet: bool, given: Mapping[str, Any]
+    ) -> None:
+        if not isinstance(rounds, int) or rounds < 1:
+            raise ConfigError("Bad value for 'rounds': it must be a whole number, and at least 1.")
+        if output:
+            _check_is_new(output)
+        self.output, self.quiet = output, quiet
+        self.rounds = rounds
+        """The most searches."""
+        self._folder, self._trials = folder, engine.Trials(folder, given)
+        self.run = self._trials.result
+        self._settings = settings = _for_trials(self._trials.settings, given)
+        self.model: Mapping[str, Any] = self._trials.model_table(settings)
+        """The model's table. `use` is its back end, and paths are absolute."""
+        self.preset = engine.load_preset(engine.Registry(), settings.get("search", "guided"))
+        defaults = self.preset.for_traits({"compare", *self.run.plan.traits}).objectives
+        self._chosen = engine.by_name("objective", settings.get("objectives"), defaults)
+        # What failed must pass, but for the plain comparison that `compare` takes the place of.
+        failed = {each.objective for each in self.run.findings} & self.preset.objectives.keys()
+        settings["objectives"] = {name: name for name in sorted(failed)} | self._chosen
+        self._searches = 0
+        self._searched: dict[str, Any] = {}
+
+    @contextmanager
+    def trial(
+        self, changes: Mapping[str, Any], findings: Sequence[Finding] = (), reporter: object = None
+    ) -> Iterator[Trial]:
+        """`changes` go over the model's table. Each search has a new random seed."""
+        reporters = {name: {"enabled": False} for name in self.preset.reporters}
+        settings = self._settings | {
+            "model": {**self.model, **changes},
+            "reporters": reporters | ({"repair": reporter} if reporter else {}),
+            "random_seed": int(self._settings.get("random_seed", 0)) + 1 + self._searches,
+        }
+        if findings:  # A replay has no budget, and is over too soon for workers to help.
+            settings |= dict.fromkeys(_BUDGETS) | engine.IN_PROCESS
+        with self._trials.load(settings, findings, self._note_search) as trial:
+            yield trial
+
+    def _note_search(self, trial: Trial) -> None:
+        self._searches += 1
+        self._searched = trial.settings()
+
+    def config(self) -> bytes:
+        """Return the latest trial that was searched, as TOML that `run` and `compare` take."""
+        tables = self._searched
+        kept = ["model", "inputs", "axes", *_BUDGETS]
+        if self._chosen or source_of(tables["model"]) != source_of(tables["reference"]):
+            kept += ["compare", "reference"]
+        config = {key: tables[key] for key in kept if key in tables}
+        config["seeds"] = {"path": str(self._folder.absolute()), "rows": "seeds"}
+        if self._chosen:
+            config["objectives"] = {name: tables["objectives"][name] for name in self._chosen}
+        if live := engine.live_keys(engine.recorded(config)):
+            raise ConfigError(
+                f"A config cannot hold the Python object in `{live[0]}`. Give it as file.py:name, "
+                "or leave `output` out and use the result's `keep_float32`."
+            )
+        return tomli_w.dumps(config).encode()
+
+    def write(self, files: Mapping[Path, bytes]) -> None:
+        """Write all of them or none, and replace nothing."""
+        with ExitStack() as finishing:
+            for path, content in files.items():
+                _check_is_new(path)
+                finishing.enter_context(engine.write_errors(path))
+                file = finishing.enter_context(engine.whole(path))
+                file.write(content)
+                file.flush()
+
+
+def _for_trials(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    dropped = {*_NOT_FOR_A_TRIAL, *engine.IN_PROCESS}
+    if given.keys() & _BUDGETS:
+        dropped.update(_BUDGETS)
+    settings = {key: v for key, v in stored.items() if key not in dropped or key in given}
+    if settings.get("reference") is None:
+        if not precision_of(settings["model"]):
+            raise no_source()
+        settings["reference"] = source_of(settings["model"])
+    return settings | {"compare": True}
+
+
+def _check_is_new(path: Path) -> None:
+    if path.exists() or path.is_symlink():
+        raise ConfigError(
+            f"{path} already exists, and a repair replaces nothing. Choose a new name."
+        )

@@ -1,0 +1,86 @@
+"""What policies and commands need of the engine. It is open to any package, and provisional: these
+names may change from one release to the next."""
+
+from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, read_toml
+from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.findings.regressions import Regressions, equal_rows, stacked
+from tensorfuzz_core.findings.sample import PASSED, grades
+from tensorfuzz_core.host.adaptation import Adaptation
+from tensorfuzz_core.host.assembly import by_name
+from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.presets import load_preset
+from tensorfuzz_core.host.registry import GROUPS, BrokenPluginError, Registry, distribution_of
+from tensorfuzz_core.run.api import fuzz
+from tensorfuzz_core.run.resolving import resolved_toml
+from tensorfuzz_core.run.resuming import replay_run, resume_run, shrink_run
+from tensorfuzz_core.run.retesting import FailureGroup, Graded, Retester
+from tensorfuzz_core.run.starting import loading_for, start
+from tensorfuzz_core.run.trials import Trial, Trials
+from tensorfuzz_core.spec.arrays import prefixed, row_count, take, under
+from tensorfuzz_core.spec.errors import ConfigError, printable, suggest, summarize
+from tensorfuzz_core.spec.example import Example
+from tensorfuzz_core.spec.policy_hooks import RowLimits
+from tensorfuzz_core.spec.results import Finding, Result
+from tensorfuzz_core.storage.database import Database
+from tensorfuzz_core.storage.files import whole, write_errors, write_npz
+from tensorfuzz_core.storage.reading import corpus_rows, opened, read_result, worst_rows
+from tensorfuzz_core.storage.records import plain, summary_json, to_json
+from tensorfuzz_core.storage.settings import live_keys, recorded
+
+__all__ = [
+    "EVERY_INPUT",
+    "GROUPS",
+    "IN_PROCESS",
+    "PASSED",
+    "Adaptation",
+    "BrokenPluginError",
+    "Component",
+    "Config",
+    "ConfigError",
+    "Database",
+    "Example",
+    "FailureGroup",
+    "Finding",
+    "Graded",
+    "Registry",
+    "Regressions",
+    "Result",
+    "Retester",
+    "RowLimits",
+    "Trial",
+    "Trials",
+    "UserFiles",
+    "by_name",
+    "corpus_rows",
+    "distribution_of",
+    "equal_rows",
+    "fuzz",
+    "grades",
+    "live_keys",
+    "load_preset",
+    "loading_for",
+    "opened",
+    "plain",
+    "prefixed",
+    "printable",
+    "read_result",
+    "read_toml",
+    "recorded",
+    "replay_run",
+    "resolved_toml",
+    "resume_run",
+    "row_count",
+    "shrink_run",
+    "stacked",
+    "start",
+    "suggest",
+    "summarize",
+    "summary_json",
+    "take",
+    "to_json",
+    "under",
+    "whole",
+    "worst_rows",
+    "write_errors",
+    "write_npz",
+]
