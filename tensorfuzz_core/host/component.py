@@ -33,6 +33,13 @@ class _Hook:
     wanted: frozenset[str]
 
 
+class _OnlyHooks(SimpleNamespace):
+    """Lists nothing but the hooks, since pluggy is slow to inspect every name that it is shown."""
+
+    def __dir__(self) -> list[str]:
+        return list(vars(self))
+
+
 class Component:
     def __init__(
         self,
@@ -126,7 +133,6 @@ class Component:
     def _register(self) -> dict[str, _Hook]:
         # A manager each, since pluggy refuses two plugins that compare equal.
         manager = pluggy.PluginManager(PROJECT)
-        manager.add_hookspecs(self._spec)
         marked = {
             options.get("specname") or name: getattr(self.plugin, name)
             for name in dir(self.plugin)
@@ -138,8 +144,9 @@ class Component:
             return {self._main_hook: _Hook(partial(_call_with, self.plugin, wanted), wanted)}
         self._check_hook_names(set(marked))
         wants = {hook: self._check_arguments(hook, method) for hook, method in marked.items()}
-        # Only the hooks, since pluggy would inspect each of a model's many other attributes.
-        manager.register(SimpleNamespace(**marked), self.name)
+        specs: Any = _OnlyHooks(**{hook: getattr(self._spec, hook) for hook in marked})
+        manager.add_hookspecs(specs)
+        manager.register(_OnlyHooks(**marked), self.name)
         return {hook: _Hook(getattr(manager.hook, hook), wanted) for hook, wanted in wants.items()}
 
     def _check_hook_names(self, marked: set[str]) -> None:
