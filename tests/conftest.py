@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,10 +22,16 @@ def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="Run only the quick tier.")
 
 
-def pytest_configure():
+def pytest_configure(config):
     # Where PYTHONDONTWRITEBYTECODE is set, each command would compile the project again.
     for folder in ("tensorfuzz_core", "plugins"):
         compileall.compile_dir(TESTS.parent / folder, quiet=1)
+    # Many runs give JAX the same program. The cache lasts only as long as this process.
+    cache = TemporaryDirectory()
+    config.add_cleanup(cache.cleanup)
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = cache.name
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["JAX_PERSISTENT_CACHE_MIN_ENTRY_SIZE_BYTES"] = "-1"
 
 
 @pytest.hookimpl(wrapper=True)
@@ -38,6 +45,7 @@ def pytest_collection():
         return (yield)
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)  # More is imported later, and the default makes that slow.
         gc.enable()
 
 
