@@ -55,10 +55,12 @@ class Calibration(ComparisonObjective):
     @hookimpl
     def unchecked(self) -> list[str]:
         mode = self._comparison.mode
-        if not (isinstance(mode, Rounded) and self._is_uncovered) or self._has_shown:
+        if not isinstance(mode, Rounded):
             return super().unchecked()
+        if not self._is_uncovered or self._has_shown:
+            return [*mode.unchecked_ranges, *super().unchecked()]
         unreached = "The search did not get there. Raise `max_change`, or state a narrower `range`."
-        return [f"{uncovered(mode).cause} {unreached}"]
+        return [f"{uncovered(mode).cause} {unreached}", *mode.unchecked_ranges]
 
     @hookimpl
     def measurements(self) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays, Bench, Context, TensorFuzzError
 from tensorfuzz.comparing.modes import AgainstFloat64, BlackBox, Exact, Mode, Rounded
-from tensorfuzz.comparing.ranges import uncovered_inputs, usage_by
+from tensorfuzz.comparing.ranges import input_cover, usage_by
 from tensorfuzz.comparing.seeds import Seed, evenly
 from tensorfuzz.comparing.twin.reference import twin_of_reference, with_unrounded_reference
 from tensorfuzz.comparing.twin.twin import Twin
@@ -99,6 +99,7 @@ class ModeChoice:
         most = max(rounding_noise, source_noise) / thresholds.SHOWS_IN_THE_MODEL
         has_constants = thresholds.ROUNDED_CONSTANTS < unrounded < most
         formats = {*twin.narrow.values(), *self._source_formats} if has_constants else ()
+        cover = input_cover(self._context, metric, twin, seeds[0].row)
         return Rounded(
             tolerance=self._widened(formats),
             twin=twin,
@@ -107,7 +108,8 @@ class ModeChoice:
             sure_error=self._sure_error(twin, lifted, right),
             rounding_noise=rounding_noise,
             usage=usage_by(twin, [seed.row for seed in self._seeds]),
-            uncovered=uncovered_inputs(self._context, metric, twin, seeds[0].row),
+            uncovered=cover.uncovered,
+            unchecked_ranges=cover.unchecked,
         )
 
     def _unquantise_source(self, twin: Twin, lifted: Sequence[Arrays]) -> float:

@@ -1,6 +1,6 @@
 """What a model is held to. Each mode but the last can earn a pass by itself."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -41,6 +41,8 @@ class Rounded:
     """What all the rounding does to the median seed."""
     usage: Mapping[str, Usage]
     """What the seeds ask of each calibrated quantiser."""
+    unchecked_ranges: Sequence[str]
+    """Why an input's quantiser could not be set against the stated range."""
     uncovered: Mapping[str, Usage]
     """The input quantisers that miss a part of the stated range, and what that asks of them."""
 

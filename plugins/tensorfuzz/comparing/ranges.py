@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, Context, Step
-from tensorfuzz.comparing.twin.intervention import Bounds
+from tensorfuzz import Array, Arrays, Context, Step, TensorFuzzError
+from tensorfuzz.comparing.twin.intervention import Bounds, Intervention
 from tensorfuzz.comparing.twin.twin import Twin
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.errors import Metric
@@ -44,25 +46,25 @@ def usage_by(
     twin: Twin, rows: Sequence[Arrays], before: Mapping[str, Usage] | None = None
 ) -> dict[str, Usage]:
     found = dict(before or {})
-
-    def watch(step: Step, value: Array) -> Array:
-        if step.range is not None and (finite := _unmasked(value[np.isfinite(value)])).size:
-            low, high = step.range
-            fresh = Usage(node=step.node, low=float(np.min(low)), high=float(np.max(high)))
-            own = found.get(step.name, fresh)
-            share = float(np.mean((value < low - step.spacing) | (value > high + step.spacing)))
-            found[step.name] = replace(
-                own,
-                seen_low=min(own.seen_low, float(finite.min())),
-                seen_high=max(own.seen_high, float(finite.max())),
-                clipped=max(own.clipped, share),
-                rows_clipped=own.rows_clipped + (share > 0),
-            )
-        return value
-
     for row in rows if twin.calibrated else ():
-        twin.run(row, patch=watch)
+        twin.run(row, patch=partial(_note_usage, found))
     return found
+
+
+def _note_usage(found: dict[str, Usage], step: Step, value: Array) -> Array:
+    if step.range is not None and (finite := _unmasked(value[np.isfinite(value)])).size:
+        low, high = step.range
+        fresh = Usage(node=step.node, low=float(np.min(low)), high=float(np.max(high)))
+        own = found.get(step.name, fresh)
+        share = float(np.mean((value < low - step.spacing) | (value > high + step.spacing)))
+        found[step.name] = replace(
+            own,
+            seen_low=min(own.seen_low, float(finite.min())),
+            seen_high=max(own.seen_high, float(finite.max())),
+            clipped=max(own.clipped, share),
+            rows_clipped=own.rows_clipped + (share > 0),
+        )
+    return value
 
 
 def _unmasked(values: Array) -> Array:
@@ -86,22 +88,47 @@ def too_wide(usage: Mapping[str, Usage]) -> list[str]:
     return sorted(wide, key=lambda name: usage[name].reach)
 
 
-def uncovered_inputs(
-    context: Context, metric: Metric, twin: Twin, seed: Arrays
-) -> dict[str, Usage]:
-    """Return the input quantisers that clip the ends of a stated range, if that does harm."""
+class InputCover(NamedTuple):
+    """How the inputs' quantisers fit the ranges that the user stated."""
+
+    uncovered: dict[str, Usage]
+    """Those that clip the ends of a stated range, unless that is known to be harmless."""
+    unchecked: list[str]
+    """A sentence for each that could not be given the ends."""
+
+
+def input_cover(context: Context, metric: Metric, twin: Twin, seed: Arrays) -> InputCover:
     if not (first := list(_input_quantisers(twin.steps))):
-        return {}
-    corners = list(_corners(context, seed))
-    usage = usage_by(twin, corners)
+        return InputCover({}, [])
+    usage, unchecked = dict[str, Usage](), dict[str, str]()
+    corners, has_raised = list(_corners(context, seed)), False
+    for row in corners:
+        # A walk that raises has still shown what the quantisers before that point are given.
+        walk = Intervention(patch=partial(_note_usage, usage))
+        try:
+            twin.walk(row, walk)
+        except TensorFuzzError:
+            raise
+        except Exception as error:
+            has_raised = True
+            for name in (each for each in first if each not in walk.steps):
+                unchecked[name] = (
+                    f"It is not known whether {twin.steps[name].node} covers the stated range, "
+                    f"since the model raises {type(error).__name__} at its ends. State a `range` "
+                    "that the model can run."
+                )
     short = {
         name: own
         for name in first
         if (own := usage.get(name)) and own.overshoot > thresholds.UNCOVERED_SHARE * own.reach
     }
-    bounds = forgiving_bounds(twin, short)
-    harms = (metric.error(twin.run(row, bounds=bounds), twin.run(row))[0] for row in corners)
-    return short if short and max(harms) > thresholds.HARMFUL_UNCOVERED else {}
+    # Clipping is excused only if every corner has shown that it leaves the output alone.
+    if short and not has_raised:
+        bounds = forgiving_bounds(twin, short)
+        errors = (metric.error(twin.run(row, bounds=bounds), twin.run(row))[0] for row in corners)
+        if max(errors) <= thresholds.HARMFUL_UNCOVERED:
+            short = {}
+    return InputCover(short, list(unchecked.values()))
 
 
 def forgiving_bounds(twin: Twin, usage: Mapping[str, Usage]) -> Bounds:
@@ -128,7 +155,6 @@ def _input_quantisers(steps: Mapping[str, Step]) -> Iterator[str]:
 
 def _corners(context: Context, seed: Arrays) -> Iterator[Arrays]:
     """Yield a seed with its values at the ends of the stated ranges."""
-    assert context.bench is not None
     columns = {name: context.columns[name] for name in context.stated_ranges}
     ranges = {
         name: column.range
@@ -142,8 +168,4 @@ def _corners(context: Context, seed: Arrays) -> Iterator[Arrays]:
         for name, (low, high) in ranges.items():
             is_high = rng.random(seed[name].shape) < share_high
             row[name] = np.where(is_high, high, low).astype(seed[name].dtype)
-        try:
-            context.bench.model.predict(row)
-        except Exception:  # That is a crash, which the search reports.
-            continue
         yield row

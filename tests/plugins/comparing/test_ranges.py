@@ -135,3 +135,27 @@ def test_an_infinite_constant_is_not_taken_for_a_rounded_weight():
     parts |= {"masked": "Add(g, mask)"}
     source = exports.graph("s.onnx", signature, parts, mask=np.float32([-np.inf, 0, 0, 0]), **own)
     assert exports.compare(exports.half(masked), reference=source, executions=60).clean
+
+
+@pytest.mark.parametrize(
+    ("top", "looked_up", "unchecked"),
+    [(0.8, "d", "Q covers [0, 0.8] and is given [0, 2]"), (2, "d", ""), (2, "x", "raises")],
+)
+def test_a_range_is_checked_though_the_model_raises_at_its_ends(top, looked_up, unchecked):
+    def graph(file, read, index_of, **quantiser):
+        # The table has an entry only for values within 0.4 of the seeds' middle.
+        lookup = {"c": f"Sub({index_of}, mid)", "e": "Abs(c)", "m": "Mul(e, gain)"}
+        lookup |= {"i": "Cast<to=7>(m)", "g": "Gather(table, i)"}
+        before, after = (lookup, {}) if index_of == "x" else ({}, lookup)
+        parts = {**before, **quantiser, **after, "a": f"Add({read}, g)", "y": "MatMul(a, w)"}
+        numbers = {"mid": np.float32(0.45), "gain": np.float32(2.5), "s": np.float32(top / 255)}
+        constants = {"w": WEIGHTS, "table": np.zeros(1, np.float32), "z": np.uint8(0), **numbers}
+        return exports.graph(file, SIGNATURE, parts, **constants)
+
+    quantiser = {"q": "QuantizeLinear(x, s, z)", "d": "DequantizeLinear(q, s, z)"}
+    model, source = graph("int8.onnx", "d", looked_up, **quantiser), graph("source.onnx", "x", "x")
+    inputs = within(0, 2, max_change=0.001)
+    seeds = ROWS[:20].clip(max=0.79)
+    result = compare(model, seeds, reference=source, inputs=inputs, executions=200)
+    assert not result.findings
+    assert [unchecked in each for each in result.unchecked] == [True] * bool(unchecked)
