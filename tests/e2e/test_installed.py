@@ -1,6 +1,7 @@
 """The demo and other people's plugins, beside a wheel that is installed outside the checkout."""
 
 import ast
+import importlib
 import json
 import re
 import shlex
@@ -49,8 +50,8 @@ def test_contrib_uses_only_public_names():
     for file in ROOT.glob("contrib/**/*.py"):
         for node in ast.walk(ast.parse(source := file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.partition(".")[0] == "tensorfuzz":
-                public = {"tensorfuzz": tensorfuzz, "tensorfuzz.testing": tensorfuzz.testing}
-                assert {each.name for each in node.names} <= set(public[node.module].__all__)
+                public = importlib.import_module(node.module).__all__
+                assert {each.name for each in node.names} <= set(public)
         assert "tensorfuzz_core" not in source
 
 

@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
+import exports
 import networks
 from support import OFF, SEEDS, fuzz, sound
 from tensorfuzz import ConfigError, Plugin, hookimpl
@@ -89,11 +90,25 @@ def test_the_sampler_passes_on_text_too():
 
 
 @pytest.mark.parametrize(
-    "name", ["python", "keras", "savedmodel", "litert", "onnx", "torch", "exported", "huggingface"]
+    "name",
+    ["python", "keras", "savedmodel", "litert", "onnx", "torch", "exported", "huggingface", "jax"],
 )
 def test_a_back_end_passes(name, tmp_path):
     network = getattr(networks, name)(tmp_path, None)
     check_plugin(network.model, "model", seeds=network.seeds, inputs=network.inputs, executions=300)
+
+
+@pytest.mark.parametrize("converter", ["static", "operators", "dynamic", "float16"])
+def test_the_walk_of_a_rounded_onnx_graph_passes(converter):
+    model = exports.CONVERTERS[converter](exports.network())
+    check_plugin(model, "model", seeds=exports.SEEDS, executions=60)
+
+
+@pytest.mark.parametrize("name", ["keras", "torch", "jax"])
+def test_the_walk_of_a_low_precision_copy_passes(name, tmp_path):
+    network = getattr(networks, name)(tmp_path, None)
+    copy = network.model | {"precision": "float16"}
+    check_plugin(copy, "model", seeds=network.seeds, inputs=network.inputs, executions=60)
 
 
 class Short(Plugin):

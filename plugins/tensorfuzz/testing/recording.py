@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.conformance.snapshots import same, snapshot
-from tensorfuzz_core.host.assembly import Assembler
-from tensorfuzz_core.host.component import Component, Lazy
+from tensorfuzz.testing.snapshots import same, snapshot
+from tensorfuzz_core.run.intercepting import Intercepted, Interceptor
 
 
 @dataclass
@@ -22,7 +20,7 @@ class Call:
     gradients: list[Any] = field(default_factory=list)
     """What a mutator's `gradient` gave, since the model has been closed by the second time."""
 
-    def repeat(self, component: Component) -> Any:
+    def repeat(self, component: Intercepted) -> Any:
         arguments = dict(snapshot(self.arguments))
         if arguments.get("gradient"):
             answers = iter(self.gradients)
@@ -31,51 +29,42 @@ class Call:
             return component.call(self.hook, **arguments)
 
 
-class Recorded(Component):
-    def __init__(self, kind: str, name: str, plugin: object, *others: Any) -> None:
-        super().__init__(kind, name, plugin, *others)
-        self.calls: list[Call] = []
-        self._pristine = _unused_copy(plugin)
+class Recording:
+    component: Intercepted
 
-    def fresh(self) -> Component:
-        return Component(self.kind, self.name, _unused_copy(self._pristine))
+    def attach(self, component: Intercepted) -> Interceptor:
+        self.component, self.calls = component, list[Call]()
+        self._pristine = _unused_copy(component.plugin)
+        return self._record
 
-    def call_unguarded(self, hook: str, **arguments: Any) -> Any:
-        if not self.has(hook) or hook in ("save_state", "close"):
-            return super().call_unguarded(hook, **arguments)
-        for name, value in arguments.items():
-            wanted = value if self.wants(hook, name) else None
-            arguments[name] = wanted.compute() if isinstance(wanted, Lazy) else wanted
+    def fresh(self) -> Intercepted:
+        """Return a copy of the plugin that no hook has been called on."""
+        return Intercepted(self.component.kind, self.component.name, _unused_copy(self._pristine))
+
+    def main_calls(self) -> list[int]:
+        """Return the positions of the calls that put the plugin to its main work."""
+        main = (self.component.main_hook, "trace")
+        return [at for at, call in enumerate(self.calls) if call.hook in main]
+
+    def _record(self, hook: str, arguments: dict[str, Any], proceed: Callable[..., Any]) -> Any:
+        # A walk's `visit` belongs to the run's own experiments, so walks are checked apart.
+        if hook in ("save_state", "close", "walk"):
+            return proceed(**arguments)
         call = Call(hook, dict(snapshot(arguments)))
         if gradient := arguments.get("gradient"):
             arguments["gradient"] = _noting(gradient, call.gradients)
         touched = "changed what it was handed in {}(). Copy an array before you write to it."
         try:
-            result = super().call_unguarded(hook, **arguments)
+            result = proceed(**arguments)
         except ValueError as error:
             if "read-only" in str(error):
-                raise self.fault(touched.format(hook)) from error
+                raise self.component.fault(touched.format(hook)) from error
             raise
         if not same(call.arguments, arguments):
-            raise self.fault(touched.format(hook))
+            raise self.component.fault(touched.format(hook))
         call.result = snapshot(result)
         self.calls.append(call)
         return result
-
-
-class RecordingAssembler(Assembler):
-    def __init__(self, files: UserFiles, key: str) -> None:
-        super().__init__(files)
-        self._key = key
-        self.recorded: Recorded | None = None
-
-    def _component(
-        self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
-    ) -> Component:
-        if key != self._key:
-            return super()._component(kind, name, plugin, source, chosen, key)
-        self.recorded = Recorded(kind, name, plugin, source, chosen, key)
-        return self.recorded
 
 
 def _noting(function: Callable[..., Any], results: list[Any]) -> Callable[..., Any]:

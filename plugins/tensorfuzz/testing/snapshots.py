@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import read_only
-
 
 def snapshot(value: Any) -> Any:
     if isinstance(value, np.ndarray):
-        return read_only(value.copy())
+        copied = value.copy()
+        copied.flags.writeable = False
+        return copied
     if isinstance(value, np.random.Generator):
         return copy.deepcopy(value)
     if isinstance(value, Mapping):

@@ -4,10 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.spec.arrays import Array, Arrays, flat
-from tensorfuzz_core.spec.descriptions import InputSpec, ModelInfo
-from tensorfuzz_core.spec.exchange import Decision, Trace
+from tensorfuzz import Array, Arrays, Decision, InputSpec, ModelInfo, Plugin, Trace, hookimpl
+from tensorfuzz._outputs import flat
 
 _SHAPE = (12, 12, 1)
 _rng = np.random.default_rng(0)

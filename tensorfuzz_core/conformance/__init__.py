@@ -1,1 +1,0 @@
-"""Checks that a plugin keeps the rules that the engine relies on."""
