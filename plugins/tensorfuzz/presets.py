@@ -10,8 +10,8 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
-    "domains": _each("numbers one_hot attention_mask strings categories free_axes"),
-    "adapters": _each("columns channels padding pairing advice"),
+    "domains": _each("usual_columns numbers one_hot attention_mask strings categories sizes"),
+    "adapters": _each("preprocess postprocess columns channels padding pairing advice"),
     "sampler": "recent",
     "mutators": _each("noise characters resize choose missing"),
     "coverage": "outputs",

@@ -257,15 +257,11 @@ def _without(outputs: Arrays, names: Collection[str]) -> Arrays:
 
 def _raised_on_every_seed(runner: Runner, error: BaseException, seeds: Arrays) -> ConfigError:
     seen, key = summarize(error), runner.component.key
-    advice = first_answer(runner.adapter.plugins, "advise", error=seen, key=key) or ""
-    fed = {name: seeds[column] for name, column in runner.binding.items()}
-    given = " and ".join(
-        f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
-        for name, c in fed.items()
-    )
+    inputs = {name: seeds[column] for name, column in runner.binding.items()}
+    advice = first_answer(runner.adapter.plugins, "advise", error=seen, inputs=inputs, key=key)
     frames = traceback.extract_tb(error.__traceback__)
     place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
     return ConfigError(
         f"The {key} {runner.component.name!r} raised an error on every seed. The "
-        f"first was {seen}{place}. It was given {given}. {advice}"
+        f"first was {seen}{place}. {advice or ''}"
     )

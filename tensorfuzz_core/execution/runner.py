@@ -37,18 +37,13 @@ class _UnusableOutputError(TensorFuzzError):
 
 class Runner:
     def __init__(
-        self,
-        component: Component,
-        adaptation: Adaptation,
-        adapters: Sequence[Component],
-        note: Callable[[str], None],
+        self, component: Component, adaptation: Adaptation, adapters: Sequence[Component]
     ) -> None:
         self.component = component
         own = component.call("describe") or ModelInfo()
         if not isinstance(own, ModelInfo):
             raise component.fault("must return a ModelInfo from describe().")
-        self.own, self.adaptation, self._note = own, adaptation, note
-        self._adapters = adapters
+        self.own, self.adaptation, self._adapters = own, adaptation, adapters
         self.borrow(None)
         self.binding: Mapping[str, str] = {}
         self.layers: tuple[str, ...] = ()
@@ -77,7 +72,7 @@ class Runner:
 
     def borrow(self, processor: Processor | None) -> None:
         self.adapter: Adapter = Adapter(
-            self.adaptation, self.own, self.component.title, self._note, self._adapters, processor
+            self.adaptation, self.own, self.component.title, self._adapters, processor
         )
         self.info: ModelInfo = self.adapter.info
 
@@ -158,7 +153,7 @@ class Runner:
             ):
                 raise self.component.fault("must return gradients shaped like its inputs.")
             by_input = {name: np.asarray(slope) for name, slope in part.items()}
-            if (slopes := self.adapter.slopes(take(inputs, rows), by_input)) is None:
+            if not (slopes := self.adapter.slopes(take(inputs, rows), by_input)) and by_input:
                 return None
             parts.append({self.binding[name]: slope[real] for name, slope in slopes.items()})
         return concatenate(parts)
@@ -266,7 +261,8 @@ class Runner:
             if isinstance(value, np.ndarray) and value.dtype.type.__module__ == "ml_dtypes":
                 self.info = replace(self.info, precision=value.dtype.name)
                 named[name] = as_column(value)
-        made, count = self.adapter.postprocessed(named, fed, self.layers), row_count(inputs)
+        made = self.adapter.postprocessed(named, inputs=fed, layers=self.layers)
+        count = row_count(inputs)
         try:
             given = {
                 str(name): self.component.rows(value, count, f"the output {name!r}", may_vary=True)

@@ -1,7 +1,7 @@
 """One plugin in one run: checked against its kind's hooks, and called through them."""
 
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
@@ -176,9 +176,9 @@ class Component:
         return frozenset(offered & set(parameters))
 
 
-def first_answer(components: Iterable[Component], hook: str, **arguments: object) -> Any:
-    """Ask each in turn, until one returns something other than None."""
-    answers = (each.call(hook, **arguments) for each in components)
+def first_answer(components: Sequence[Component], hook: str, **arguments: object) -> Any:
+    """Ask each, from the last as pluggy does, until one returns something other than None."""
+    answers = (each.call(hook, **arguments) for each in reversed(components))
     return next((answer for answer in answers if answer is not None), None)
 
 

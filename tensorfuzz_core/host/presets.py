@@ -49,6 +49,7 @@ class Preset(Plugin):
     seeds: str
     domains: Tables
     adapters: Tables
+    """Like `rules`, a preset's own domains and adapters join those of "*"."""
     objectives: Tables
     rules: Mapping[str, Rule]
     """They apply in order. A preset's own come last, or replace those of the same name."""
@@ -90,5 +91,8 @@ def load_preset(registry: Registry, name: str = "*") -> Preset:
     base, own = (registry.load("preset", each)[0] for each in ("*", name))
     if not isinstance(base, Mapping) or not isinstance(own, Mapping):
         raise ConfigError(f"The preset {name!r} must be a mapping.")
-    joined = {key: {**base[key], **own.get(key, {})} for key in ("rules", "policies")}
+    joined = {
+        key: {**base[key], **own.get(key, {})}
+        for key in ("rules", "policies", "domains", "adapters")
+    }
     return validate(Preset, {**base, **own, **joined}, UserFiles([]), f"presets.{name}")

@@ -7,10 +7,11 @@ from tensorfuzz_core.config.settings import EVERY_INPUT
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.inputs.choosing import Chosen, as_configured, check_seeds, choose_mutated
+from tensorfuzz_core.inputs.choosing import Chosen, choose_mutated
 from tensorfuzz_core.spec.arrays import Array, Arrays, as_rows, is_ragged
 from tensorfuzz_core.spec.descriptions import ModelInfo
 from tensorfuzz_core.spec.errors import ConfigError, suggest
+from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.shapes import widest
 
 
@@ -64,6 +65,8 @@ class Seeding:
         names = [domain.name for domain in self.domains]
         own = {n: {k: v for k, v in each.items() if k not in names} for n, each in tables.items()}
         mutated, self.settled = choose_mutated(seeds, self._inputs, own, self.domains, files)
+        for name, limits in mutated.items():
+            self._check(name, seeds[name], limits)
         return mutated
 
     def has_stated_range(self, name: str) -> bool:
@@ -108,12 +111,16 @@ class Seeding:
     def _check_early(self, seeds: Arrays) -> None:
         """A lone column, or one that is listed, will be mutated whatever the model takes."""
         suggested = self._source.call("limits") or {}
-        sure = as_configured(seeds, self._inputs) if len(seeds) == 1 else self._inputs
         for name in seeds if len(seeds) == 1 else self._listed:
             missing = suggested.get(name, suggested.get(EVERY_INPUT, {})).get("missing")
             given = {"missing": tuple(missing) if isinstance(missing, list) else missing}
-            limits = sure[name].model_copy(update=given if sure[name].missing is None else {})
-            check_seeds(_shown(name), seeds[name], limits, self.domains)
+            limits = self._inputs.get(name) or self._inputs.get(EVERY_INPUT) or InputConfig()
+            limits = limits.model_copy(update=given if limits.missing is None else {})
+            self._check(_shown(name), seeds[name], limits)
+
+    def _check(self, name: str, seeds: Array, limits: InputConfig) -> None:
+        for domain in self.domains:
+            domain.call("check", name=name, seeds=seeds, limits=limits)
 
 
 def _shown(name: str) -> str:

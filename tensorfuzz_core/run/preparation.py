@@ -287,7 +287,7 @@ class Preparation:
             else:
                 self._lifecycle.set_up(component, partner=runners[0].own if runners else None)
             adapters = self._assembler.from_preset("adapter", self._pipeline.preset.adapters)
-            runners.append(Runner(component, adaptation, adapters, self.reporting.note))
+            runners.append(Runner(component, adaptation, adapters))
         return runners
 
     @cached_property

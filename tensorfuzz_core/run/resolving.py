@@ -71,7 +71,7 @@ def _axes(prepared: Prepared) -> dict[str, Any]:
     return given | {
         name: {"range": [axis.low, axis.high], "step": axis.step}
         for name, axis in axes.varying.items()
-        if axis not in axes.by_default.values()
+        if name not in axes.by_default
     }
 
 

@@ -1,19 +1,19 @@
 """The hooks that say which inputs are valid, and how a model is fed them.
 
-A preset lists the plugins of these two kinds, and they are asked in its order. They keep nothing
-from step to step, and have none of the common hooks. hookspecs.py gives the rules for all hooks.
+A preset lists the plugins of these two kinds, and they are called in its order. Where one answer
+is wanted, the last that does not return None gives it. They have none of the common hooks.
 """
 
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.common_hooks import hookspec
 from tensorfuzz_core.spec.descriptions import Axis, Column, ModelInfo, Processor
 from tensorfuzz_core.spec.limits import InputConfig
-from tensorfuzz_core.spec.shapes import Place, Shape
+from tensorfuzz_core.spec.shapes import Shape
 
 
 class DomainSpec:
@@ -32,29 +32,30 @@ class DomainSpec:
         self,
         chosen: Mapping[str, InputConfig],
         seeds: Arrays,
-        listed: Collection[str],
+        inputs: Mapping[str, InputConfig],
         suggested: Mapping[str, Mapping[str, Any]],
     ) -> Mapping[str, InputConfig] | None:
         """Change which of the models' columns are mutated. One given new limits keeps its size.
 
-        `listed` are those that the user named, and `suggested` the seed source's own limits.
+        `inputs` is the user's setting, and `suggested` the seed source's own limits.
         """
 
     @hookspec
-    def free_axes(
+    def axes(
         self,
-        axes: Mapping[str, Sequence[Place]],
-        stated: Collection[str],
         seeds: Arrays,
+        inputs: Mapping[str, InputConfig],
+        stated: Mapping[str, Axis],
         limits: Mapping[str, InputConfig],
         kept: Collection[str],
         models: Sequence[tuple[ModelInfo, Callable[[Arrays], Arrays | str]]],
-    ) -> Mapping[Place, Axis] | None:
-        """Choose the sizes to search along the `axes` that the models leave free.
+    ) -> tuple[Mapping[str, tuple[Axis | None, ...]], Collection[str]] | None:
+        """Return the axes of each column whose size varies, and the names of those that are guesses.
 
-        - `stated`, `kept`: the axes whose sizes the user gave, and the columns that keep theirs.
         - `seeds`: a column whose rows differ in size is an array of rows.
-        - `models`: the model, then any reference. Each function returns outputs, or why not.
+        - `stated`: the user's `axes`. The columns in `kept` may have no others that are guesses.
+        - `models`: the model and any reference, with their inputs by column. Each function runs a
+          row, and returns its outputs or says why there are none.
         """
 
     @hookspec
@@ -63,7 +64,7 @@ class DomainSpec:
 
     @hookspec
     def inferred(self) -> Mapping[str, Any]:
-        """Return what `select` and `free_axes` found out, by column, as JSON can hold it."""
+        """Return what `select` and `axes` found out, by column, as JSON can hold it."""
 
     @hookspec
     def constrain(
@@ -112,26 +113,40 @@ class AdapterSpec:
     """Stands between the run's columns and one model. Each model has instances of its own."""
 
     @hookspec
-    def bind(
-        self, columns: Arrays, model: ModelInfo, listed: Collection[str], title: str, source: str
-    ) -> Mapping[str, str] | None:
-        """Return the column that feeds each input. `title` and `source` name the two in errors."""
+    def describe(self, model: ModelInfo, options: Mapping[str, Any]) -> ModelInfo | None:
+        """Return the model as the run is to see it. `options` are the keys that all models take."""
 
     @hookspec
     def attach(
         self,
         model: ModelInfo,
         title: str,
-        channels: Literal["first", "last"] | None,
+        options: Mapping[str, Any],
         processor: Processor | None,
         is_paired: bool,
         note: Callable[[str], None],
     ) -> bool | None:
-        """Called before any row runs. Return False to have no more to do with this model."""
+        """Meet the model as its back end describes it. Return False to be called no more."""
+
+    @hookspec
+    def bind(
+        self, columns: Arrays, model: ModelInfo, listed: Collection[str], title: str
+    ) -> Mapping[str, str] | None:
+        """Return the column that feeds each input. `listed` are those under the user's `inputs`."""
+
+    @hookspec
+    def preprocess(self, inputs: Arrays) -> Arrays:
+        """Run the user's code on a batch. What this raises counts as the model's own error."""
+
+    @hookspec
+    def postprocess(
+        self, outputs: Mapping[str, Any], inputs: Arrays, layers: tuple[str, ...]
+    ) -> Mapping[str, Any]:
+        """Likewise on the back end's results, which may be no arrays yet."""
 
     @hookspec
     def feed(self, inputs: Arrays) -> Arrays:
-        """Return a batch as the back end is to get it. `preprocess` or a processor has had it."""
+        """Return a batch as the back end is to get it. This comes after `preprocess`."""
 
     @hookspec
     def fed_axes(self, name: str, shape: Shape) -> Sequence[int] | None:
@@ -148,7 +163,8 @@ class AdapterSpec:
     ) -> Arrays:
         """Return the outputs as the run is to see them. The model got `columns` as `inputs`.
 
-        `partners` is what the other model of a pair calls each output. It is empty on one row.
+        `partners` is what the other model of a pair calls each output. It is empty for the row that
+        they are paired on.
         """
 
     @hookspec
@@ -156,8 +172,8 @@ class AdapterSpec:
         """Undo `read`, for the weights of a gradient."""
 
     @hookspec
-    def input_gradients(self, gradients: Arrays) -> Arrays:
-        """Undo `feed`, for a gradient."""
+    def input_gradients(self, gradients: Arrays, columns: Arrays) -> Arrays:
+        """Undo `preprocess` and `feed`, for a gradient. The last adapter is called first."""
 
     @hookspec
     def pair(
@@ -166,5 +182,5 @@ class AdapterSpec:
         """Given the first rows, return the model's name for each output that has a partner."""
 
     @hookspec
-    def advise(self, error: str, key: str) -> str | None:
+    def advise(self, error: str, inputs: Arrays, key: str) -> str | None:
         """Say what to change when the model, at `key` in the config, raises on every seed."""

@@ -8,8 +8,6 @@ import numpy as np
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, is_ragged, take
 
 Shape = tuple[int, ...]
-Place = tuple[str, int]
-"""A column, and the position of an axis in its rows."""
 
 
 def shape_groups(*batches: Arrays) -> list[Array] | None:

@@ -2,7 +2,7 @@
 
 import re
 
-from tensorfuzz import Plugin, hookimpl
+from tensorfuzz import Arrays, Plugin, hookimpl
 
 # By what the error's type and message hold. The first that fits is given.
 _ADVICE = {
@@ -32,6 +32,10 @@ class Advice(Plugin):
     """Says what to change when a model raises on every seed, going by the error's words."""
 
     @hookimpl
-    def advise(self, error: str, key: str) -> str:
+    def advise(self, error: str, inputs: Arrays, key: str) -> str:
         advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, error))
-        return advice.format(key=key)
+        given = " and ".join(
+            f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
+            for name, c in inputs.items()
+        )
+        return f"It was given {given}. {advice.format(key=key)}"

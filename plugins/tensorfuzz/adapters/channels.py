@@ -1,6 +1,8 @@
 """Moves an image's channels to the end at which a model takes them, and back in its outputs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from pydantic import PrivateAttr
@@ -31,10 +33,15 @@ class Channels(Plugin):
     """For each output of three axes: where the model has its channels, if it is an image."""
 
     @hookimpl
+    def describe(self, model: ModelInfo, options: Mapping[str, Any]) -> ModelInfo:
+        return replace(model, channels=options["channels"] or model.channels)
+
+    @hookimpl
     def attach(
-        self, model: ModelInfo, title: str, channels: str | None, note: Callable[[str], None]
+        self, model: ModelInfo, title: str, options: Mapping[str, Any], note: Callable[[str], None]
     ) -> None:
-        self._model, self._title, self._wanted, self._note = model, title, channels, note
+        self._model, self._title, self._note = model, title, note
+        self._wanted = options["channels"]
 
     @hookimpl
     def feed(self, inputs: Arrays) -> Arrays:

@@ -22,33 +22,9 @@ class Columns(Plugin):
 
     @hookimpl
     def bind(
-        self, columns: Arrays, model: ModelInfo, listed: Collection[str], title: str, source: str
+        self, columns: Arrays, model: ModelInfo, listed: Collection[str], title: str
     ) -> dict[str, str]:
-        if (inputs := model.inputs) is None:
-            return {name: name for name in columns}
-        binding = (
-            _by_name(columns, inputs)
-            or _lone_input(columns, inputs, listed)
-            or _text_pair(columns, inputs)
-        )
-        if len(missing := _unfed(inputs, binding)) > 1:
-            spare = {name: column for name, column in columns.items() if name not in binding}
-            binding |= _by_shape(spare, {name: inputs[name] for name in missing})
-        if _unfed(inputs, binding) or not binding:
-            raise ConfigError(
-                f"{title} takes {list(inputs)}, but the {source} have the columns "
-                f"{list(columns)}. Name the columns after the inputs."
-            )
-        for name, column in binding.items():
-            if not _can_feed(columns[column], inputs[name]):
-                shape, wanted = columns[column].shape, inputs[name].shape or ()
-                advice = " If it has no batch axis, set its option batched = false."
-                raise ConfigError(
-                    f"The {source} for {column!r} have shape {shape}, but the input {name!r} takes "
-                    f"(n, {', '.join(str(size or 'any') for size in wanted)}), where n is the "
-                    f"number of seeds.{advice if len(shape) == len(wanted) + 2 else ''}"
-                )
-        return binding
+        return bind(columns, model, listed, title, "seeds")
 
     @hookimpl
     def attach(self, model: ModelInfo) -> None:
@@ -60,6 +36,45 @@ class Columns(Plugin):
             name: column[:, None] if _needs_an_axis(column, self._inputs.get(name)) else column
             for name, column in inputs.items()
         }
+
+    @hookimpl
+    def input_gradients(self, gradients: Arrays, columns: Arrays) -> Arrays:
+        had_no_axis = [name for name, column in columns.items() if column.ndim == 1]
+        return {
+            name: each[:, 0] if name in had_no_axis and each.shape[1:] == (1,) else each
+            for name, each in gradients.items()
+        }
+
+
+def bind(
+    columns: Arrays, model: ModelInfo, listed: Collection[str], title: str, source: str
+) -> dict[str, str]:
+    """`title` and `source` name the model and the columns, in an error."""
+    if (inputs := model.inputs) is None:
+        return {name: name for name in columns}
+    binding = (
+        _by_name(columns, inputs)
+        or _lone_input(columns, inputs, listed)
+        or _text_pair(columns, inputs)
+    )
+    if len(missing := _unfed(inputs, binding)) > 1:
+        spare = {name: column for name, column in columns.items() if name not in binding}
+        binding |= _by_shape(spare, {name: inputs[name] for name in missing})
+    if _unfed(inputs, binding) or not binding:
+        raise ConfigError(
+            f"{title} takes {list(inputs)}, but the {source} have the columns "
+            f"{list(columns)}. Name the columns after the inputs."
+        )
+    for name, column in binding.items():
+        if not _can_feed(columns[column], inputs[name]):
+            shape, wanted = columns[column].shape, inputs[name].shape or ()
+            advice = " If it has no batch axis, set its option batched = false."
+            raise ConfigError(
+                f"The {source} for {column!r} have shape {shape}, but the input {name!r} takes "
+                f"(n, {', '.join(str(size or 'any') for size in wanted)}), where n is the "
+                f"number of seeds.{advice if len(shape) == len(wanted) + 2 else ''}"
+            )
+    return binding
 
 
 def _unfed(inputs: _Inputs, binding: Collection[str]) -> list[str]:

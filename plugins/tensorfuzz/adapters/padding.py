@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,18 @@ class Padding(Plugin):
     _diagnostics: tuple[str, ...] = ()
 
     @hookimpl
-    def attach(self, model: ModelInfo, processor: Processor | None, is_paired: bool) -> bool:
+    def attach(
+        self,
+        model: ModelInfo,
+        options: Mapping[str, Any],
+        processor: Processor | None,
+        is_paired: bool,
+    ) -> bool:
         self._mask = (processor and processor.mask) or ATTENTION_MASK
         self._diagnostics = model.diagnostics
         may_take_mask = model.inputs is None or self._mask in model.inputs
-        return may_take_mask and (is_paired or bool(model.summaries))
+        is_summed_up = bool(model.summaries) and not options["postprocess"]
+        return may_take_mask and (is_paired or is_summed_up)
 
     @hookimpl
     def read(

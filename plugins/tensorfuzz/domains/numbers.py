@@ -9,8 +9,8 @@ from pydantic import PrivateAttr
 from tensorfuzz import Array, Column, ConfigError, InputConfig, Plugin, Range, hookimpl
 from tensorfuzz._outputs import flat
 from tensorfuzz.domains.categories import check_choices
+from tensorfuzz.domains.keys import check_keys, elements, goes_by_position
 from tensorfuzz.domains.numeric_limits import NumericLimits
-from tensorfuzz.domains.positions import elements, goes_by_position
 
 _NUMERIC_KINDS = "biuf"
 
@@ -26,6 +26,7 @@ class Numbers(Plugin):
             raise ConfigError(f"{name!r} is complex. Give its real and imaginary parts as floats.")
         if seeds.dtype.kind not in _NUMERIC_KINDS:
             return
+        check_keys(name, seeds, limits)
         if limits.choices:
             check_choices(name, seeds, limits)
         _check_finite(name, seeds, limits)

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensorfuzz import Array, ConfigError, InputConfig, Range
 from tensorfuzz._outputs import flat
-from tensorfuzz.domains.positions import elements
+from tensorfuzz.domains.keys import elements
 
 _LARGEST_EXACT_INTEGER = 2**53
 # In levels. It lets max_change = 8/255 reach 8 levels from a seed that was rounded to float32.

@@ -52,14 +52,14 @@ class OneHot(Plugin):
         self,
         chosen: Mapping[str, InputConfig],
         seeds: Arrays,
-        listed: Collection[str],
+        inputs: Collection[str],
         suggested: Mapping[str, Mapping[str, Any]],
     ) -> Mapping[str, InputConfig] | None:
         if self._found is None:
             plain = [name for name in seeds if _says_little(suggested.get(name, {}))]
             found = {name: _encoding_of(seeds[name], len(seeds) == 1) for name in plain}
             self._found = {name: each for name, each in found.items() if each}
-        self._kept = {n: each for n, each in self._found.items() if n in chosen and n not in listed}
+        self._kept = {n: each for n, each in self._found.items() if n in chosen and n not in inputs}
         return _to_mutate(chosen, self._kept, seeds, self._note) if self._kept else None
 
     @hookimpl

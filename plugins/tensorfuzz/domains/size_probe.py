@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, ModelInfo
+from tensorfuzz import Arrays, ModelInfo
 from tensorfuzz.domains.size_search import Place
+from tensorfuzz.sdk import fitted, row_count
 
 Attempt = Callable[[Arrays], Arrays | str]
 """Runs one row, and returns its outputs or why there are none."""
@@ -35,8 +36,7 @@ class SizeProbe:
 
         Such an error is not lost: it is raised again when the search runs the seeds.
         """
-        count = len(next(iter(self._seeds.values())))
-        for at in range(min(count, _SEEDS_TO_TRY)):
+        for at in range(min(row_count(self._seeds), _SEEDS_TO_TRY)):
             if not any(_refusal(judge, self._seed(at)) for judge in self._judges):
                 return at
         return None
@@ -47,7 +47,7 @@ class SizeProbe:
         seed, row = self._seed(self.seed_id), {}
         for name, column in seed.items():
             shape = [sizes.get((name, at), own) for at, own in enumerate(column.shape[1:])]
-            row[name] = _resized(column, shape)
+            row[name] = fitted(column, tuple(shape))
         is_smaller = any(row[name].size < column.size for name, column in seed.items())
         for judge, finite in zip(self._judges, self._finite_on_the_seed, strict=True):
             if isinstance(outputs := judge.attempt(row), str):
@@ -90,14 +90,8 @@ def _refusal(judge: _Judge, row: Arrays) -> str | None:
     return f"{judge.title} {result}" if isinstance(result, str) else None
 
 
-def _resized(column: Array, shape: Sequence[int]) -> Array:
-    for axis, size in enumerate(shape, 1):
-        column = column.take(np.arange(size), axis, mode="wrap")
-    return column
-
-
 def _resized_like(row: Arrays, other: Arrays) -> Arrays:
-    return {name: _resized(column, other[name].shape[1:]) for name, column in row.items()}
+    return {name: fitted(column, other[name].shape[1:]) for name, column in row.items()}
 
 
 def _finite(outputs: Arrays) -> set[str]:

@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 from rapidfuzz.distance import Editops, Levenshtein
 
 from tensorfuzz import Array, Column, ConfigError, InputConfig, Plugin, hookimpl
+from tensorfuzz.domains.keys import check_keys
 
 
 class Strings(Plugin):
@@ -20,6 +21,7 @@ class Strings(Plugin):
     def check(self, name: str, seeds: Array, limits: InputConfig) -> None:
         if seeds.dtype.kind != "T":
             return
+        check_keys(name, seeds, limits)
         if seeds.ndim != 1:
             raise ConfigError(
                 f"{name!r} has shape {seeds.shape}. Text needs one string for each seed."

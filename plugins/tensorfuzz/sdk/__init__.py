@@ -18,6 +18,9 @@ from tensorfuzz.sdk.naming import as_array, choose_layers, name_outputs
 from tensorfuzz.sdk.signatures import Signature
 from tensorfuzz.sdk.sources import path_or
 from tensorfuzz.sdk.walks import Grid, dynamic_grid, float_weight, low_precision_format
+from tensorfuzz_core.spec.arrays import as_column
+from tensorfuzz_core.spec.errors import suggest
+from tensorfuzz_core.spec.shapes import fitted, row_shapes
 
 __all__ = [
     "Batcher",
@@ -25,8 +28,10 @@ __all__ = [
     "Ladder",
     "Signature",
     "as_array",
+    "as_column",
     "choose_layers",
     "dynamic_grid",
+    "fitted",
     "float_weight",
     "join_batches",
     "join_decisions",
@@ -35,6 +40,8 @@ __all__ = [
     "name_outputs",
     "path_or",
     "row_count",
+    "row_shapes",
     "single_rows",
+    "suggest",
     "without_batch_axis",
 ]

@@ -1,4 +1,4 @@
-"""Varies the axes that a model declares free, over the sizes that turn out to be valid."""
+"""The axes whose size varies, and which of their sizes are valid."""
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -7,18 +7,22 @@ from typing import Any
 from pydantic import PrivateAttr
 
 from tensorfuzz import Array, Arrays, Axis, InputConfig, ModelInfo, Plugin, hookimpl
-from tensorfuzz.domains.positions import goes_by_position
+from tensorfuzz.domains.axis_names import AxisNames
+from tensorfuzz.domains.axis_ranges import AxisRanges
+from tensorfuzz.domains.keys import goes_by_position
 from tensorfuzz.domains.size_probe import Attempt, SizeProbe
 from tensorfuzz.domains.size_search import FreeAxis, Place, find_sizes
+from tensorfuzz.sdk import row_shapes
 
 _ADVICE = "To say that such sizes must work, give their range in `axes`."
 
 
-class FreeAxes(Plugin):
-    """Varies the axes that the models leave free, over the sizes at which a seed runs."""
+class Sizes(Plugin):
+    """Varies the axes that `axes` names, that the seeds differ in, or that a model leaves free."""
 
     _note: Callable[[str], None] = PrivateAttr()
     _found: dict[Place, Axis] | None = None
+    """The free axes, with the sizes at which a seed runs."""
     _probe: SizeProbe = PrivateAttr()
     _places: list[Place] = PrivateAttr()
     """Those that vary though the user has not asked, so that a size may be invalid."""
@@ -44,26 +48,28 @@ class FreeAxes(Plugin):
         return dict(record)
 
     @hookimpl
-    def free_axes(
+    def axes(
         self,
-        axes: Mapping[str, Sequence[Place]],
-        stated: Collection[str],
         seeds: Arrays,
+        inputs: Mapping[str, InputConfig],
+        stated: Mapping[str, Axis],
         limits: Mapping[str, InputConfig],
         kept: Collection[str],
         models: Sequence[tuple[ModelInfo, Attempt]],
-    ) -> dict[Place, Axis]:
+    ) -> tuple[dict[str, tuple[Axis | None, ...]], list[str]]:
+        names = AxisNames(seeds, [info for info, _ in models], inputs, stated)
         self._probe = SizeProbe(models, seeds)
         if self._found is None:
             # With nothing to compare with, `max_change` says that a row must stay like its seed.
             near = [name for name, each in limits.items() if each.max_change and len(models) == 1]
             held = set(_held(seeds, limits, [*kept, *near]))
-            axes = {name: places for name, places in axes.items() if held.isdisjoint(places)}
-            self._found = self._search(axes, stated, seeds, limits)
+            free = {name: each for name, each in names.free().items() if held.isdisjoint(each)}
+            self._found = self._search(free, stated, seeds, limits)
         self._places = [place for place, axis in self._found.items() if axis.name not in stated]
         sizes = (_sizes(seeds[column], at) for column, at in self._places)
         self._seed_sizes = set(zip(*sizes, strict=True))
-        return self._found
+        ranges = AxisRanges(names.by_place, stated, self._found, self._note)
+        return ranges.by_column(seeds), [self._found[place].name for place in self._places]
 
     @hookimpl
     def excludes(self, row: Arrays) -> bool:
@@ -103,8 +109,7 @@ def _held(
 ) -> Iterator[Place]:
     """Yield the axes whose size the input limits state, or may depend on."""
     for name, config in limits.items():
-        column = seeds[name]
-        rank = column[0].ndim if column.dtype.kind == "O" else column.ndim - 1
+        rank = row_shapes(seeds[name]).shape[1]
         for at in range(rank):
             is_pinned = config.shape is not None and isinstance(config.shape[at], int)
             is_counted_on = config.project or goes_by_position(config, at - rank)
@@ -113,4 +118,4 @@ def _held(
 
 
 def _sizes(column: Array, at: int) -> tuple[int, ...]:
-    return tuple(row.shape[at] for row in column)
+    return tuple(row_shapes(column)[:, at].tolist())

@@ -1,8 +1,21 @@
-"""The limits that go by position in a row."""
+"""What the keys of an `inputs` table apply to: a kind of column, and positions in its rows."""
 
 import numpy as np
 
 from tensorfuzz import Array, ConfigError, InputConfig
+
+
+def unsuited_keys(column: Array) -> tuple[str, ...]:
+    if column.dtype.kind == "T":
+        return "range", "levels", "fixed", "missing", "whole"
+    return "alphabet", "max_length"
+
+
+def check_keys(name: str, column: Array, limits: InputConfig) -> None:
+    for key in unsuited_keys(column):
+        if getattr(limits, key) is not None:
+            held = "text" if column.dtype.kind == "T" else "numbers"
+            raise ConfigError(f"inputs.{name}.{key} does not apply to a column of {held}.")
 
 
 def elements(name: str, column: Array, limits: InputConfig, key: str) -> Array:
