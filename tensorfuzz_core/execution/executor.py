@@ -1,11 +1,9 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
-import traceback
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -94,7 +92,7 @@ class Executor:
         self.size_domains: Sequence[Component] = ()
         """They can tell that a row which raises has no valid size."""
         self._examples: dict[tuple[int, bool], Trace] = {}
-        """For each model, with taps and without: the form of its results."""
+        """For each model, watched and not: the form of its results."""
         self.reference_names: dict[str, str] = {}
         """The reference's outputs that are renamed to match the model's."""
         self._hidden: set[str] | None = None
@@ -256,12 +254,9 @@ def _without(outputs: Arrays, names: Collection[str]) -> Arrays:
 
 
 def _raised_on_every_seed(runner: Runner, error: BaseException, seeds: Arrays) -> ConfigError:
-    seen, key = summarize(error), runner.component.key
-    inputs = {name: seeds[column] for name, column in runner.binding.items()}
-    advice = first_answer(runner.adapter.plugins, "advise", error=seen, inputs=inputs, key=key)
-    frames = traceback.extract_tb(error.__traceback__)
-    place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+    key, inputs = runner.component.key, {n: seeds[column] for n, column in runner.binding.items()}
+    account = first_answer(runner.adapter.plugins, "advise", error=error, inputs=inputs, key=key)
     return ConfigError(
-        f"The {key} {runner.component.name!r} raised an error on every seed. The "
-        f"first was {seen}{place}. {advice or ''}"
+        f"The {key} {runner.component.name!r} raised an error on every seed. The first was "
+        f"{account or summarize(error)}"
     )

@@ -20,13 +20,14 @@ from tensorfuzz_core.spec.arrays import (
     Arrays,
     concatenate,
     flat,
+    is_ragged,
     read_only,
     row_count,
     take,
 )
 from tensorfuzz_core.spec.exchange import Rerun, Verdict
 from tensorfuzz_core.spec.experiments import Diagnosis
-from tensorfuzz_core.spec.shapes import places_before, shape_groups
+from tensorfuzz_core.spec.shapes import shape_groups
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,49 +35,43 @@ class Judgement:
     """One objective's verdict, with an entry for every row of the batch."""
 
     hits: Array
-    """`(n, ways)` booleans. There is one way to fail, unless the objective names several."""
+    """`(n, k)` booleans. `k` is 1, unless a row can fail in several groups at once."""
     closeness: Array
     """`(n, signals)`, severity last; minus infinity where a row must not lead a signal."""
     severity: Array | None
     groups: Array
-    """`(n, ways)`"""
+    """`(n, k)`"""
     provisional: Array | None
-    """`(n, ways)` booleans."""
+    """`(n, k)` booleans."""
     by_cause: bool
-    skipped: int
+    skipped: int = 0
     """Rows on which the model ran, and which lack something else that the objective reads."""
 
     @classmethod
-    def joined(cls, parts: list[Self], places: Array) -> Self:
-        """A part in which no row was judged, or none failed, may lack what the others have."""
+    def gathered(cls, parts: list[Self], rows: list[Array], run: Execution) -> Self:
+        """Put the verdicts on some of a batch's rows in their places. The other rows pass."""
+
+        def gather(arrays: list[Any], fill: Any) -> Any:
+            """A part in which no row failed may lack what the others have."""
+            if not (given := [each for each in arrays if each is not None]):
+                return None
+            widest = max(given, key=lambda each: each.shape[1:])
+            full = np.full((len(run), *widest.shape[1:]), fill, widest.dtype)
+            for own, each in zip(rows, arrays, strict=True):
+                if each is not None and each.shape[1:] == widest.shape[1:]:
+                    full[own] = each
+            return full
+
         as_text = any(part.groups.dtype.kind == "T" for part in parts)
-
-        def join(arrays: list[Array], fill: Any) -> Array:
-            width = max(each.shape[1] for each in arrays)
-            whole = [
-                a if a.shape[1] == width else np.full((len(a), width), fill, a.dtype)
-                for a in arrays
-            ]
-            return np.concatenate(whole)[places]
-
-        severities = [
-            np.full(len(p.hits), np.nan) if p.severity is None else p.severity for p in parts
-        ]
-        has_severity = any(part.severity is not None for part in parts)
-        marks = [np.zeros_like(p.hits) if p.provisional is None else p.provisional for p in parts]
+        groups = [part.groups.astype(TEXT) if as_text else part.groups for part in parts]
         return cls(
-            provisional=join(marks, False)
-            if any(p.provisional is not None for p in parts)
-            else None,
-            hits=join([part.hits for part in parts], False),
-            closeness=join([part.closeness for part in parts], -np.inf),
-            severity=np.concatenate(severities)[places] if has_severity else None,
-            groups=join(
-                [p.groups.astype(TEXT) if as_text else p.groups for p in parts],
-                "" if as_text else -1,
-            ),
+            hits=gather([part.hits for part in parts], False),
+            closeness=gather([part.closeness for part in parts], -np.inf),
+            severity=gather([part.severity for part in parts], np.nan),
+            groups=gather(groups, "" if as_text else -1),
+            provisional=gather([part.provisional for part in parts], False),
             by_cause=any(part.by_cause for part in parts),
-            skipped=sum(part.skipped for part in parts),
+            skipped=int(run.ran.sum() - run.ran[np.concatenate(rows)].sum()),
         )
 
     @cached_property
@@ -93,14 +88,12 @@ class Judgement:
         return [str(group) for group in self.groups[row, self.hits[row]]]
 
     def rows_by_group(self, rows: Array) -> dict[str, Array]:
-        at, ways = np.nonzero(self.hits[rows])
-        names, which = np.unique(self.groups[rows[at], ways], return_inverse=True)
+        at, columns = np.nonzero(self.hits[rows])
+        names, which = np.unique(self.groups[rows[at], columns], return_inverse=True)
         return {str(name): rows[at[which == number]] for number, name in enumerate(names)}
 
 
 class Objective:
-    """One objective."""
-
     def __init__(
         self, component: Component, limits: Limits, seed_run: Execution, executor: Executor
     ) -> None:
@@ -132,10 +125,11 @@ class Objective:
     def signal_names(self) -> list[str]:
         count, risks = self._closeness_count or 0, MappingProxyType(self._seed_run.model.risks)
         usual = ["closeness"] if count == 1 else [f"signal {n}" for n in range(count)]
-        names = list((count and self.component.call("signal_names", risks=risks)) or usual)
+        names = list(self.component.call("signal_names", risks=risks) or usual) if count else []
         if len(names) != count:
             raise self.component.fault(f"named {len(names)} signals, and it gives {count}.")
-        return [f"{self.name}: {name}" for name in names + ["severity"] * self.climbs_severity]
+        names += ["severity"] if self.climbs_severity else []
+        return [f"{self.name}: {name}" for name in names]
 
     def judge_seeds(self, steering: bool) -> Judgement:
         judgement = self.judge(self._seed_run, steering)
@@ -153,37 +147,24 @@ class Objective:
 
     def judge(self, run: Execution, steering: bool = True, is_busy: bool = False) -> Judgement:
         """Judge a batch. Closeness is read only when `steering`."""
+        shown = np.ones(len(run), bool) if self.takes_errors else self._readable(run)
         read = {"outputs": run.model.outputs, "reference": run.reference or {}}
         if self._limits.axes.varying:
             read |= dict.fromkeys(("inputs", "seeds", "rerun"), run.inputs)
         if self.component.wants("judge", "seed_outputs"):
-            read["seed_outputs"] = {
-                n: c[run.seed_ids]
-                for n, c in self._seed_run.model.outputs.items()
-                if c.dtype.kind == "O"
-            }
-        groups = shape_groups(
-            *(b for name, b in read.items() if self.component.wants("judge", name))
-        )
-        if groups is None:
+            shown = shown & self._seed_run.ran[run.seed_ids]
+            outputs = self._seed_run.model.outputs
+            read["seed_outputs"] = {n: c[run.seed_ids] for n, c in outputs.items() if is_ragged(c)}
+        wanted = [batch for name, batch in read.items() if self.component.wants("judge", name)]
+        if (alike := shape_groups(*wanted)) is None and shown.all():
             return self._judge(run, steering, is_busy)
-        parts = [self._judge(run.take(rows), steering, is_busy) for rows in groups]
-        return Judgement.joined(parts, places_before(groups))
+        rows = [each[shown[each]] for each in alike or [np.arange(len(run))]]
+        parts = [self._judge(run.take(each), steering, is_busy) for each in rows]
+        return Judgement.gathered(parts, rows, run)
 
     def _judge(self, run: Execution, steering: bool, is_busy: bool) -> Judgement:
-        shown = np.ones(len(run), bool) if self.takes_errors else self._readable(run)
-        if self.component.wants("judge", "seed_outputs"):
-            shown = shown & self._seed_run.ran[run.seed_ids]
-        count = int(shown.sum())
-        verdict = self._ask(run.take(shown), is_busy) if count else Verdict(np.zeros(0, bool))
-
-        def spread(values: Array, fill: Any) -> Array:
-            if count == len(run):
-                return values
-            full = np.full((len(run), *values.shape[1:]), fill, values.dtype)
-            full[shown] = values
-            return full
-
+        count = len(run)
+        verdict = self._ask(run, is_busy) if count else Verdict(np.zeros(0, bool))
         hits, groups = self._hits_and_groups(verdict, count)
         severity = None
         if verdict.severity is not None:
@@ -201,16 +182,17 @@ class Objective:
                     "must shape `provisional` like `failed`, and give no severity with it."
                 )
         return Judgement(
-            provisional=None if provisional is None else spread(provisional, False),
-            hits=spread(hits, False),
-            closeness=spread(closeness, -np.inf),
-            severity=None if severity is None else spread(severity, np.nan),
-            groups=spread(groups, "" if groups.dtype.kind == "T" else -1),
+            hits=hits,
+            closeness=closeness,
+            severity=severity,
+            groups=groups,
+            provisional=provisional,
             by_cause=verdict.by_cause,
-            skipped=int(np.count_nonzero(run.ran)) - int(np.count_nonzero(run.ran & shown)),
         )
 
     def detail(self, row: Execution, group: str, mates: Arrays | None) -> str | None:
+        if not self._readable(row)[0]:
+            return None
         batch = concatenate([mates, row.inputs]) if mates else row.inputs
         rerun = Rerun(
             count=row_count(batch),
@@ -218,9 +200,7 @@ class Objective:
             outputs=lambda at: row.model.outputs,
             call=self._executor.rerun,
         )
-        text = (
-            self._call("detail", row, group=group, rerun=rerun) if self._readable(row)[0] else None
-        )
+        text = self._call("detail", row, group=group, rerun=rerun)
         return None if text is None else str(text)
 
     def diagnose(self, row: Arrays, seed: Arrays | None, group: str) -> list[Diagnosis]:
@@ -233,7 +213,7 @@ class Objective:
     def _readable(self, run: Execution) -> Array:
         return run.complete if self.component.wants("judge", "reference") else run.ran
 
-    def _ask(self, run: Execution, is_busy: bool = False) -> Verdict:
+    def _ask(self, run: Execution, is_busy: bool) -> Verdict:
         answer = self._call(
             "judge",
             run,
@@ -265,9 +245,8 @@ class Objective:
     def _hits_and_groups(self, verdict: Verdict, count: int) -> tuple[Array, Array]:
         component, what = self.component, "a mask of failures"
         if verdict.group is None:
-            return component.mask(verdict.failed, count, what)[:, None], np.broadcast_to(
-                np.array("", TEXT), (count, 1)
-            )
+            hits = component.mask(verdict.failed, count, what)[:, None]
+            return hits, np.broadcast_to(np.array("", TEXT), hits.shape)
         hits = component.mask(verdict.failed, count, what, axes=2)
         if hits.ndim == 1:
             return hits[:, None], component.rows(verdict.group, count, "groups", axes=1)[:, None]
@@ -310,12 +289,10 @@ class Objective:
 
 def signal_owners(objectives: list[Objective]) -> Array:
     """Return, for each closeness signal of the run, the position of its objective."""
-    return np.repeat(
-        np.arange(len(objectives)), [objective.signal_count for objective in objectives]
-    )
+    counts = [objective.signal_count for objective in objectives]
+    return np.repeat(np.arange(len(objectives)), counts)
 
 
 def joint_closeness(judgements: list[Judgement]) -> Array:
-    return np.hstack(
-        [r.closeness for r in judgements if r.closeness.size] or [judgements[0].closeness]
-    )
+    given = [each.closeness for each in judgements if each.closeness.size]
+    return np.hstack(given or [judgements[0].closeness])

@@ -101,9 +101,8 @@ class Runner:
     def run_together(self, columns: Arrays) -> Arrays:
         """Return the last row's outputs, with as many of the rows before it as one call takes."""
         most = None if self.info.coupling else self.info.max_batch_size
-        limits = (self.info.batch_size, most, int(self.takes_one_row))
-        inputs = take(self._inputs(columns), slice(-min(filter(None, limits), default=0), None))
-        if (size := self.info.batch_size) is not None:
+        inputs = take(self._inputs(columns), slice(-(self._rows_in_a_call(most) or 0), None))
+        if (size := self.info.batch_size) is not None:  # Copies of the first row fill the batch.
             inputs = take(inputs, np.arange(row_count(inputs) - size, row_count(inputs)).clip(0))
         return take(self._run_batch(inputs, Watch.NOTHING).outputs, slice(-1, None))
 
@@ -153,7 +152,7 @@ class Runner:
             ):
                 raise self.component.fault("must return gradients shaped like its inputs.")
             by_input = {name: np.asarray(slope) for name, slope in part.items()}
-            if not (slopes := self.adapter.slopes(take(inputs, rows), by_input)) and by_input:
+            if not (slopes := self.adapter.slopes(take(inputs, rows), by_input)):
                 return None
             parts.append({self.binding[name]: slope[real] for name, slope in slopes.items()})
         return concatenate(parts)
@@ -179,11 +178,9 @@ class Runner:
             self.component.call("verify", batches=list(self._fed(columns)))
 
     def remark(self, row: Arrays) -> str | None:
-        text = (
-            self.component.call("remark", inputs=next(self._fed(row)))
-            if self.component.has("remark")
-            else None
-        )
+        if not self.component.has("remark"):
+            return None
+        text = self.component.call("remark", inputs=next(self._fed(row)))
         return None if text is None else str(text)
 
     def _fed(self, columns: Arrays) -> Iterator[Arrays]:
@@ -196,23 +193,21 @@ class Runner:
         inputs = next(self._fed(row))
         result = self.component.call_unguarded("predict", inputs=inputs, layers=self.info.layers)
         named = result if isinstance(result, Mapping) else {"output": result}
-        order = sorted(
-            (n for n in named if n not in self.info.diagnostics),
-            key=lambda name: name not in self.info.layers,
-        )
-        tensors = {str(name): as_column(named[name]).copy() for name in order}
-        return {
-            n: t[0, ...] if t.shape[:1] == (row_count(inputs),) else t for n, t in tensors.items()
-        }
+        names = [name for name in named if name not in self.info.diagnostics]
+        names.sort(key=lambda name: name not in self.info.layers)
+        tensors, batch = {str(n): as_column(named[n]).copy() for n in names}, (row_count(inputs),)
+        return {n: each[0, ...] if each.shape[:1] == batch else each for n, each in tensors.items()}
 
     def _inputs(self, columns: Arrays) -> Arrays:
         return frozen({name: columns[column] for name, column in self.binding.items()})
 
+    def _rows_in_a_call(self, most: int | None) -> int | None:
+        limits = (self.info.batch_size, most, int(self.takes_one_row))
+        return min(filter(None, limits), default=None)
+
     def _batches(self, count: int) -> list[tuple[Array | slice, slice]]:
         """Return the rows of each call, and which of its results are not padding."""
-        size = self.info.batch_size
-        limits = (size, self.info.max_batch_size, int(self.takes_one_row))
-        step = min(filter(None, limits), default=None)
+        size, step = self.info.batch_size, self._rows_in_a_call(self.info.max_batch_size)
         if step is None:
             return [(slice(None), slice(None))]
         spans = [(start, min(start + step, count)) for start in range(0, count, step)]

@@ -177,7 +177,7 @@ class ObjectiveSpec(WatcherSpec):
           that takes this is shown rows that lack what it reads, with zeros in its place. If none
           takes it, an error stops the run.
         - `rerun`: for failures that take several rows. They are confirmed with the failing row last
-          in its batch, and the finding keeps as few of its batch mates as it needs.
+          in its batch, and the finding keeps as few of the other rows as it needs.
         """
 
     @hookspec

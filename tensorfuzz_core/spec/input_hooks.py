@@ -50,10 +50,10 @@ class DomainSpec:
         kept: Collection[str],
         models: Sequence[tuple[ModelInfo, Callable[[Arrays], Arrays | str]]],
     ) -> tuple[Mapping[str, tuple[Axis | None, ...]], Collection[str]] | None:
-        """Return the axes of each column whose size varies, and the names of those that are guesses.
+        """Return the axes of each column whose size varies, and the names of any guessed ones.
 
         - `seeds`: a column whose rows differ in size is an array of rows.
-        - `stated`: the user's `axes`. The columns in `kept` may have no others that are guesses.
+        - `stated`: the user's `axes`. The columns in `kept` are to have no guessed ones.
         - `models`: the model and any reference, with their inputs by column. Each function runs a
           row, and returns its outputs or says why there are none.
         """
@@ -182,5 +182,5 @@ class AdapterSpec:
         """Given the first rows, return the model's name for each output that has a partner."""
 
     @hookspec
-    def advise(self, error: str, inputs: Arrays, key: str) -> str | None:
-        """Say what to change when the model, at `key` in the config, raises on every seed."""
+    def advise(self, error: BaseException, inputs: Arrays, key: str) -> str | None:
+        """The model at `key` in the config raised on every seed. Quote the error, and advise."""

@@ -1,8 +1,11 @@
 """Says why a model that raises on every seed may do so, and what to change."""
 
 import re
+import traceback
+from pathlib import Path
 
 from tensorfuzz import Arrays, Plugin, hookimpl
+from tensorfuzz.sdk import summarize
 
 # By what the error's type and message hold. The first that fits is given.
 _ADVICE = {
@@ -32,10 +35,12 @@ class Advice(Plugin):
     """Says what to change when a model raises on every seed, going by the error's words."""
 
     @hookimpl
-    def advise(self, error: str, inputs: Arrays, key: str) -> str:
-        advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, error))
+    def advise(self, error: BaseException, inputs: Arrays, key: str) -> str:
+        seen, frames = summarize(error), traceback.extract_tb(error.__traceback__)
+        place = f" (at {Path(frames[-1].filename).name}:{frames[-1].lineno})" if frames else ""
+        advice = next(text for pattern, text in _ADVICE.items() if re.search(pattern, seen))
         given = " and ".join(
             f"{name!r} as {'text' if c.dtype.kind == 'T' else c.dtype} rows of shape {c.shape[1:]}"
             for name, c in inputs.items()
         )
-        return f"It was given {given}. {advice.format(key=key)}"
+        return f"{seen}{place}. It was given {given}. {advice.format(key=key)}"

@@ -19,6 +19,7 @@ class Columns(Plugin):
     """Gives each input the column of its name, or else the only one that can be meant."""
 
     _inputs: _Inputs = PrivateAttr()
+    _given_an_axis: set[str] = PrivateAttr(default_factory=set)
 
     @hookimpl
     def bind(
@@ -32,17 +33,14 @@ class Columns(Plugin):
 
     @hookimpl
     def feed(self, inputs: Arrays) -> Arrays:
-        return {
-            name: column[:, None] if _needs_an_axis(column, self._inputs.get(name)) else column
-            for name, column in inputs.items()
-        }
+        names = [n for n, column in inputs.items() if _needs_an_axis(column, self._inputs.get(n))]
+        self._given_an_axis.update(names)
+        return {**inputs, **{name: inputs[name][:, None] for name in names}}
 
     @hookimpl
-    def input_gradients(self, gradients: Arrays, columns: Arrays) -> Arrays:
-        had_no_axis = [name for name, column in columns.items() if column.ndim == 1]
+    def input_gradients(self, gradients: Arrays) -> Arrays:
         return {
-            name: each[:, 0] if name in had_no_axis and each.shape[1:] == (1,) else each
-            for name, each in gradients.items()
+            n: each[:, 0] if n in self._given_an_axis else each for n, each in gradients.items()
         }
 
 

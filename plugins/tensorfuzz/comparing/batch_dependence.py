@@ -32,7 +32,7 @@ class TwinBatchDependence(BatchDependence):
 
     def _change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
         if twin := self._twin:
-            # Each text in a batch costs as much as its longest, so one mate must do.
+            # Each text in a batch costs as much as its longest, so one other row must do.
             rows, most = rerun.inputs, 2 if self._texts else MOST_COUPLED_ROWS
             rerun = replace(
                 rerun,

@@ -1,8 +1,8 @@
-"""The objective for a row whose result changes with its batch mates or its padding.
+"""The objective for a row whose result changes with the rest of its batch or with its padding.
 
 Each batch size rounds in its own way, and a search seeks out rows that magnify rounding. So the
-mates' effect is measured against a batch of the same size that holds only copies of the row. The
-effect of the size itself must be far larger, and must show on the row's seed too.
+other rows' effect is measured against a batch of the same size that holds only copies of the row.
+The effect of the size itself must be far larger, and must show on the row's seed too.
 """
 
 from collections.abc import Callable
@@ -19,11 +19,11 @@ from tensorfuzz.metrics.means import MeanShift
 from tensorfuzz.metrics.shifts import Result, Shifts
 
 MOST_COUPLED_ROWS = 16
-_MATES_IF_RANDOM = 3
+_OTHERS_IF_RANDOM = 3
 
 
 class BatchDependence(Plugin):
-    """Fails when a row's result changes, by more than rounding, with its batch mates or padding."""
+    """Fails when a row's result changes, beyond rounding, with the rest of its batch or padding."""
 
     rtol: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
     """The change allowed, as a share of the output's size. Default: by the number format."""
@@ -57,7 +57,7 @@ class BatchDependence(Plugin):
 
     @hookimpl
     def criterion(self) -> str:
-        return "a row's result changes with its batch mates or its padding"
+        return "a row's result changes with the rest of its batch or with its padding"
 
     @hookimpl
     def judge(self, rerun: Rerun, seed_ids: Array) -> Array:
@@ -84,7 +84,10 @@ class BatchDependence(Plugin):
 
     def _probe(self, rerun: Rerun) -> int:
         """Return the last row, or the last of the shortest texts, which get the most padding."""
-        return rerun.count - 1 - int(self._lengths(rerun)[::-1].argmin() if self._texts else 0)
+        if not self._texts:
+            return rerun.count - 1
+        lengths = self._lengths(rerun)
+        return int(np.flatnonzero(lengths == lengths.min())[-1])
 
     def _lengths(self, rerun: Rerun) -> Array:
         rows = rerun.inputs(np.arange(rerun.count))
@@ -95,40 +98,42 @@ class BatchDependence(Plugin):
         return self._change_of_mean(rerun, at) if self._is_random else found
 
     def _change_of_mean(self, rerun: Rerun, at: int) -> str | None:
-        """A random model takes many calls, so a few mates must do."""
-        mates = [each for each in range(rerun.count) if each != at][-_MATES_IF_RANDOM:]
-        if not mates or self._context.model.coupling:
+        """A random model takes many calls, so a few other rows must do."""
+        others = [each for each in range(rerun.count) if each != at][-_OTHERS_IF_RANDOM:]
+        if not others or self._context.model.coupling:
             return None
-        batches = (rerun.inputs(np.array(each)) for each in ([*mates, at], [at] * (len(mates) + 1)))
+        batches = (
+            rerun.inputs(np.array(each)) for each in ([*others, at], [at] * (len(others) + 1))
+        )
         means = MeanShift(self._shifts, *(partial(_attempt, rerun.call, each) for each in batches))
         change = means.change()
         self._is_unsteady |= means.never_repeats
-        return change and f"beside {len(mates):,} other row{'s' * (len(mates) > 1)}, {change}"
+        return change and f"{_beside(len(others))}, {change}"
 
     def _steady_change(self, rerun: Rerun, at: int, seed: Arrays) -> str | None:
         def run(*positions: int) -> Result:
             return _attempt(rerun.call, rerun.inputs(np.array(positions)))
 
-        row, mates = rerun.inputs(np.array([at])), [*range(at), *range(at + 1, rerun.count)]
-        shifts, beside = self._shifts, f"beside {len(mates):,} other row{'s' * (len(mates) > 1)}"
+        row, others = rerun.inputs(np.array([at])), [*range(at), *range(at + 1, rerun.count)]
+        shifts, beside = self._shifts, _beside(len(others))
         if self._context.model.coupling:
-            mates = mates[-MOST_COUPLED_ROWS:]
-            if not mates or not all(
-                self._is_seed(rerun.inputs(np.array([n]))) for n in (at, *mates)
+            others = others[-MOST_COUPLED_ROWS:]
+            if not others or not all(
+                self._is_seed(rerun.inputs(np.array([n]))) for n in (at, *others)
             ):
                 return None
-            return self._steady(run(*mates, at), lambda: run(at, at), shifts.by_design, beside)
-        if (found := self._padding_change(rerun, row)) or not mates:
+            return self._steady(run(*others, at), lambda: run(at, at), shifts.by_design, beside)
+        if (found := self._padding_change(rerun, row)) or not others:
             return found
         alone = run(at)
-        if self._texts and (longer := self._longer_mate(rerun, at)) is not None:
+        if self._texts and (longer := self._longer_row(rerun, at)) is not None:
             padded = run(longer, at)
             if shifts.large(padded, alone):
                 return self._steady(padded, lambda: run(at), shifts.large, "beside a longer text")
         if not shifts.small(rerun.outputs(at), alone):
             return None
-        copies, by_mates = [at] * rerun.count, shifts.large if self._texts else shifts.small
-        if found := self._steady(run(*mates, at), lambda: run(*copies), by_mates, beside):
+        copies, by_others = [at] * rerun.count, shifts.large if self._texts else shifts.small
+        if found := self._steady(run(*others, at), lambda: run(*copies), by_others, beside):
             return found
         sized = f"in a batch of {rerun.count:,} copies"
         if found := self._steady(run(*copies), lambda: run(at), shifts.large, sized):
@@ -154,12 +159,12 @@ class BatchDependence(Plugin):
             return None
         return f"{where}, {change}"
 
-    def _longer_mate(self, rerun: Rerun, at: int) -> int | None:
+    def _longer_row(self, rerun: Rerun, at: int) -> int | None:
         """A text of twice the length gives enough padding, and the longest could be slow."""
         lengths = self._lengths(rerun)
         enough = np.flatnonzero(lengths >= 2 * lengths[at] + 16)
-        mate = enough[lengths[enough].argmin()] if len(enough) else lengths.argmax()
-        return int(mate) if lengths[mate] > lengths[at] else None
+        other = enough[lengths[enough].argmin()] if len(enough) else lengths.argmax()
+        return int(other) if lengths[other] > lengths[at] else None
 
     def _padding_change(self, rerun: Rerun, row: Arrays) -> str | None:
         """Cut off the padding that a mask marks. If the length is fixed, put other values there."""
@@ -188,19 +193,20 @@ class BatchDependence(Plugin):
         same = np.array(True)
         for name, column in self._context.columns.items():
             ours, seeds = flat(row[name]), flat(self._context.seeds[name])
-            if column.mutated and ours.shape[1] == seeds.shape[1]:
-                slack = (
-                    np.ptp(np.array(column.range)) / 200 if column.range else None
-                )  # Limits may move a seed.
-                near = (
-                    seeds == ours
-                    if slack is None
-                    else np.isclose(seeds, ours, 0, slack, equal_nan=True)
-                )
-                same = same & near.all(axis=1)
-            elif column.mutated:
+            if not column.mutated:
+                continue
+            if ours.shape[1] != seeds.shape[1]:
                 return False
+            if column.range:  # The limits may have moved a seed a little.
+                slack = np.ptp(np.array(column.range)) / 200
+                same = same & np.isclose(seeds, ours, 0, slack, equal_nan=True).all(axis=1)
+            else:
+                same = same & (seeds == ours).all(axis=1)
         return bool(same.any())
+
+
+def _beside(count: int) -> str:
+    return f"beside {count:,} other {'rows' if count > 1 else 'row'}"
 
 
 def _attempt(call: Callable[[Arrays], Arrays], batch: Arrays) -> Result:

@@ -19,7 +19,7 @@ from tensorfuzz.sdk.signatures import Signature
 from tensorfuzz.sdk.sources import path_or
 from tensorfuzz.sdk.walks import Grid, dynamic_grid, float_weight, low_precision_format
 from tensorfuzz_core.spec.arrays import as_column
-from tensorfuzz_core.spec.errors import suggest
+from tensorfuzz_core.spec.errors import suggest, summarize
 from tensorfuzz_core.spec.shapes import fitted, row_shapes
 
 __all__ = [
@@ -43,5 +43,6 @@ __all__ = [
     "row_shapes",
     "single_rows",
     "suggest",
+    "summarize",
     "without_batch_axis",
 ]

@@ -18,7 +18,7 @@ def is_id_name(name: str) -> bool:
     return bool(_ID.fullmatch(re.sub(r"[\W_]", "", name.casefold())))
 
 
-def stray_ids(names: Collection[str], inputs: Mapping[str, InputSpec]) -> list[str]:
+def misleading_ids(names: Collection[str], inputs: Mapping[str, InputSpec]) -> list[str]:
     """Return the columns named like ids that could be fed to the model in place of another."""
     if any(name in inputs for name in names) or all(spec.shape for spec in inputs.values()):
         return []

@@ -18,7 +18,7 @@ from tensorfuzz.seeds.columns import (
     vector_limits,
 )
 from tensorfuzz.seeds.features import choose_features, refuse_text_or_numbers
-from tensorfuzz.seeds.identifiers import is_id_name, stray_ids
+from tensorfuzz.seeds.identifiers import is_id_name, misleading_ids
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
 from tensorfuzz.seeds.sheet import Sheet, read_sheet, without
 from tensorfuzz.seeds.totals import total_lines
@@ -104,7 +104,7 @@ class Tabular(Plugin):
             if numerals.all_among(seeds[name], numerals.TRUTHS) and not takes_text(inputs[name]):
                 seeds[name] = self._values[name].astype(bool)
         if not self._vector and not self.columns:
-            seeds = {n: c for n, c in seeds.items() if n not in stray_ids(seeds, inputs)}
+            seeds = {n: c for n, c in seeds.items() if n not in misleading_ids(seeds, inputs)}
         if left_out := [repr(name) for name in cells if name not in (*seeds, *self._vector)]:
             self._note(f"Left out, as no input of the model: {listing(left_out)}.")
             if not seeds and not self._vector:

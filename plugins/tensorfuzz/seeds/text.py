@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import ConfigError, Context, ModelInfo, Plugin, hookimpl
 from tensorfuzz._text import read_lines
-from tensorfuzz.seeds.identifiers import stray_ids
+from tensorfuzz.seeds.identifiers import misleading_ids
 from tensorfuzz.seeds.labels import listing
 from tensorfuzz.seeds.size import check_size, check_text_file
 
@@ -66,7 +66,7 @@ class JsonLines(Plugin):
 
     @hookimpl
     def load_seeds(self, model: ModelInfo) -> dict[str, list[Any]]:
-        ids = [] if self.columns else stray_ids(self._seeds, model.inputs or {})
+        ids = [] if self.columns else misleading_ids(self._seeds, model.inputs or {})
         if ids:
             self._note(f"Left out, as no input of the model: {listing(list(map(repr, ids)))}.")
         return {name: column for name, column in self._seeds.items() if name not in ids}

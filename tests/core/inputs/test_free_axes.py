@@ -11,7 +11,7 @@ import torch
 import tensorfuzz
 from networks import save_onnx
 from support import OFF, fuzz, plan_of, taking
-from tensorfuzz import Axis, ConfigError, InputSpec, ModelInfo, Plugin, hookimpl
+from tensorfuzz import Axis, ConfigError, InputSpec, ModelInfo, Plugin, TensorFuzzError, hookimpl
 
 SERIES = np.random.default_rng(0).random((4, 12), np.float32)
 QUIET = {"console": OFF}
@@ -82,6 +82,44 @@ def test_only_the_sizes_that_the_source_takes_are_searched():
         assert fuzz(model, SERIES, **settings).clean
 
 
+def test_the_run_says_which_sizes_are_left_out_and_why():
+    def short(x):
+        if x.shape[1] > 20:
+            raise IndexError("past the table of positions")
+        return x[:, :2].squeeze(axis=1) if x.shape[1] == 1 else x
+
+    (note,) = [n for n in fuzz(declaring(short, x=(None,)), SERIES).notes if "not searched" in n]
+    assert "at 1, the model gave outputs that cannot be read" in note
+    assert "at 21, the model raised IndexError: past the table of positions." in note
+
+
+@pytest.mark.parametrize("error", [TensorFuzzError("its runtime is gone"), SystemExit(3)])
+def test_an_error_that_stops_a_run_is_no_invalid_size(error):
+    def fragile(x):
+        if x.shape[1] > 20:
+            raise error
+        return mean(x)
+
+    with pytest.raises(TensorFuzzError, match=r"its runtime is gone|tried to exit"):
+        fuzz(taking((None,)), SERIES, reference=declaring(fragile, x=(None,)))
+
+
+def test_values_on_which_the_source_raises_at_any_size_are_a_finding():
+    def strict(x):
+        assert x.max() < 2
+        return mean(x)
+
+    def grow(inputs):
+        return {"x": np.full((len(inputs["x"]), 13), 3.0)}
+
+    settings = {"inputs": {"x": {"range": (0, 3)}}, "search": "paper"}
+    mutators = {"grow": grow, "noise": OFF, "resize": OFF}
+    result = fuzz(
+        declaring(mean, x=(None,)), SERIES, reference=strict, mutators=mutators, **settings
+    )
+    assert [each.objective for each in result.findings] == ["crash"]
+
+
 def test_a_size_too_small_to_give_a_number_is_left_out():
     model = declaring(lambda x: x[:, 2:].sum(axis=1) / np.float32(x[:, 2:].shape[1]), x=(None,))
     assert axes_of(model)["x"][0].low == 3
@@ -101,6 +139,7 @@ def test_a_resized_row_on_which_the_source_raises_is_no_finding(objectives):
     settings = {"reference": fussy, "inputs": {"x": {"range": (0, 1)}}, "objectives": objectives}
     result = fuzz(declaring(fussy, x=(None,)), SERIES, **settings)
     assert (result.clean, result.unchecked, result.flaky) == (True, (), ())
+    assert any("rows are left out" in n and "raised AssertionError" in n for n in result.notes)
 
 
 def test_axes_that_cannot_change_alone_change_together():
