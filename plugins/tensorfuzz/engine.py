@@ -6,8 +6,8 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows, stacked
 from tensorfuzz_core.findings.sample import PASSED, grades
 from tensorfuzz_core.host.adaptation import Adaptation
-from tensorfuzz_core.host.assembly import by_name
-from tensorfuzz_core.host.component import Component
+from tensorfuzz_core.host.assembly import Assembler, by_name
+from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import GROUPS, BrokenPluginError, Registry, distribution_of
 from tensorfuzz_core.run.api import fuzz
@@ -19,9 +19,10 @@ from tensorfuzz_core.run.trials import Trial, Trials
 from tensorfuzz_core.spec.arrays import prefixed, row_count, take, under
 from tensorfuzz_core.spec.errors import ConfigError, printable, suggest, summarize
 from tensorfuzz_core.spec.example import Example
+from tensorfuzz_core.spec.hookspecs import SPECS
 from tensorfuzz_core.spec.policy_hooks import RowLimits
 from tensorfuzz_core.spec.results import Finding, Result
-from tensorfuzz_core.storage.database import Database
+from tensorfuzz_core.storage.database import Database, packed, unpacked
 from tensorfuzz_core.storage.files import whole, write_errors, write_npz
 from tensorfuzz_core.storage.reading import corpus_rows, opened, read_result, worst_rows
 from tensorfuzz_core.storage.records import plain, summary_json, to_json
@@ -32,7 +33,9 @@ __all__ = [
     "GROUPS",
     "IN_PROCESS",
     "PASSED",
+    "SPECS",
     "Adaptation",
+    "Assembler",
     "BrokenPluginError",
     "Component",
     "Config",
@@ -42,6 +45,7 @@ __all__ = [
     "FailureGroup",
     "Finding",
     "Graded",
+    "Lazy",
     "Registry",
     "Regressions",
     "Result",
@@ -60,6 +64,7 @@ __all__ = [
     "load_preset",
     "loading_for",
     "opened",
+    "packed",
     "plain",
     "prefixed",
     "printable",
@@ -79,6 +84,7 @@ __all__ = [
     "take",
     "to_json",
     "under",
+    "unpacked",
     "whole",
     "worst_rows",
     "write_errors",

@@ -143,9 +143,9 @@ class Assembler:
             problem = f"Cannot create the {kind} {name!r}{origin}: {summarize(error)}"
             raise BrokenPluginError(problem) from error
         self.tables[key] = {"use": written} | self._anchored(key, options, use)
-        return self._component(kind, name, use, source, chosen, key)
+        return self.component(kind, name, use, source, chosen, key)
 
-    def _component(
+    def component(
         self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
     ) -> Component:
         made = Reporter if kind == "reporter" else Component

@@ -7,10 +7,10 @@ import numpy as np
 
 from tensorfuzz import TensorFuzzError, Verdict
 from tensorfuzz.testing import stage
+from tensorfuzz.testing.intercepting import Intercepted, kind_of, run_intercepted
 from tensorfuzz.testing.recording import Call, Recording
 from tensorfuzz.testing.snapshots import same
 from tensorfuzz.testing.walks import check_walk_and_weights
-from tensorfuzz_core.run.intercepting import Intercepted, kind_of, run_intercepted
 
 
 def check(plugin: Any, kind: str | None, settings: Mapping[str, Any]) -> None:

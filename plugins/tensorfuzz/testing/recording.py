@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from tensorfuzz.testing.intercepting import Intercepted, Interceptor
 from tensorfuzz.testing.snapshots import same, snapshot
-from tensorfuzz_core.run.intercepting import Intercepted, Interceptor
 
 
 @dataclass

@@ -10,8 +10,8 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Step, TensorFuzzError, Visit
 from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.models.numerics.operations import Role, role_of
+from tensorfuzz.testing.intercepting import Intercepted
 from tensorfuzz.testing.snapshots import snapshot
-from tensorfuzz_core.run.intercepting import Intercepted
 
 ROUNDING = 1e-3
 """Two ways to compute one float32 result may differ by this share. A real fault is far larger."""

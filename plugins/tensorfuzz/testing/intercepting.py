@@ -1,7 +1,4 @@
-"""Runs a search in which every call to one plugin goes through a function of the caller's.
-
-It is all that `check_plugin` needs of the engine: the rules that it checks are not in the core.
-"""
+"""Runs a search in which every call to one plugin goes through a function of the caller's."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -9,15 +6,20 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeAlias
 
-from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.host.assembly import Assembler, by_name
-from tensorfuzz_core.host.component import Component, Lazy
-from tensorfuzz_core.host.registry import Registry
-from tensorfuzz_core.run.starting import start
-from tensorfuzz_core.spec.arrays import Arrays
-from tensorfuzz_core.spec.errors import ConfigError, suggest
-from tensorfuzz_core.spec.hookspecs import SPECS
-from tensorfuzz_core.storage.database import packed, unpacked
+from tensorfuzz import Arrays, ConfigError
+from tensorfuzz.engine import (
+    SPECS,
+    Assembler,
+    Component,
+    Lazy,
+    Registry,
+    UserFiles,
+    by_name,
+    packed,
+    start,
+    suggest,
+    unpacked,
+)
 
 _SEVERAL = ("objective", "mutator", "reporter")
 
@@ -30,7 +32,7 @@ class Intercepted(Component):
 
     @property
     def main_hook(self) -> str:
-        return self._main_hook
+        return SPECS[self.kind][1]
 
     def stored_state(self) -> Arrays:
         """Return the plugin's state as a run directory would give it back."""
@@ -50,11 +52,11 @@ class _Assembler(Assembler):
         super().__init__(UserFiles([Path()]))
         self._key, self._attach, self.has_built = key, attach, False
 
-    def _component(
+    def component(
         self, kind: str, name: str, plugin: object, source: str | None, chosen: bool, key: str
     ) -> Component:
         if key != self._key:
-            return super()._component(kind, name, plugin, source, chosen, key)
+            return super().component(kind, name, plugin, source, chosen, key)
         component = Intercepted(kind, name, plugin, source, chosen, key)
         component.interceptor, self.has_built = self._attach(component), True
         return component
