@@ -37,6 +37,17 @@ class _Framed(Tabular):
         self._frame = frame
         return sheet
 
+    def _numbers(self, names: list[str], label: str | None) -> dict[str, Array]:
+        numbers = {}
+        for name in names:
+            column = self._frame.iloc[:, self._sheet.names.index(name)]
+            numbers[name] = values = column.to_numpy(float, na_value=np.nan)
+            # A label cannot be missing.
+            if (bad := ~np.isfinite(values) if name == label else np.isinf(values)).any():
+                at = int(bad.argmax())
+                raise self._no_number(list(self._sheet.rows)[at], name, self._cells(name)[at])
+        return numbers
+
 
 class Frame(_Framed):
     """A DataFrame: named columns if the model names them, or else one vector of numbers."""
@@ -45,7 +56,7 @@ class Frame(_Framed):
     """The DataFrame."""
 
     def _read(self) -> Sheet:
-        self._source, self._decimal = "the DataFrame", "."
+        self._source = "the DataFrame"
         return self._taken(self.data)
 
     @hookimpl
@@ -74,7 +85,7 @@ class Parquet(_Framed):
         import pyarrow
         from pyarrow import parquet
 
-        self._source, self._decimal = self.path, "."
+        self._source = self.path
         try:
             with parquet.ParquetFile(self.path) as file:
                 groups = map(file.metadata.row_group, range(file.num_row_groups))
@@ -101,7 +112,7 @@ def _with_decimals_as_floats(frame: Any) -> Any:
 
 
 def _sheet(frame: Any, source: object, lines: Array | None = None) -> Sheet:
-    """Python writes a number so that it reads back exactly, so a frame can pass as cells."""
+    """The cells serve to find totals, ids and categories. Numbers are taken from the frame."""
     check_size(source, len(frame), int(frame.memory_usage().sum()))
     if frame.empty:
         raise ConfigError(f"The seeds are empty: {source} has no rows.")

@@ -1,8 +1,7 @@
-"""Seeds from a table, such as a CSV or TSV file."""
+"""Turns a table's columns into seeds, whether they come from a file or a DataFrame."""
 
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import Field, FiniteFloat, PrivateAttr
@@ -20,8 +19,7 @@ from tensorfuzz.seeds.columns import (
 from tensorfuzz.seeds.features import choose_features, refuse_text_or_numbers
 from tensorfuzz.seeds.identifiers import is_id_name, misleading_ids
 from tensorfuzz.seeds.labels import LABEL, class_numbers, listing
-from tensorfuzz.seeds.sheet import Sheet, read_sheet, without
-from tensorfuzz.seeds.totals import total_lines
+from tensorfuzz.seeds.sheet import Sheet
 
 
 class Tabular(Plugin):
@@ -39,7 +37,6 @@ class Tabular(Plugin):
     """Whether rows that may be totals are left out. Default: if that is clear, or else it asks."""
 
     _source: object = PrivateAttr()
-    _decimal: str | None = None
     _note: Callable[[str], None] = PrivateAttr()
     _sheet: Sheet = PrivateAttr()
     _vector: list[str] = PrivateAttr()
@@ -211,44 +208,11 @@ class Tabular(Plugin):
         return [row[position] for row in self._sheet.rows.values()]
 
     def _numbers(self, names: list[str], label: str | None) -> dict[str, Array]:
-        cells = {name: self._cells(name) for name in names}
-        distinct = dict.fromkeys(cell for column in cells.values() for cell in column)
-        # A label cannot be missing. Nor can a whole line's numbers, which is likelier a footnote.
-        needed = set(cells.get(label or "", ()))
-        for row in zip(*cells.values(), strict=True):
-            needed.update(row if all(map(numerals.is_missing, row)) else ())
-        missing = {cell for cell in distinct if numerals.is_missing(cell) and cell not in needed}
-        distinct = {cell: None for cell in distinct if cell not in missing}
-        allowed = set(self._decimal or ".,")
-        if bad := {cell for cell in distinct if not numerals.marks_for(cell) & allowed}:
-            name = next(
-                n for n in sorted(names, key=lambda n: n != label) if bad.intersection(cells[n])
-            )
-            lines = zip(self._sheet.rows, cells[name], strict=True)
-            line, cell = next(pair for pair in lines if pair[1] in bad)
-            raise ConfigError(
-                f"Line {line} of {self._source} has {repr(cell) if cell else 'nothing'} in the "
-                f"column {name!r}, where a number belongs."
-            )
-        mark = self._decimal or numerals.decimal_mark(distinct, self._sheet.delimiter, self._source)
-        values = {cell: numerals.value(cell, mark) for cell in distinct} | dict.fromkeys(
-            missing, np.nan
+        """Return these columns as floats, with NaN for a missing value."""
+        raise NotImplementedError
+
+    def _no_number(self, line: int, name: str, cell: str) -> ConfigError:
+        return ConfigError(
+            f"Line {line} of {self._source} has {repr(cell) if cell else 'nothing'} in the "
+            f"column {name!r}, where a number belongs."
         )
-        return {name: np.array([values[cell] for cell in cells[name]]) for name in names}
-
-
-class Table(Tabular):
-    """A CSV or TSV file: named columns if the model names them, or else one vector of numbers."""
-
-    path: Path
-    delimiter: Annotated[str, Field(min_length=1, max_length=1)] | None = None
-    """What separates the cells. Default: found from the file."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark. Default: found from the file."""
-    header: bool | None = None
-    """Whether the first row holds names. Default: found from the file."""
-
-    def _read(self) -> Sheet:
-        self._source, self._decimal = self.path, self.decimal
-        sheet = read_sheet(self.path, self.delimiter, self.header)
-        return without(sheet, set(total_lines(sheet, {}, self.totals, self.path, self._note)))

@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -249,3 +250,11 @@ def test_a_column_with_an_empty_cell_may_be_missing(cell):
     np.testing.assert_array_equal(context.seeds["x"], [[1.5, 2], [3, np.nan], [5, 6]])
     assert context.columns["x"].missing == (1,)
     assert "may be missing: 'b'" in notes
+
+
+def test_a_frame_keeps_a_missing_number_that_is_alone_in_its_row():
+    frame = pd.DataFrame({"town": ["a", "b", "c"], "age": pd.array([31, None, 62], "Int64")})
+    seeds = seeds_of({"use": "frame", "data": frame, "columns": ["age"]}, taking((1,)))[0].seeds
+    np.testing.assert_array_equal(seeds["x"], [[31], [np.nan], [62]])
+    with pytest.raises(ConfigError, match="Line 2 of the DataFrame has 'inf' in the column 'age'"):
+        seeds_of({"use": "frame", "data": frame.assign(age=[1, np.inf, 2])}, taking((1,)))
