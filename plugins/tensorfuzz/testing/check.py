@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz import TensorFuzzError, Verdict
+from tensorfuzz import ConfigError, TensorFuzzError, Verdict
 from tensorfuzz.testing import stage
 from tensorfuzz.testing.intercepting import Intercepted, kind_of, run_intercepted
 from tensorfuzz.testing.recording import Call, Recording
@@ -16,6 +16,8 @@ from tensorfuzz.testing.walks import check_walk_and_weights
 def check(plugin: Any, kind: str | None, settings: Mapping[str, Any]) -> None:
     __tracebackhide__ = True
     kind, recording = kind_of(plugin, kind), Recording()
+    if kind in ("domain", "adapter"):
+        raise ConfigError(f"check_plugin takes no {kind}. List it in a preset, and run fuzz().")
     try:
         run_intercepted(plugin, kind, _staged(kind, settings), recording.attach)
         _check_repeatable(recording)
