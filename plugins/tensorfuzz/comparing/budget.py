@@ -23,7 +23,7 @@ from tensorfuzz.metrics.gaps import percent
 
 
 class ErrorBudget(ComparisonObjective, BudgetOptions):
-    """Fails past a limit that you set or, with none, if rounding does real harm to the seeds."""
+    """Fails past a limit that you set or, with none, if rounding takes the seeds far off."""
 
     _limits: ErrorLimits = PrivateAttr()
     _errors: dict[str, Any] = PrivateAttr()
@@ -86,7 +86,9 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
         """Say so if the search found a far worse input than any seed, and it did not fail."""
         comparison, seeds = self._comparison, self._comparison.derived(survey)
         causes = Causes(comparison, row, outputs, reference)
-        usual = max(thresholds.HARMFUL, thresholds.WORSE_THAN_BASELINE * max(seeds.errors.values()))
+        usual = max(
+            thresholds.LARGE_ERROR, thresholds.WORSE_THAN_BASELINE * max(seeds.errors.values())
+        )
         if causes.error[0] <= usual or seeds.failing or not isinstance(comparison.mode, Rounded):
             return []
         if causes.is_explained[0] or causes.uncovered[0]:
@@ -105,6 +107,6 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
             return f"Quantise per channel, leave the sensitive layers in float32, {accept}"
         return (
             f"Keep the sensitive layers in float32, {accept}"
-            if twin.narrow
+            if twin.formats
             else "Raise the budget."
         )

@@ -17,13 +17,13 @@ from tensorfuzz.comparing.blame.layers import layer_errors
 from tensorfuzz.comparing.classifier import Cause, Causes
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.comparing.objective import ComparisonObjective
-from tensorfuzz.comparing.survey import harm_to_seeds, survey
+from tensorfuzz.comparing.survey import seed_errors, survey
 
 _GROUPS = {Cause.CLIPPING: TOO_NARROW, Cause.COARSENESS: TOO_WIDE}
 
 
 class Calibration(ComparisonObjective):
-    """Fails when a quantiser's range harms the seeds, or misses the range that you stated."""
+    """Fails when a quantiser's range does not fit the seeds, or the range that you stated."""
 
     _is_uncovered: bool = False
     """An input quantiser misses the stated range, and the seeds do not show it."""
@@ -36,14 +36,14 @@ class Calibration(ComparisonObjective):
 
     @hookimpl
     def judge(self, inputs: Arrays, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
-        harms = [harm_to_seeds(self._comparison, cause, inputs, seed_ids) for cause in _GROUPS]
-        harms.append(np.full(len(seed_ids), np.nan))
+        errors = [seed_errors(self._comparison, cause, inputs, seed_ids) for cause in _GROUPS]
+        errors.append(np.full(len(seed_ids), np.nan))
         if self._is_uncovered:
-            harm = Causes(self._comparison, inputs, outputs, reference).uncovered
-            harms[-1][harm > 0] = harm[harm > 0]
-            self._has_shown |= bool(harm.any())
-        severity = np.nan_to_num(np.fmax.reduce(harms), posinf=np.inf)
-        return Verdict(~np.isnan(harms).T, severity=severity, group=[*_GROUPS.values(), UNCOVERED])
+            error = Causes(self._comparison, inputs, outputs, reference).uncovered
+            errors[-1][error > 0] = error[error > 0]
+            self._has_shown |= bool(error.any())
+        severity = np.nan_to_num(np.fmax.reduce(errors), posinf=np.inf)
+        return Verdict(~np.isnan(errors).T, severity=severity, group=[*_GROUPS.values(), UNCOVERED])
 
     @hookimpl
     def diagnose(self, inputs: Arrays, seeds: Arrays, group: str) -> list[Diagnosis]:
@@ -66,7 +66,7 @@ class Calibration(ComparisonObjective):
     def measurements(self) -> dict[str, Any]:
         comparison, mode = self._comparison, self._comparison.mode
         warnings = [
-            f"Some quantisers have {_GROUPS[cause]}. That harms only {count:,} of "
+            f"Some quantisers have {_GROUPS[cause]}. That affects only {count:,} of "
             f"{len(comparison.bench.seeds):,} seeds, and mildly."
             for cause, count in comparison.derived(survey).excused.items()
             if cause in _GROUPS

@@ -11,7 +11,7 @@ from tensorfuzz import Array, Arrays
 from tensorfuzz._outputs import take
 from tensorfuzz.comparing import ranges
 from tensorfuzz.comparing.comparison import Comparison
-from tensorfuzz.comparing.float_range import harm_by_range, is_finite
+from tensorfuzz.comparing.float_range import is_finite, overflow_error
 from tensorfuzz.comparing.mode_choice import variation
 from tensorfuzz.comparing.modes import AgainstFloat64, BlackBox, Exact, Rounded
 from tensorfuzz.comparing.noise import NoiseFloor, excess
@@ -33,14 +33,15 @@ class Cause(Enum):
     """The model is a black box."""
 
 
-class Harm(NamedTuple):
+class Effect(NamedTuple):
     """What one cause does to each row."""
 
     size: Array
+    """The normalised error."""
     counts: Array
-    """It is enough to fail a model, if it befalls more than a stray seed."""
+    """It is enough to fail a model, if it befalls more than a few outlying seeds."""
     is_mild: Array
-    """A stray seed is excused for it."""
+    """An outlying seed is excused for it."""
 
 
 class Causes:
@@ -75,7 +76,7 @@ class Causes:
                 return Cause.COARSENESS
             if self.departure.counts[0] and self.departure.size[0] > most:
                 return Cause.RUNTIME
-            if self._tips_over(mode) > max(most, thresholds.HARMFUL):
+            if self._tips_over(mode) > max(most, thresholds.LARGE_ERROR):
                 return Cause.OVERFLOW
         return Cause.UNKNOWN if isinstance(mode, BlackBox) else Cause.ROUNDING
 
@@ -126,8 +127,8 @@ class Causes:
 
     @cached_property
     def overflow(self) -> Array:
-        """The error where a narrow float's range is its cause, and otherwise 0."""
-        return harm_by_range(self._comparison, self._rows, self._outputs, self._reference)
+        """The error where a low-precision float's range is its cause, and otherwise 0."""
+        return overflow_error(self._comparison, self._rows, self._outputs, self._reference)
 
     @cached_property
     def runtime(self) -> Array:
@@ -136,46 +137,46 @@ class Causes:
             size = self._metric.error_or_mismatch(self._outputs, self._reference)
             return np.where(self._departs & ~self.is_random, size, 0)
         found = self._nothing.copy()
-        at = np.flatnonzero((self.error > thresholds.HARMFUL) & (self.overflow == 0))
+        at = np.flatnonzero((self.error > thresholds.LARGE_ERROR) & (self.overflow == 0))
         if isinstance(mode, Rounded) and len(at):
             found[at] = self._only(at)._beyond_any_rounding(mode)
         return found
 
     @cached_property
-    def departure(self) -> Harm:
+    def departure(self) -> Effect:
         """How far the runtime is from what the graph says, with all its rounding."""
         if not isinstance(mode := self._mode, Rounded):
-            return self._no_harm
+            return self._no_effect
         metric, twin = self._metric, mode.twin
         written = self._experiment("written", twin.as_written)
-        harm = self._harm(self._outputs, written)
-        counts = (harm.size > _least_departure(mode)) & (self.overflow == 0)
+        effect = self._effect(self._outputs, written)
+        counts = (effect.size > _least_departure(mode)) & (self.overflow == 0)
         counts &= self.error > metric.error(written, self._reference)
         if counts.any():
             noise = metric.error(self._experiment("unclipped", twin.unclipped), self._lifted)
-            counts &= harm.size > thresholds.MARGIN * np.maximum(noise, mode.rounding_noise)
-        return harm._replace(counts=counts & self._source_is_finite & ~self.is_random)
+            counts &= effect.size > thresholds.MARGIN * np.maximum(noise, mode.rounding_noise)
+        return effect._replace(counts=counts & self._source_is_finite & ~self.is_random)
 
     @cached_property
-    def clipping(self) -> Harm:
+    def clipping(self) -> Effect:
         if not (isinstance(self._mode, Rounded) and self._mode.twin.calibrated):
-            return self._no_harm
+            return self._no_effect
         return self._by_ranges("clipped", limited=set(self._mode.twin.calibrated))
 
     @cached_property
-    def coarseness(self) -> Harm:
+    def coarseness(self) -> Effect:
         if not (isinstance(self._mode, Rounded) and (wide := ranges.too_wide(self._mode.usage))):
-            return self._no_harm
+            return self._no_effect
         return self._by_ranges("coarse", rounded=set(wide))
 
     @cached_property
     def uncovered(self) -> Array:
-        """The harm where an input quantiser clips a stated range, and otherwise 0."""
+        """The error where an input quantiser clips a stated range, and otherwise 0."""
         if not (isinstance(mode := self._mode, Rounded) and mode.uncovered):
             return self._nothing
         bounds = ranges.forgiving_bounds(mode.twin, mode.uncovered)
-        harm = self._by_ranges("uncovered", bounds=bounds).size
-        return np.where(harm > thresholds.HARMFUL_UNCOVERED, self.error, 0)
+        effect = self._by_ranges("uncovered", bounds=bounds).size
+        return np.where(effect > thresholds.LARGE_UNCOVERED_ERROR, self.error, 0)
 
     @cached_property
     def _source_is_finite(self) -> Array:
@@ -250,7 +251,7 @@ class Causes:
     def _beyond_any_rounding(self, mode: Rounded) -> Array:
         """A search finds the rows that magnify rounding, so other ways to round are tried too."""
         size = self.departure.size
-        departs = self.departure.counts & (size > thresholds.HARMFUL)
+        departs = self.departure.counts & (size > thresholds.LARGE_ERROR)
 
         if mode.usage and departs.any():
             # Kernels may saturate beyond the data, as PyTorch's do on AVX2. That is clipping too.
@@ -270,30 +271,32 @@ class Causes:
 
     def _tips_over(self, mode: Rounded) -> float:
         """Rounding may take a value over the end of a float's range."""
-        if mode.twin.quantisers or not mode.twin.narrow:
+        if mode.twin.quantisers or not mode.twin.formats:
             return 0
         written = self._experiment("written", mode.twin.as_written)
         unclipped = self._experiment("unclipped", mode.twin.unclipped)
         return float(self._metric.error(written, unclipped)[0])
 
-    def _by_ranges(self, key: str, **intervention: Any) -> Harm:
+    def _by_ranges(self, key: str, **intervention: Any) -> Effect:
         assert self._mode.twin is not None
         result = self._experiment(key, partial(self._mode.twin.run, **intervention))
-        harm = self._harm(result, self._lifted)
-        shows = self.error > thresholds.SHOWS_IN_THE_MODEL * harm.size
-        return harm._replace(counts=harm.counts & shows)
+        effect = self._effect(result, self._lifted)
+        shows = self.error > thresholds.SHOWS_IN_THE_MODEL * effect.size
+        return effect._replace(counts=effect.counts & shows)
 
-    def _harm(self, ours: Arrays, theirs: Arrays) -> Harm:
+    def _effect(self, ours: Arrays, theirs: Arrays) -> Effect:
         metric = self._metric
         size = metric.error(ours, theirs)
-        counts = (size > thresholds.HARMFUL) | metric.overturned(ours, theirs, thresholds.CONFIDENT)
+        counts = (size > thresholds.LARGE_ERROR) | metric.overturned(
+            ours, theirs, thresholds.CONFIDENT
+        )
         is_severe = metric.exceeds(ours, theirs, thresholds.MILD_CLIPPING)
         is_severe |= metric.overturned(ours, theirs, thresholds.CERTAIN)
-        return Harm(size, counts, ~is_severe)
+        return Effect(size, counts, ~is_severe)
 
     @property
-    def _no_harm(self) -> Harm:
-        return Harm(self._nothing, self._nothing > 0, self._nothing == 0)
+    def _no_effect(self) -> Effect:
+        return Effect(self._nothing, self._nothing > 0, self._nothing == 0)
 
     def _experiment(self, key: str, run: Callable[[Arrays], Arrays]) -> Arrays:
         return self._comparison.memo(key, self._rows, run)
@@ -310,7 +313,7 @@ def _least_departure(mode: Rounded) -> float:
         return thresholds.RUNTIME_ON_SEEDS
     if mode.twin.has_quantised_weights:
         return thresholds.RUNTIME_IF_ONLY_WEIGHTS
-    coarsest = max(mode.twin.narrow.values(), key=lambda f: FORMATS[f].eps, default="float16")
+    coarsest = max(mode.twin.formats.values(), key=lambda f: FORMATS[f].eps, default="float16")
     return thresholds.RTOLS[coarsest]
 
 

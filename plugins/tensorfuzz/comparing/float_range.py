@@ -1,4 +1,4 @@
-"""Measures the harm that a narrow float's range does, apart from its rounding."""
+"""Measures the error that a low-precision float's range causes, apart from its rounding."""
 
 from collections.abc import Collection, Container
 from functools import partial
@@ -16,7 +16,7 @@ from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.formats import FORMATS
 
 
-def harm_by_range(
+def overflow_error(
     comparison: Comparison, rows: Arrays, outputs: Arrays, reference: Arrays
 ) -> Array:
     """Return the error of each row where the format's range is its cause, and otherwise 0."""
@@ -24,29 +24,31 @@ def harm_by_range(
     diagnostics = comparison.context.model.diagnostics
     error = metric.error_or_mismatch(outputs, reference)
     error[~is_finite(outputs, diagnostics, len(error))] = np.inf
-    harm = np.zeros(len(error))
+    caused = np.zeros(len(error))
     is_short = twin is not None and (
-        bool(twin.weights.lost) or any(FORMATS[f].overflows_early for f in twin.narrow.values())
+        bool(twin.weights.lost) or any(FORMATS[f].overflows_early for f in twin.formats.values())
     )
-    is_suspect = error > thresholds.HARMFUL_OVERFLOW if is_short else error == np.inf
+    is_suspect = error > thresholds.LARGE_OVERFLOW_ERROR if is_short else error == np.inf
     if isinstance(comparison.mode, Exact) or not len(at := np.flatnonzero(is_suspect)):
-        return harm
+        return caused
     sound = take(comparison.lifted(rows) if twin else reference, at)
     names = [*metric.floats, *(name for name in diagnostics if name in sound)]
     is_broken = ~is_finite(take(outputs, at), names, len(at), but=sound)
-    harm[at[is_broken]] = np.inf
+    caused[at[is_broken]] = np.inf
     if twin and is_short and len(at := at[~is_broken]):
         held = comparison.memo("range", take(rows, at), partial(with_range, twin, EVERY_STEP))
         free = comparison.memo("no range", take(rows, at), partial(with_range, twin, ()))
         share = thresholds.OVERFLOWS_SHARE
-        least = np.clip(share * error[at], thresholds.HARMFUL_OVERFLOW, share)
-        harm[at] = np.where(metric.error_or_mismatch(held, free) > least, error[at], 0)
+        least = np.clip(share * error[at], thresholds.LARGE_OVERFLOW_ERROR, share)
+        caused[at] = np.where(metric.error_or_mismatch(held, free) > least, error[at], 0)
 
-        def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
-            return np.asarray(metric.error_or_mismatch(ours, theirs) > thresholds.HARMFUL_OVERFLOW)
+        def is_far_off(ours: Arrays, theirs: Arrays) -> Array:
+            return np.asarray(
+                metric.error_or_mismatch(ours, theirs) > thresholds.LARGE_OVERFLOW_ERROR
+            )
 
-        harm[at[~without_ties(comparison, is_harmed, take(rows, at), harm[at] > 0)]] = 0
-    return harm
+        caused[at[~without_ties(comparison, is_far_off, take(rows, at), caused[at] > 0)]] = 0
+    return caused
 
 
 def with_range(twin: Twin, names: Container[str], rows: Arrays) -> Arrays:

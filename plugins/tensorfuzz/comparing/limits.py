@@ -15,7 +15,7 @@ from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.float_range import is_finite
 from tensorfuzz.comparing.modes import BlackBox
 from tensorfuzz.comparing.options import BudgetOptions
-from tensorfuzz.comparing.seeds import stray
+from tensorfuzz.comparing.seeds import most_outliers
 from tensorfuzz.comparing.survey import survey
 from tensorfuzz.comparing.ties import without_ties
 from tensorfuzz.metrics import thresholds
@@ -29,7 +29,7 @@ _RUINED = "any seed is ruined"
 
 @dataclass
 class ErrorLimits:
-    """Each goes by what it is to break it, which is also its finding's group."""
+    """Each limit is keyed by a sentence that says how it is broken: its finding's group."""
 
     on_rows: dict[str, _Test] = field(default_factory=dict)
     on_seeds: dict[str, set[int]] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class ErrorLimits:
 
 def limits_for(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
     limits, mode = _users(comparison, options), comparison.mode
-    if not (isinstance(mode, BlackBox) and mode.source_is_random):  # Noise is no harm.
+    if not (isinstance(mode, BlackBox) and mode.source_is_random):  # Noise is no error.
         if not (limits.on_rows or limits.on_seeds):
             limits = _default(comparison)
         if isinstance(mode, BlackBox) and not any(limits.on_seeds.values()):
@@ -93,7 +93,7 @@ def _default(comparison: Comparison) -> ErrorLimits:
     leeway = thresholds.FOUR_BIT_LEEWAY if is_coarse else 1
     exceeds = partial(metric.exceeds, leeway=leeway)
 
-    def is_harmed(ours: Arrays, theirs: Arrays) -> Array:
+    def is_far_off(ours: Arrays, theirs: Arrays) -> Array:
         far = metric.error(ours, theirs) > limit if is_open else exceeds(ours, theirs, limit)
         return np.asarray(far | metric.overturned(ours, theirs, thresholds.CONFIDENT))
 
@@ -101,23 +101,24 @@ def _default(comparison: Comparison) -> ErrorLimits:
         far = exceeds(ours, theirs, thresholds.MILD_ROUNDING)
         return np.asarray(far | metric.overturned(ours, theirs, thresholds.CERTAIN))
 
-    ways = []
+    symptoms = []
     if metric.scores:
-        ways.append("a confident label changes, or the scores are lost,")
+        symptoms.append("a confident label changes, or the scores are lost,")
     if is_open or set(metric.floats or metric.discrete) - set(metric.scores):
-        ways.append(f"a result is over {leeway * limit:.0%} off")
-    several = f"{' or '.join(ways)} on more than a stray seed"
+        symptoms.append(f"a result is over {leeway * limit:.0%} off")
+    # This is a finding's group, which stored runs hold, so its words must stay.
+    several = f"{' or '.join(symptoms)} on more than a stray seed"
     limits = ErrorLimits(on_seeds={several: set(), _RUINED: set()})
     # What another objective reports is not said twice.
-    harmed = set() if comparison.derived(survey).failing else _seeds_where(comparison, is_harmed)
-    harmed = {at for at in harmed if not Causes(comparison, *seeds[at]).is_explained[0]}
-    if len(harmed) > stray(len(seeds)):
-        limits.on_seeds[several] = harmed
-    elif ruined := {at for at in harmed if is_ruined(*seeds[at][1:])[0]}:
+    far_off = set() if comparison.derived(survey).failing else _seeds_where(comparison, is_far_off)
+    far_off = {at for at in far_off if not Causes(comparison, *seeds[at]).is_explained[0]}
+    if len(far_off) > most_outliers(len(seeds)):
+        limits.on_seeds[several] = far_off
+    elif ruined := {at for at in far_off if is_ruined(*seeds[at][1:])[0]}:
         limits.on_seeds[_RUINED] = ruined
-    elif harmed:
-        harm = " or ".join(ways).rstrip(",")
-        limits.warnings.append(f"On {len(harmed)} of {len(seeds):,} seeds, {harm}.")
+    elif far_off:
+        symptom = " or ".join(symptoms).rstrip(",")
+        limits.warnings.append(f"On {len(far_off)} of {len(seeds):,} seeds, {symptom}.")
     return limits
 
 

@@ -35,7 +35,9 @@ class ModeChoice:
         declared = context.reference and context.reference.precision
         types = ((context.seed_reference or {})[name].real.dtype.name for name in metric.floats)
         self._source_formats = {
-            name for name in (declared, *types) if name in FORMATS and FORMATS[name].is_narrow
+            name
+            for name in (declared, *types)
+            if name in FORMATS and FORMATS[name].is_low_precision
         }
         self._source_is_quantised = declared == "int8"
         self._source_rounds = self._source_is_quantised or bool(self._source_formats)
@@ -69,9 +71,13 @@ class ModeChoice:
 
     def _exact(self, twin: Twin | None, obstacle: str | None = None) -> Exact:
         model, reference = self._context.model, self._context.reference
-        is_wider = reference and reference.precision == "float64" != model.precision
-        mode = AgainstFloat64 if is_wider else Exact
-        return mode(tolerance=self._widened(self._source_formats), twin=twin, obstacle=obstacle)
+        is_against_float64 = (
+            reference and reference.precision == "float64" and model.precision != "float64"
+        )
+        mode = AgainstFloat64 if is_against_float64 else Exact
+        return mode(
+            tolerance=self._tolerance_for(self._source_formats), twin=twin, obstacle=obstacle
+        )
 
     def _with_twin(self) -> Mode:
         """Raise NotImplementedError, with the reason, if no twin can stand for the model."""
@@ -98,10 +104,10 @@ class ModeChoice:
         source_noise = self._median((seed.reference for seed in seeds), right)
         most = max(rounding_noise, source_noise) / thresholds.SHOWS_IN_THE_MODEL
         has_constants = thresholds.ROUNDED_CONSTANTS < unrounded < most
-        formats = {*twin.narrow.values(), *self._source_formats} if has_constants else ()
+        formats = {*twin.formats.values(), *self._source_formats} if has_constants else ()
         cover = input_cover(self._context, metric, twin, seeds[0].row)
         return Rounded(
-            tolerance=self._widened(formats),
+            tolerance=self._tolerance_for(formats),
             twin=twin,
             source_rounds=self._source_rounds,
             weight_noise=weight_noise,
@@ -137,8 +143,10 @@ class ModeChoice:
         try:
             return self._bench.reference.walk(seed.row, {}, None)
         except NotImplementedError as reason:
-            narrow = " and ".join(sorted(self._source_formats))
-            raise NotImplementedError(f"the reference rounds to {narrow}, and {reason}") from reason
+            formats = " and ".join(sorted(self._source_formats))
+            raise NotImplementedError(
+                f"the reference rounds to {formats}, and {reason}"
+            ) from reason
 
     def _weight_noise(self, twin: Twin, lifted: Sequence[Arrays]) -> float:
         if not twin.weights.doubtful_count:
@@ -165,7 +173,7 @@ class ModeChoice:
         limit = max(self._tolerance, thresholds.MARGIN_ON_SEEDS * max(noises, default=0))
         return limit if usual > limit or np.mean(apart) > thresholds.LABELS_APART else np.inf
 
-    def _widened(self, formats: Iterable[str]) -> float:
+    def _tolerance_for(self, formats: Iterable[str]) -> float:
         """Return a tolerance that leaves room for a few values which stay rounded."""
         room = (thresholds.LAST_PLACES * FORMATS[name].eps for name in formats)
         return self._stated or max([self._tolerance, *room])

@@ -1,4 +1,4 @@
-"""The objective for a narrow float that runs out of range."""
+"""The objective for a low-precision float that runs out of range."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -14,7 +14,7 @@ from tensorfuzz.objectives.nonfinite import NonFinite
 
 
 class Overflow(ComparisonObjective):
-    """Fails when a narrow float runs out of range and harms the output, with or without a NaN."""
+    """Fails when a 16-bit float runs out of range and spoils the output, with or without a NaN."""
 
     _edges: NonFinite = PrivateAttr()
 
@@ -31,10 +31,10 @@ class Overflow(ComparisonObjective):
         risks: Mapping[str, Risk],
         seed_ids: Array,
     ) -> Verdict:
-        harm = Causes(self._comparison, inputs, outputs, reference).overflow
+        error = Causes(self._comparison, inputs, outputs, reference).overflow
         # The ways to an edge lead to defects too, such as an export's own way to take a softplus.
         closeness = self._edges.judge(outputs, risks, seed_ids).closeness
-        return Verdict(harm > 0, closeness, harm, by_cause=True)
+        return Verdict(error > 0, closeness, error, by_cause=True)
 
     @hookimpl
     def signal_names(self, risks: Mapping[str, Risk]) -> list[str]:

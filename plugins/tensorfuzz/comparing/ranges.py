@@ -126,7 +126,7 @@ def input_cover(context: Context, metric: Metric, twin: Twin, seed: Arrays) -> I
     if short and not has_raised:
         bounds = forgiving_bounds(twin, short)
         errors = (metric.error(twin.run(row, bounds=bounds), twin.run(row))[0] for row in corners)
-        if max(errors) <= thresholds.HARMFUL_UNCOVERED:
+        if max(errors) <= thresholds.LARGE_UNCOVERED_ERROR:
             short = {}
     return InputCover(short, list(unchecked.values()))
 

@@ -9,7 +9,7 @@ from tensorfuzz.comparing.blame.machine import machine
 from tensorfuzz.comparing.blame.runtime import departure
 from tensorfuzz.comparing.classifier import Cause, Causes
 from tensorfuzz.comparing.objective import ComparisonObjective
-from tensorfuzz.comparing.survey import harm_to_seeds
+from tensorfuzz.comparing.survey import seed_errors
 
 
 class Runtime(ComparisonObjective):
@@ -21,11 +21,11 @@ class Runtime(ComparisonObjective):
 
     @hookimpl
     def judge(self, inputs: Arrays, outputs: Arrays, reference: Arrays, seed_ids: Array) -> Verdict:
-        harm = np.fmax(
+        error = np.fmax(
             Causes(self._comparison, inputs, outputs, reference).runtime,
-            harm_to_seeds(self._comparison, Cause.RUNTIME, inputs, seed_ids),
+            seed_errors(self._comparison, Cause.RUNTIME, inputs, seed_ids),
         )
-        return Verdict(harm > 0, severity=harm)
+        return Verdict(error > 0, severity=error)
 
     @hookimpl
     def diagnose(self, inputs: Arrays) -> list[Diagnosis]:

@@ -25,6 +25,6 @@ def evenly(items: Sequence[_T], most: int) -> list[_T]:
     return [items[at] for at in picks]
 
 
-def stray(count: int) -> int:
-    """Return how many of so many seeds may be mildly harmed."""
-    return 0 if count < thresholds.FEW_SEEDS else max(1, int(thresholds.STRAY_SHARE * count))
+def most_outliers(count: int) -> int:
+    """Return how many of so many seeds may be excused as outliers, if their error is mild."""
+    return 0 if count < thresholds.FEW_SEEDS else max(1, int(thresholds.OUTLIER_SHARE * count))

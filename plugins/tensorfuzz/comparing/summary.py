@@ -85,4 +85,6 @@ def no_verdict(comparison: Comparison, errors: Mapping[str, Any]) -> list[str]:
         setting = f"atol = {rounded_up(thresholds.SUGGESTED_HEADROOM * worst):g}"
     noise = "Noise" if mode.source_is_random else "Rounding"
     text = f"{noise} cannot be told from a defect, since {mode.obstacle}. {' '.join(measured)}"
-    return [text + f" To accept that, set objectives.budget.{setting}." * ("inf" not in setting)]
+    if "inf" not in setting:
+        text += f" To accept that, set objectives.budget.{setting}."
+    return [text]

@@ -1,4 +1,4 @@
-"""What the seeds show as a whole. Some causes fail a model only by how many seeds they harm."""
+"""What the seeds show as a whole. Some causes fail a model only by how many seeds they affect."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,11 +7,11 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays
 from tensorfuzz._outputs import take
-from tensorfuzz.comparing.classifier import Cause, Causes, Harm
+from tensorfuzz.comparing.classifier import Cause, Causes, Effect
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.memo import are_equal
 from tensorfuzz.comparing.modes import Rounded
-from tensorfuzz.comparing.seeds import evenly, stray
+from tensorfuzz.comparing.seeds import evenly, most_outliers
 from tensorfuzz.metrics import thresholds
 
 
@@ -21,9 +21,9 @@ class Survey:
 
     errors: Mapping[int, float]
     failing: Mapping[Cause, Mapping[int, float]]
-    """For each cause that fails the model: its harm to each seed."""
+    """For each cause that fails the model: the error that it gives each seed."""
     excused: Mapping[Cause, int]
-    """For each of the others: how many seeds it harms, mildly."""
+    """For each of the others: how many seeds it affects, mildly."""
 
 
 def survey(comparison: Comparison) -> Survey:
@@ -34,21 +34,23 @@ def survey(comparison: Comparison) -> Survey:
         return Survey(errors, failing, excused)
     least = thresholds.SHOWS_IN_THE_MODEL * thresholds.RTOLS["float16"]
     suspects = sorted((at for at in errors if errors[at] > least), key=lambda at: -errors[at])
-    # The sample counts the harmed seeds. The worst join it, since one of them may be ruined.
+    # The sample counts the affected seeds. The worst join it, since one of them may be ruined.
     sample = evenly(suspects, thresholds.SEEDS_TO_SURVEY)
-    harms = {
-        at: _harms(Causes(comparison, *seeds[at]))
+    effects = {
+        at: _effects(Causes(comparison, *seeds[at]))
         for at in sorted({*sample, *suspects[: thresholds.SEEDS_TO_SAMPLE]})
     }
     for cause in (Cause.CLIPPING, Cause.COARSENESS, Cause.RUNTIME):
-        harmed = {at: each[cause] for at, each in harms.items() if each[cause].counts[0]}
-        if not harmed:
+        affected = {at: each[cause] for at, each in effects.items() if each[cause].counts[0]}
+        if not affected:
             continue
-        count = max(len(harmed), len(harmed.keys() & sample) * len(suspects) // len(sample))
-        if count <= stray(len(seeds)) and all(each.is_mild[0] for each in harmed.values()):
+        count = max(len(affected), len(affected.keys() & sample) * len(suspects) // len(sample))
+        if count <= most_outliers(len(seeds)) and all(
+            each.is_mild[0] for each in affected.values()
+        ):
             excused[cause] = count
         else:
-            failing[cause] = {at: float(each.size[0]) for at, each in harmed.items()}
+            failing[cause] = {at: float(each.size[0]) for at, each in affected.items()}
     return Survey(errors, failing, excused)
 
 
@@ -62,15 +64,18 @@ def among_seeds(
     return mask
 
 
-def harm_to_seeds(comparison: Comparison, cause: Cause, rows: Arrays, seed_ids: Array) -> Array:
-    """Return the harm to each row that is a seed by which this cause fails, and otherwise NaN."""
-    harms, found = comparison.derived(survey).failing.get(cause, {}), np.full(len(seed_ids), np.nan)
-    hit = among_seeds(comparison, rows, seed_ids, harms)
-    found[hit] = [harms[at] for at in seed_ids[hit]]
+def seed_errors(comparison: Comparison, cause: Cause, rows: Arrays, seed_ids: Array) -> Array:
+    """Return the error of each seed on which this cause fails the model. Other rows get NaN."""
+    effects, found = (
+        comparison.derived(survey).failing.get(cause, {}),
+        np.full(len(seed_ids), np.nan),
+    )
+    hit = among_seeds(comparison, rows, seed_ids, effects)
+    found[hit] = [effects[at] for at in seed_ids[hit]]
     return found
 
 
-def _harms(causes: Causes) -> dict[Cause, Harm]:
+def _effects(causes: Causes) -> dict[Cause, Effect]:
     return {
         Cause.CLIPPING: causes.clipping,
         Cause.COARSENESS: causes.coarseness,

@@ -110,7 +110,7 @@ def as_choice(name: str, context: Context, scores: Scores | None) -> Choice | No
         spread = float(np.median(np.ptp(finite.astype(float), axis=1))) or 1
         loose = Values(thresholds.INEXACT_LOGIT * spread, thresholds.INEXACT_LOGIT)
         choice = replace(choice, values=Values(np.full(labels.classes, rtol * spread), rtol))
-    if not floats.is_narrow and not choice.values.compare(ours, theirs).failed.any():
+    if not floats.is_low_precision and not choice.values.compare(ours, theirs).failed.any():
         return choice
     return replace(choice, values=loose, exact=False)
 

@@ -35,18 +35,18 @@ class Detections:
     def by_usual_size(cls, layout: DetectionLayout) -> "Detections":
         return cls(layout, {name: size / 2 for name, size in layout.sizes.items()}, 1 / 2)
 
-    def errors(self, ours: Arrays, theirs: Arrays, as_harm: bool = False) -> dict[str, Array]:
+    def errors(self, ours: Arrays, theirs: Arrays, by_score: bool = False) -> dict[str, Array]:
         """Return each output's worst error in each row. A detection without a partner counts as 1.
 
-        `as_harm` counts it by its score instead, as rounding takes weak ones over the threshold.
+        `by_score` counts it by its score instead, as rounding takes weak ones over the threshold.
         """
         count = len(theirs[self.layout.boxes])
         found = {name: np.zeros(count) for name in self.layout.names}
-        for at in self._out_of_step(ours, theirs, found, as_harm):
-            if (match := self.match(ours, theirs, at, as_harm)) is None:
+        for at in self._out_of_step(ours, theirs, found, by_score):
+            if (match := self.match(ours, theirs, at, by_score)) is None:
                 errors = dict.fromkeys(found, np.inf)
             else:
-                errors = self._errors_of(match, as_harm)
+                errors = self._errors_of(match, by_score)
             for name, error in errors.items():
                 found[name][at] = error
         return found
@@ -58,7 +58,7 @@ class Detections:
         """Like `errors`, in the outputs' own units, and only for detections with a partner."""
         plain = Detections(self.layout, dict.fromkeys(self.floors, np.ones(1)), 0)
         rows = range(len(theirs[self.layout.boxes]))
-        matches = (self.match(ours, theirs, at, as_harm=True) for at in rows)
+        matches = (self.match(ours, theirs, at, by_score=True) for at in rows)
         errors = [plain._paired_errors(match) if match else {} for match in matches]
         return {n: np.array([np.max(e.get(n, 0)) for e in errors]) for n in self.layout.names}
 
@@ -73,16 +73,16 @@ class Detections:
         """Return a mask of the rows that lose a sure detection, or in which a pair fails a test."""
 
         def is_beyond(match: Match | None) -> bool:
-            if match is None or self._lost(match, as_harm=True) > thresholds.HARMFUL:
+            if match is None or self._lost(match, by_score=True) > thresholds.LARGE_ERROR:
                 return True
             said, right = match.pairs
             floats = [n for n, each in match.theirs.items() if each.dtype.kind == "f" and len(said)]
             return any(fails(match.ours[n][said], match.theirs[n][right]).any() for n in floats)
 
         rows = range(len(theirs[self.layout.boxes]))
-        return np.array([is_beyond(self.match(ours, theirs, at, as_harm=True)) for at in rows])
+        return np.array([is_beyond(self.match(ours, theirs, at, by_score=True)) for at in rows])
 
-    def match(self, ours: Arrays, theirs: Arrays, at: int, as_harm: bool = False) -> Match | None:
+    def match(self, ours: Arrays, theirs: Arrays, at: int, by_score: bool = False) -> Match | None:
         """Return None if the outputs do not hold one line for each detection."""
         said, right = (self.layout.tables({n: c[at] for n, c in e.items()}) for e in (ours, theirs))
         if said is None or right is None:
@@ -94,7 +94,7 @@ class Detections:
         for name in self.layout.identifying if all(counts) else ():
             costs = np.maximum(costs, self._error(name, said[name][:, None], right[name][None]))
         # Two detections are one object only if that is a smaller error than to have lost both.
-        lost = [self._loss(each, as_harm) for each in (said, right)]
+        lost = [self._loss(each, by_score) for each in (said, right)]
         costs[costs > np.maximum(np.maximum.outer(*lost), thresholds.SAME_DETECTION)] = np.inf
         pairs = _nearest_first(costs)
         extra, missing = map(np.setdiff1d, map(np.arange, counts), pairs)
@@ -124,7 +124,7 @@ class Detections:
         return f"a detection is {said} instead of {right}"
 
     def _out_of_step(
-        self, ours: Arrays, theirs: Arrays, found: Arrays, as_harm: bool
+        self, ours: Arrays, theirs: Arrays, found: Arrays, by_score: bool
     ) -> Iterator[int]:
         """Yield the rows that need matching. Most agree as they stand, and are filled in."""
         count = len(theirs[self.layout.boxes])
@@ -137,7 +137,7 @@ class Detections:
             width = self.floors[name].size
             said, right = (each[name].reshape(count, -1, width) for each in (ours, theirs))
             found[name][:] = self._error(name, said, right).max(axis=1)
-        near = thresholds.SAME_DETECTION if as_harm else thresholds.RTOLS["float32"]
+        near = thresholds.SAME_DETECTION if by_score else thresholds.RTOLS["float32"]
         yield from np.flatnonzero(np.max([*found.values()], axis=0) > near).tolist()
 
     def _error(self, name: str, ours: Array, theirs: Array) -> Array:
@@ -155,19 +155,19 @@ class Detections:
             for name in (self.layout.names if len(said) else ())
         }
 
-    def _errors_of(self, match: Match, as_harm: bool) -> dict[str, float]:
+    def _errors_of(self, match: Match, by_score: bool) -> dict[str, float]:
         errors = dict.fromkeys(self.layout.names, 0.0)
         errors |= {name: float(each.max()) for name, each in self._paired_errors(match).items()}
-        errors[self.layout.boxes] = max(errors[self.layout.boxes], self._lost(match, as_harm))
+        errors[self.layout.boxes] = max(errors[self.layout.boxes], self._lost(match, by_score))
         return errors
 
-    def _lost(self, match: Match, as_harm: bool) -> float:
+    def _lost(self, match: Match, by_score: bool) -> float:
         sides = ((match.ours, match.extra), (match.theirs, match.missing))
-        return float(max(self._loss(side, as_harm)[lone].max(initial=0) for side, lone in sides))
+        return float(max(self._loss(side, by_score)[lone].max(initial=0) for side, lone in sides))
 
-    def _loss(self, side: Arrays, as_harm: bool) -> Array:
+    def _loss(self, side: Arrays, by_score: bool) -> Array:
         """Return what it costs to be without each detection."""
-        if not (as_harm and self.layout.score):
+        if not (by_score and self.layout.score):
             return np.ones(len(side[self.layout.boxes]))
         above = (self.layout.scores(side) - self.layout.weak) / self.layout.score_range
         return np.asarray(np.nan_to_num(above, nan=1).clip(0, 1))

@@ -94,7 +94,7 @@ class Metric:
             if how == "absolute":
                 in_sets = sets.largest_gaps(ours, theirs)
             else:
-                in_sets = sets.errors(ours, theirs, as_harm=how == "typical")
+                in_sets = sets.errors(ours, theirs, by_score=how == "typical")
         errors = [
             in_sets[name] if name in in_sets else self._error(how, name, ours[name], theirs[name])
             for name in shared

@@ -11,7 +11,7 @@ class Format(NamedTuple):
     """The least number above 0 that is not a denormal."""
 
     @property
-    def is_narrow(self) -> bool:
+    def is_low_precision(self) -> bool:
         return self.name in ("float16", "bfloat16")
 
     @property

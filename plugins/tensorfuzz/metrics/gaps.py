@@ -14,9 +14,9 @@ def are_same(ours: Array, theirs: Array) -> Array:
 
 def gaps(ours: Array, theirs: Array) -> Array:
     """Return each element's distance, which is infinite if just one of the two is not finite."""
-    wide = np.result_type(ours, theirs, np.float64)
+    common = np.result_type(ours, theirs, np.float64)
     with np.errstate(invalid="ignore"):
-        distances = np.abs(np.subtract(ours, theirs, dtype=wide))
+        distances = np.abs(np.subtract(ours, theirs, dtype=common))
     return np.where(are_same(ours, theirs), 0, np.where(np.isnan(distances), np.inf, distances))
 
 

@@ -7,7 +7,7 @@ Unless a reason says otherwise, an error is a share of the output's usual size o
 
 RTOLS = {"float64": 1e-9, "float32": 1e-4, "float16": 1e-2, "bfloat16": 8e-2}
 """How far two sound kernels may differ. Long sums in float32 lose up to a thousand of its last
-places. The narrow floats get ten, since their kernels add up in float32."""
+places. The low-precision floats get ten, since their kernels add up in float32."""
 LAST_PLACES = 4
 """A value that is off by so many last places of its format has been rounded only a few times."""
 SMALL_BY_CHANCE = 1000
@@ -99,13 +99,13 @@ RELIES_ON_ROUNDING = 0.05
 """A twin that is this far off, and twice as far as the model, has lost something that the model
 needs, such as a clip that its ranges did."""
 ROUNDED_CONSTANTS = 1e-5
-"""A narrow model's twin that is further off on the seeds has constants which no hook shows."""
+"""A twin that is further off on the seeds has rounded constants which no hook shows."""
 
-# Harm
+# How large an error must be to matter
 
-HARMFUL = 0.1
+LARGE_ERROR = 0.1
 """Several times what sound int8 does to most networks."""
-HARMFUL_OVERFLOW = 0.02
+LARGE_OVERFLOW_ERROR = 0.02
 """Twenty times what float16's rounding does."""
 OVERFLOWS_SHARE = 0.25
 """The format's range must do this share of a row's error, or this much outright, to be blamed."""
@@ -113,7 +113,7 @@ TOO_MUCH_ROUNDING = 0.35
 """Published int8 encoders that work well are up to 21% off for each token."""
 FOUR_BIT_LEEWAY = 10 / 7
 """With ONNX Runtime's default 4-bit blocks, all-MiniLM-L6-v2 is 30% off on the median sentence and
-46% on the worst. So values are harmed at 50%, not 35%. Class scores have leeway enough."""
+46% on the worst. So values fail at 50%, not 35%. Class scores have leeway enough."""
 FOUR_BIT_LEVELS = 16
 """No weight of a 4-bit tensor is so many levels from 0, and the largest of a wider one is."""
 TOO_MUCH_FOR_A_BLACK_BOX = 0.2
@@ -124,10 +124,10 @@ CONFIDENT = 0.9
 """A label that the source is this sure of is not near a tie."""
 CERTAIN = 0.99
 """To lose a label that the source is this sure of is never mild."""
-STRAY_SHARE = 0.05
+OUTLIER_SHARE = 0.05
 """Any calibration leaves a few real inputs outside its ranges."""
 MILD_CLIPPING = 0.25
-"""Harm up to this leaves a result that can still be used. It holds for a runtime's harm too."""
+"""An error up to this leaves a result that can still be used, also if the runtime causes it."""
 MILD_ROUNDING = 0.5
 """Past this, more of a result is error than not."""
 GROSS_FACTOR = 100
@@ -146,7 +146,7 @@ SUGGESTED_HEADROOM = 2
 FALLS_IF_SORTED = 10
 """Values that fall so many times, and never rise, are sorted. Chance does it once in 1,000."""
 HIGHEST_THRESHOLD = 0.5
-"""Few detectors ask for a higher score, so to lose a surer detection is always some harm."""
+"""Few detectors ask for a higher score, so to lose a surer detection is always an error."""
 SAME_DETECTION = 0.01
 """Two boxes that are this near are one object, however low their scores."""
 TIED_SCORES = 1e-6
@@ -168,7 +168,7 @@ BESIDE_A_MASK = 0.01
 """Scores are smaller than this share of a mask, so they have at most two of its range's levels."""
 UNCOVERED_SHARE = 0.05
 """Of the stated range, at each end. Calibration data seldom reaches the very ends."""
-HARMFUL_UNCOVERED = 0.02
+LARGE_UNCOVERED_ERROR = 0.02
 """Below this the model ignores that part of the range, as one that clips its input does."""
 RUNTIME_ON_SEEDS = 0.02
 """Sound integer kernels are a level apart here and there, which stays under this."""
@@ -238,15 +238,15 @@ MOST_IN_A_LAYER = 40
 APPROXIMATION = 0.05
 """A defect this small may be a deliberate approximation, so its advice says how to accept one."""
 GUILTY_SHARE = 1 / 3
-"""A suspect is named if it does this share of the harm: a quantiser of the worst one's."""
-PART_OF_THE_HARM = 0.2
-"""It must also do this share of what all of them do, or the harm is spread too thin to name any."""
+"""A suspect is named if it causes this share of the error. For a quantiser, of the worst one's."""
+PART_OF_THE_ERROR = 0.2
+"""It must also do this share of what all of them do, or the error is too spread out to name any."""
 
 # Repairs
 
 HEADROOM = 4
 """A step must be harmless even in a format whose range is so many times shorter at each end."""
-HARMFUL_WITHOUT_HEADROOM = HARMFUL_OVERFLOW / 2
+LARGE_HEADROOM_ERROR = LARGE_OVERFLOW_ERROR / 2
 """Less than fails a model, so that a repaired one is not left on the edge."""
 NEAR_THE_LEAST = 0.02
 """A value within this share of a format's least number is a mask with a score added."""

@@ -43,12 +43,12 @@ def _nudged(rows: Arrays, columns: Mapping[str, Column], size: float, number: in
             continue
         values, (low, high) = rows[name], column.range
         noise = (-1) ** number * rng.uniform(-1, 1, values.shape[1:])
-        step = noise * size * np.subtract(high, low)
+        shift = noise * size * np.subtract(high, low)
         if values.dtype == np.uint8:  # Pixels can move no less. Other integers are ids or counts.
-            step = np.rint(noise)
+            shift = np.rint(noise)
         elif values.dtype.kind != "f":
             continue
         # Turned back at the ends of the range, where ties gather.
-        moved = np.where((values + step < low) | (values + step > high), -step, step) + values
+        moved = np.where((values + shift < low) | (values + shift > high), -shift, shift) + values
         changed[name] = np.clip(moved, low, high).astype(values.dtype)
     return changed

@@ -47,7 +47,7 @@ def usual_atol(model: Array, reference: Array, rtol: float, floats: Format) -> A
     noise = np.where(is_rounding, np.minimum(2 * thresholds.LAST_PLACES * gaps, rtol * unit), 0)
     underflow = max(
         thresholds.LAST_PLACES * floats.tiny * floats.eps,
-        FORMATS["float32"].tiny * (floats.name != "float64"),
+        0 if floats.name == "float64" else FORMATS["float32"].tiny,
     )
     return np.asarray(np.maximum(np.maximum(rtol * scale, noise), underflow if rtol else 0))
 

@@ -1,1 +1,1 @@
-"""Changes a narrow or quantised model until a new search of it is clean."""
+"""Changes a low-precision or quantised model until a new search of it is clean."""

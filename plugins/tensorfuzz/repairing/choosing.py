@@ -38,13 +38,13 @@ def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
 
     model = load_whole(path := Path(workshop.model["path"]))
     kept = choose_layers(workshop.model.get("keep_float32", ()), [n.name for n in model.graph.node])
-    narrow = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
+    converted = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
     link_neighbours(path, scratch)
-    (copy := scratch / "converted.onnx").write_bytes(Edit(narrow).finished().SerializeToString())
+    (copy := scratch / "converted.onnx").write_bytes(Edit(converted).finished().SerializeToString())
     return {"path": str(copy), "precision": None, "keep_float32": ()}
 
 
-def remedy_for(
+def strategy_for(
     workshop: Workshop, comparison: Comparison, scratch: Path, options: dict[str, Any]
 ) -> Strategy:
     info = comparison.context.model
@@ -64,7 +64,7 @@ def remedy_for(
 
     link_neighbours(Path(workshop.model["path"]), scratch)
     model = load_whole(Path({**workshop.model, **options}["path"]))
-    if twin.quantisers or (twin.has_quantised_weights and not twin.narrow):
+    if twin.quantisers or (twin.has_quantised_weights and not twin.formats):
         return RefittedRanges(workshop, scratch, model, comparison)
     return Float32Nodes(workshop, scratch, model, twin.weights.exact)
 

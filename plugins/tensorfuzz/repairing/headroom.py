@@ -10,7 +10,7 @@ from tensorfuzz.comparing.blame.steps import names_of
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.twin.intervention import Intervention, limited
 from tensorfuzz.metrics.formats import FORMATS
-from tensorfuzz.metrics.thresholds import HARMFUL_WITHOUT_HEADROOM, HEADROOM, MASK, NEAR_THE_LEAST
+from tensorfuzz.metrics.thresholds import HEADROOM, LARGE_HEADROOM_ERROR, MASK, NEAR_THE_LEAST
 
 _HALF = FORMATS["float16"]
 
@@ -34,7 +34,8 @@ class _Tight(Intervention):
         sizes = np.where(is_mask, 0, np.abs(value))
         if not self.tight:
             self.peaks[step.name] = float(sizes.max(initial=0))
-            self.small += [step.name] * bool(((sizes > 0) & (sizes < _HALF.tiny * HEADROOM)).any())
+            if ((sizes > 0) & (sizes < _HALF.tiny * HEADROOM)).any():
+                self.small.append(step.name)
             return value
         coarse = limited(step, value / HEADROOM) * HEADROOM
         return np.where(
@@ -58,18 +59,18 @@ class Headroom:
         return outputs, walked
 
     def unsafe(self, rows: Sequence[Arrays]) -> Iterator[tuple[Step, str]]:
-        """Yield each step that harms the output when it alone has less range, and say why."""
+        """Yield each step that spoils the output when it alone has less range, and say why."""
         known: set[str] = set()
         for row in rows:
             usual, walked = self.look(row)
             large = [n for n, peak in walked.peaks.items() if peak > _HALF.max / HEADROOM]
             for suspects in (large, [name for name in walked.small if name not in large]):
-                for name in self._harmful([n for n in suspects if n not in known], row, usual):
+                for name in self._at_fault([n for n in suspects if n not in known], row, usual):
                     known.add(name)
                     yield self.steps[name], _why(self.steps[name], walked.peaks[name])
 
     def blamed(self, findings: Sequence[Finding]) -> Iterator[tuple[Step, str]]:
-        """Yield the narrow steps that the findings name."""
+        """Yield the low-precision steps that the findings name."""
         for finding in findings:
             for step in self.steps.values():
                 if step.format and names_of(step) == finding.culprits[: len(names_of(step))]:
@@ -78,8 +79,8 @@ class Headroom:
     def readers(self, step: Step) -> list[Step]:
         return [each for each in self.steps.values() if step.name in each.reads]
 
-    def _harmful(self, names: list[str], row: Arrays, usual: Arrays) -> list[str]:
-        """Test the steps together, and then each half of those that do harm."""
+    def _at_fault(self, names: list[str], row: Arrays, usual: Arrays) -> list[str]:
+        """Test the steps together, and then each half of those that are at fault."""
         if not names:
             return []
         assert self._comparison.twin is not None
@@ -90,25 +91,25 @@ class Headroom:
             for name in self._comparison.context.model.diagnostics
             if name in usual and usual[name].shape == outputs[name].shape
         )
-        if not is_broken and metric.error(outputs, usual)[0] <= HARMFUL_WITHOUT_HEADROOM:
+        if not is_broken and metric.error(outputs, usual)[0] <= LARGE_HEADROOM_ERROR:
             return []
         if len(names) == 1:
             return names
         halves = names[: len(names) // 2], names[len(names) // 2 :]
-        return [name for half in halves for name in self._harmful(half, row, usual)]
+        return [name for half in halves for name in self._at_fault(half, row, usual)]
 
 
 def peaks_by_layer(
     comparison: Comparison, rows: Sequence[Arrays]
 ) -> Mapping[str, tuple[float, float]]:
     """Return each layer's largest value on the seeds, and on those and the rows together."""
-    survey, tables = Headroom(comparison), list[dict[str, float]]()
+    headroom, tables = Headroom(comparison), list[dict[str, float]]()
     for some in ([seed.row for seed in comparison.seeds], rows):
         for row in some:
-            survey.look(row)
+            headroom.look(row)
         tables.append(table := dict[str, float]())
-        for name, peak in survey.peaks.items():
-            layer = survey.steps[name].layer or survey.steps[name].node
+        for name, peak in headroom.peaks.items():
+            layer = headroom.steps[name].layer or headroom.steps[name].node
             table[layer] = max(peak, table.get(layer, 0))
     return {layer: (tables[0].get(layer, 0), peak) for layer, peak in tables[1].items()}
 

@@ -6,12 +6,11 @@ from typing import Any
 
 from tensorfuzz import Arrays, Context, Finding, Narrowing, Step, Workshop
 from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.models.numerics.operations import Role, role_of
 from tensorfuzz.repairing.headroom import Headroom
 from tensorfuzz.repairing.strategy import Product, Strategy
 from tensorfuzz.sdk import choose_layers
 from tensorfuzz.sdk.copies import KEPT_INPUTS
-
-_CAST = re.compile(r"cast|to_copy", re.IGNORECASE)
 
 
 class KeptLayers(Strategy):
@@ -21,12 +20,12 @@ class KeptLayers(Strategy):
         own = choose_layers(workshop.model.get("keep_float32", ()), self._layers)
         self.kept, self.needed = dict.fromkeys(own, "the run kept it"), set(own)
 
-    def mend(
+    def patch(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
-        survey, before = Headroom(comparison), set(self.kept)
-        for step, why in [*survey.unsafe(rows), *survey.blamed(findings)]:
-            for layer in self._holders(step, survey, before):
+        headroom, before = Headroom(comparison), set(self.kept)
+        for step, why in [*headroom.unsafe(rows), *headroom.blamed(findings)]:
+            for layer in self._holders(step, headroom, before):
                 if self.kept.keys().isdisjoint(self._parents(layer)):
                     self.kept.setdefault(layer, why)
         self.kept = {
@@ -58,23 +57,23 @@ class KeptLayers(Strategy):
         share = after.narrow / after.total if after.total else 1
         return Product(files, share, sizes[0], sizes[1], after.code)
 
-    def _holders(self, step: Step, survey: Headroom, kept: set[str]) -> list[str]:
+    def _holders(self, step: Step, headroom: Headroom, kept: set[str]) -> list[str]:
         """Return the layers to keep so that a step is in float32."""
         is_new = step.layer in self._layers and kept.isdisjoint(
             [step.layer, *self._parents(str(step.layer))]
         )
-        if _CAST.search(step.operation):  # It rounds a value on its way into another layer.
-            readers = [each.layer for each in survey.readers(step)]
+        if role_of(step.operation) is Role.CAST:  # It rounds a value on its way to another layer.
+            readers = [each.layer for each in headroom.readers(step)]
             if layers := [n for n in readers if n in self._layers and n not in kept]:
                 return list(map(str, layers))
         if is_new or step.layer:
-            return [str(step.layer)] * is_new
+            return [str(step.layer)] if is_new else []
         # The model's own code takes the type of what it is given.
         feeding, pending, seen = dict[str, None](), [step], set[str]()
         while pending:
             reads = [name for name in pending.pop().reads if name not in seen]
             seen.update(reads)
-            steps = [survey.steps[name] for name in reads if name in survey.steps]
+            steps = [headroom.steps[name] for name in reads if name in headroom.steps]
             feeding |= dict.fromkeys(each.layer for each in steps if each.layer)
             pending += [each for each in steps if not each.layer]
         return [name for name in feeding or [KEPT_INPUTS] if name in self._layers]

@@ -1,4 +1,4 @@
-"""Mend what fails, give back what is not needed, and search again, until a search is clean."""
+"""Patches what fails, minimises the change and searches again, until a search is clean."""
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,14 +10,17 @@ import numpy as np
 
 from tensorfuzz import Arrays, ConfigError, Finding, Repair, Result, Trial, Workshop
 from tensorfuzz.comparing.comparison import Comparison, comparison_of
-from tensorfuzz.repairing.choosing import check_output, remedy_for, starting_options
+from tensorfuzz.repairing.choosing import check_output, starting_options, strategy_for
 from tensorfuzz.repairing.headroom import peaks_by_layer
 from tensorfuzz.repairing.minimising import Minimiser
 from tensorfuzz.repairing.progress import ProgressReporter
 from tensorfuzz.repairing.strategy import Strategy
 
-_MOST_MENDINGS, _MOST_NEAR_ROWS, _MOST_SEEDS = 12, 24, 16
-_NO_ONE_CULPRIT = "the model fails with it narrow"
+_MOST_PATCHES = 12
+"""Between two searches. If each patch still uncovers another failure, the repair stops."""
+_MOST_NEAR_ROWS, _MOST_SEEDS = 24, 16
+"""Headroom is measured on this many of a search's closest rows, and of the seeds."""
+_NO_ONE_CULPRIT = "the model fails with it in low precision"
 
 
 class _StuckError(Exception):
@@ -29,48 +32,50 @@ def repair(workshop: Workshop) -> Repair:
     check_output(workshop)
     with (
         TemporaryDirectory() as scratch,
-        closing(ProgressReporter(quiet=workshop.quiet)) as narrator,
+        closing(ProgressReporter(quiet=workshop.quiet)) as progress,
     ):
-        narrator.begin(workshop.run.plan)
-        done = _Loop(workshop, narrator, Path(scratch)).run()
-        narrator.end(done)
+        progress.begin(workshop.run.plan)
+        done = _Loop(workshop, progress, Path(scratch)).run()
+        progress.end(done)
     return done
 
 
 class _Loop:
-    def __init__(self, workshop: Workshop, narrator: ProgressReporter, scratch: Path) -> None:
-        self._workshop, self._narrator, self._scratch = workshop, narrator, scratch
+    def __init__(self, workshop: Workshop, progress: ProgressReporter, scratch: Path) -> None:
+        self._workshop, self._progress, self._scratch = workshop, progress, scratch
         self._evidence = _failures(workshop.run)
         """Every input that has failed. Each version must pass them all."""
         self._near: list[Arrays] = []
         self._searches: list[Result] = []
-        self._remedy: Strategy | None = None
+        self._strategy: Strategy | None = None
         self._start = starting_options(workshop, scratch)
 
     def run(self) -> Repair:
         try:
             with self._trial(self._start, self._evidence) as trial:
                 failures = self._checked(trial.replay())
-                remedy = remedy_for(self._workshop, _comparison(trial), self._scratch, self._start)
-                self._remedy = remedy
-                has_changed = self._mend(remedy, trial, failures)
-            return self._rounds(remedy, has_changed)
+                strategy = strategy_for(
+                    self._workshop, _comparison(trial), self._scratch, self._start
+                )
+                self._strategy = strategy
+                has_changed = self._patch(strategy, trial, failures)
+            return self._rounds(strategy, has_changed)
         except _StuckError as stop:
             return self._outcome(clean=False, reason=stop.reason, left=stop.left)
 
-    def _rounds(self, remedy: Strategy, has_changed: bool) -> Repair:
+    def _rounds(self, strategy: Strategy, has_changed: bool) -> Repair:
         for number in range(1, self._workshop.rounds + 1):
             if has_changed:
-                self._settle(remedy)
-            self._narrator.searching(number, self._workshop.rounds)
-            with self._trial(remedy.options(remedy.kept), (), self._narrator) as trial:
+                self._settle(strategy)
+            self._progress.searching(number, self._workshop.rounds)
+            with self._trial(strategy.options(strategy.kept), (), self._progress) as trial:
                 self._searches.append(result := trial.search())
                 self._evidence += (failures := self._checked(result))
                 self._near += _distinct(trial.closest())
-                if not (has_changed := self._mend(remedy, trial, failures)):
+                if not (has_changed := self._patch(strategy, trial, failures)):
                     if not result.clean:
                         raise _StuckError(" ".join(result.unchecked) or "The search was cut short.")
-                    product = remedy.product(trial.context)
+                    product = strategy.product(trial.context)
                     break
         else:
             left = "still had findings" if failures else "still came near a limit"
@@ -80,46 +85,46 @@ class _Loop:
         facts: dict[str, Any] = product._asdict() | {"files": tuple(product.files)}
         return self._outcome(clean=True, peaks=peaks, **facts)
 
-    def _settle(self, remedy: Strategy) -> None:
-        """Mend until all that has ever failed passes, and then keep no more than that takes."""
-        for _ in range(_MOST_MENDINGS):
+    def _settle(self, strategy: Strategy) -> None:
+        """Patch until all that has ever failed passes, and then keep no more than that takes."""
+        for _ in range(_MOST_PATCHES):
             try:
-                with self._trial(remedy.options(remedy.kept), self._evidence) as trial:
-                    if not self._mend(remedy, trial, failures := self._checked(trial.replay())):
+                with self._trial(strategy.options(strategy.kept), self._evidence) as trial:
+                    if not self._patch(strategy, trial, failures := self._checked(trial.replay())):
                         break
             except ConfigError:  # The model's own code may not take mixed types at this place.
-                if not self._keep_all(remedy):
+                if not self._keep_all(strategy):
                     raise
         else:
             raise _StuckError("Each change uncovers another failure.", failures)
-        before = set(remedy.kept)
-        Minimiser(remedy, lambda kept: self._passes(remedy, kept)).run()
-        self._narrator.gave_back(before, remedy.kept)
+        before = set(strategy.kept)
+        Minimiser(strategy, lambda kept: self._passes(strategy, kept)).run()
+        self._progress.minimised(before, strategy.kept)
 
-    def _mend(self, remedy: Strategy, trial: Trial, failures: Sequence[Finding]) -> bool:
-        before = remedy.kept | remedy.other_changes
-        if remedy.mend(_comparison(trial), failures, self._rows(trial)):
-            self._narrator.mended(before, remedy.kept, remedy.other_changes)
+    def _patch(self, strategy: Strategy, trial: Trial, failures: Sequence[Finding]) -> bool:
+        before = strategy.kept | strategy.other_changes
+        if strategy.patch(_comparison(trial), failures, self._rows(trial)):
+            self._progress.patched(before, strategy.kept, strategy.other_changes)
             return True
-        if failures and not self._keep_all(remedy):
+        if failures and not self._keep_all(strategy):
             reason = "It fails even with every layer in float32, so the number format is not why."
             raise _StuckError(reason, failures)
         return bool(failures)
 
-    def _keep_all(self, remedy: Strategy) -> bool:
-        """Where no one part is to blame, giving back finds those that are needed."""
-        if remedy.kept.keys() >= remedy.parts.keys():
+    def _keep_all(self, strategy: Strategy) -> bool:
+        """Where no one part is to blame, minimising finds those that are needed."""
+        if strategy.kept.keys() >= strategy.parts.keys():
             return False
-        self._narrator.keeping_all()
-        remedy.kept = {name: remedy.kept.get(name, _NO_ONE_CULPRIT) for name in remedy.parts}
+        self._progress.keeping_all()
+        strategy.kept = {name: strategy.kept.get(name, _NO_ONE_CULPRIT) for name in strategy.parts}
         return True
 
-    def _passes(self, remedy: Strategy, kept: Collection[str]) -> bool:
-        self._narrator.trying(len(kept))
+    def _passes(self, strategy: Strategy, kept: Collection[str]) -> bool:
+        self._progress.trying(len(kept))
         try:
-            with self._trial(remedy.options(kept), self._evidence) as trial:
+            with self._trial(strategy.options(kept), self._evidence) as trial:
                 comparison = _comparison(trial)
-                is_safe = comparison.twin is not None and remedy.has_headroom(
+                is_safe = comparison.twin is not None and strategy.has_headroom(
                     comparison, self._rows(trial)
                 )
                 return is_safe and trial.replay().clean
@@ -142,9 +147,10 @@ class _Loop:
         failures = _failures(result)
         if defects := [each for each in failures if each.kind == "defect"]:
             nodes = ", ".join(dict.fromkeys(name for each in defects for name in each.culprits))
+            where = f" at {nodes}" if nodes else ""
             raise _StuckError(
-                f"The model has a defect{f' at {nodes}' * bool(nodes)}. It computes another "
-                "function than its source, which no range or wider format can mend.",
+                f"The model has a defect{where}. It computes another "
+                "function than its source, which no other range or precision can fix.",
                 defects,
             )
         return failures
@@ -156,16 +162,16 @@ class _Loop:
             comparison = _comparison(trial)
             return (
                 peaks_by_layer(comparison, self._rows(trial))
-                if comparison.twin and comparison.twin.narrow
+                if comparison.twin and comparison.twin.formats
                 else {}
             )
 
     def _outcome(self, **facts: Any) -> Repair:
-        remedy = self._remedy
-        kept = remedy.kept if remedy else {}
+        strategy = self._strategy
+        kept = strategy.kept if strategy else {}
         return Repair(
             keep_float32=tuple(kept),
-            changes=(remedy.other_changes if remedy else {}) | kept,
+            changes=(strategy.other_changes if strategy else {}) | kept,
             searches=len(self._searches),
             executions=sum(each.executions for each in self._searches),
             **facts,

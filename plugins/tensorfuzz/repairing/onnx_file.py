@@ -30,7 +30,8 @@ def load_whole(path: Path) -> Any:
 def link_neighbours(path: Path, scratch: Path) -> None:
     """A tokeniser or a processor that lies beside the file must lie beside its trial copies."""
     folder = path.absolute().parent
-    for place in (folder.parent, folder)[folder.name.lower() != "onnx" :]:
+    # A Hugging Face repository keeps them one level above its folder `onnx`.
+    for place in (folder.parent, folder) if folder.name.lower() == "onnx" else (folder,):
         for file in (
             each for each in place.iterdir() if each.suffix in (".json", ".txt", ".model")
         ):
@@ -102,7 +103,7 @@ class OnnxStrategy(Strategy):
         """Return the model with these nodes in float32."""
 
     @abstractmethod
-    def _narrow_share(self, context: Context) -> float: ...
+    def _low_precision_share(self, context: Context) -> float: ...
 
     def options(self, kept: Collection[str]) -> dict[str, Any]:
         self._copy.write_bytes(self._built(kept).SerializeToString())
@@ -111,4 +112,4 @@ class OnnxStrategy(Strategy):
     def product(self, context: Context) -> Product:
         content, output = self._copy.read_bytes(), self._workshop.output
         files = {output: content} if output else {}
-        return Product(files, self._narrow_share(context), self._bytes_before, len(content))
+        return Product(files, self._low_precision_share(context), self._bytes_before, len(content))

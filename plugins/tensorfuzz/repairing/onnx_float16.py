@@ -43,17 +43,17 @@ class Float32Nodes(OnnxStrategy):
             if HALF in map(self._types.get, (*node.input, *node.output))
         }
         super().__init__(workshop, scratch, model, parts)
-        self._wide_ends: set[str] = set()
+        self._float32_ends: set[str] = set()
         """The inputs and outputs whose own values do not fit."""
         self._origins: dict[str, str] = {}
         """For a tensor of the latest copy: the model's own that it stands for."""
 
-    def mend(
+    def patch(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
-        survey, before = Headroom(comparison), (len(self.kept), len(self._wide_ends))
+        headroom, before = Headroom(comparison), (len(self.kept), len(self._float32_ends))
         ends = {each.name for each in (*self._model.graph.input, *self._model.graph.output)}
-        for step, why in survey.unsafe(rows):
+        for step, why in headroom.unsafe(rows):
             name = self._origins.get(step.name, step.name)
             readers = [node for node in self._readers[name] if node.op_type != "Shape"]
             if maker := self._makers.get(name):
@@ -63,39 +63,41 @@ class Float32Nodes(OnnxStrategy):
                 self.kept.setdefault(node.name, f"it reads {maker.name if maker else name}")
                 self.needed.add(node.name)
             if name in ends:
-                self._wide_ends.add(name)
+                self._float32_ends.add(name)
                 self.other_changes[name] = f"now has the type float32: {why}"
-        for step, why in survey.blamed(findings):
+        for step, why in headroom.blamed(findings):
             if maker := self._makers.get(self._origins.get(step.name, step.name)):
                 self.kept.setdefault(maker.name, why)
         for node in self._bridges(self.kept):
             self.kept[node] = "it carries a value between two float32 nodes"
             self.needed.add(node)
-        return before != (len(self.kept), len(self._wide_ends))
+        return before != (len(self.kept), len(self._float32_ends))
 
     def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
         return next(Headroom(comparison).unsafe(rows), None) is None
 
     def _bridges(self, kept: Collection[str]) -> list[str]:
-        """Return the nodes that would only take a value through float16, between two wide ones."""
-        from_wide, found = list[Any](), list[str]()
-        wide = {name for name, code in self._types.items() if code == FLOAT} - self._stored.keys()
+        """Return the nodes that only take a value through float16, between two float32 nodes."""
+        from_float32, found = list[Any](), list[str]()
+        float32 = {
+            name for name, code in self._types.items() if code == FLOAT
+        } - self._stored.keys()
         for node in self._model.graph.node:
-            is_carrier = node.op_type in _CARRIERS and node.input[0] in wide
+            is_carrier = node.op_type in _CARRIERS and node.input[0] in float32
             if node.name in kept or is_carrier:
-                wide.update(node.output)
+                float32.update(node.output)
             if is_carrier and node.name not in kept and self._types.get(node.output[0]) == HALF:
-                from_wide.append(node)
-        for node in reversed(from_wide):
+                from_float32.append(node)
+        for node in reversed(from_float32):
             readers = (each for name in node.output for each in self._readers[name])
             if any(
-                n.name in kept or n.name in found or (kept and self._widens_kept(n, kept))
+                n.name in kept or n.name in found or (kept and self._upcasts_kept(n, kept))
                 for n in readers
             ):
                 found.append(node.name)
         return found
 
-    def _widens_kept(self, node: Any, kept: Collection[str]) -> bool:
+    def _upcasts_kept(self, node: Any, kept: Collection[str]) -> bool:
         """Whether it is a cast to float32, of a value that a kept node has made."""
         maker = self._makers.get(node.input[0])
         while maker and maker.op_type in _CARRIERS and maker.name not in kept:
@@ -105,50 +107,50 @@ class Float32Nodes(OnnxStrategy):
 
     def _built(self, kept: Collection[str]) -> Any:
         edit, kept = Edit(self._model), {*kept, *self._bridges(kept)}
-        wide: dict[str, str] = {}
+        float32: dict[str, str] = {}
         own = list(edit.nodes)
-        for end in (each for each in edit.graph.input if each.name in self._wide_ends):
-            end.type.tensor_type.elem_type, wide[end.name] = FLOAT, end.name
+        for end in (each for each in edit.graph.input if each.name in self._float32_ends):
+            end.type.tensor_type.elem_type, float32[end.name] = FLOAT, end.name
         for node in own:
             is_cast_up = node.op_type == "Cast" and self._types.get(node.output[0]) == FLOAT
             if is_cast_up or node.op_type == "Shape":
-                node.input[0] = wide.get(node.input[0], node.input[0])
+                node.input[0] = float32.get(node.input[0], node.input[0])
             elif node.name in kept:
-                node.input[:] = [self._wide_copy(edit, wide, name) for name in node.input]
-                _compute_wide(node)
+                node.input[:] = [self._float32_copy(edit, float32, name) for name in node.input]
+                _compute_in_float32(node)
                 for at, name in enumerate(node.output):
-                    if name in self._wide_ends:
-                        wide[name] = name
+                    if name in self._float32_ends:
+                        float32[name] = name
                     elif self._types.get(name) == HALF:
-                        node.output[at] = wide[name] = edit.name(f"{name}/float32")
-                        edit.add("Cast", [wide[name]], name, to=HALF)
+                        node.output[at] = float32[name] = edit.name(f"{name}/float32")
+                        edit.add("Cast", [float32[name]], name, to=HALF)
         for value in (*edit.graph.output, *edit.graph.value_info):
-            if value.name in self._wide_ends:
+            if value.name in self._float32_ends:
                 value.type.tensor_type.elem_type = FLOAT
-        self._origins = {copy: name for name, copy in wide.items()}
+        self._origins = {copy: name for name, copy in float32.items()}
         return edit.finished()
 
-    def _wide_copy(self, edit: Edit, wide: dict[str, str], name: str) -> str:
-        if self._types.get(name) == HALF and name not in wide:
+    def _float32_copy(self, edit: Edit, float32: dict[str, str], name: str) -> str:
+        if self._types.get(name) == HALF and name not in float32:
             like = f"{name}/float32"
-            wide[name] = (
+            float32[name] = (
                 edit.store(like, np.asarray(self._exact[name], np.float32))
                 if name in self._exact
                 else edit.add("Cast", [name], edit.name(like), to=FLOAT)
             )
-        return wide.get(name, name)
+        return float32.get(name, name)
 
-    def _narrow_share(self, context: Context) -> float:
+    def _low_precision_share(self, context: Context) -> float:
         sizes = {n: size for n, size in self._sizes.items() if self._types[n] in (HALF, FLOAT)}
-        narrow = (
+        halves = (
             size
             for name, size in sizes.items()
             if self._types[name] == HALF and name not in self._origins.values()
         )
-        return sum(narrow) / sum(sizes.values()) if sizes else 1
+        return sum(halves) / sum(sizes.values()) if sizes else 1
 
 
-def _compute_wide(node: Any) -> None:
+def _compute_in_float32(node: Any) -> None:
     for attribute in node.attribute:
         if attribute.name in ("to", "dtype") and attribute.i == HALF:
             attribute.i = FLOAT

@@ -46,7 +46,7 @@ class RefittedRanges(OnnxStrategy):
         self._ranges: dict[_Pair, tuple[float, float]] = {}
         super().__init__(workshop, scratch, model, quantised_nodes(graph, self._constants))
 
-    def mend(
+    def patch(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
         if not findings:
@@ -74,7 +74,8 @@ class RefittedRanges(OnnxStrategy):
     def _fit(self, name: str, by_row: Sequence[dict[str, Usage]], is_too_wide: bool) -> Array:
         uses = [each[name] for each in by_row if name in each]
         sizes = np.abs([(each.seen_low, each.seen_high) for each in uses])
-        # The rows are a sample. The next may pass the furthest as that passes the usual one.
+        # The rows are only a sample, so leave as much room again as lies between the median row
+        # and the furthest.
         most = sizes.max(axis=0)
         ends = (most + np.maximum(most - np.median(sizes, axis=0), _LEAST_MARGIN * most)) * (-1, 1)
         if not is_too_wide:
@@ -123,14 +124,14 @@ class RefittedRanges(OnnxStrategy):
         levels = ml_dtypes.iinfo(zero.dtype)  # type: ignore[no-untyped-call]
         if zero == 0 and levels.min < 0:  # Some runtimes take only symmetric ranges.
             return np.full_like(scale, max(-low, high) / levels.max), zero
-        step = (high - low) / (levels.max - levels.min)
-        return np.full_like(scale, step), np.full_like(zero, np.rint(levels.min - low / step))
+        spacing = (high - low) / (levels.max - levels.min)
+        return np.full_like(scale, spacing), np.full_like(zero, np.rint(levels.min - low / spacing))
 
-    def _narrow_share(self, context: Context) -> float:
+    def _low_precision_share(self, context: Context) -> float:
         assert context.bench is not None
         weights = context.bench.model.weights().values()
-        narrow = sum(each.values.size for each in weights if each.spacing is not None)
-        return narrow / max(1, sum(each.values.size for each in weights))
+        quantised = sum(each.values.size for each in weights if each.spacing is not None)
+        return quantised / max(1, sum(each.values.size for each in weights))
 
 
 def _bias_of(node: Any) -> str:

@@ -40,26 +40,26 @@ class ProgressReporter(Console):
         self._print("Search", f"{number} of at most {rounds}, with a new random seed")
         self._go_live()
 
-    def mended(
+    def patched(
         self, before: Mapping[str, str], kept: Collection[str], others: Mapping[str, str]
     ) -> None:
         if new := [name for name in kept if name not in before]:
-            self._print("Widening", _listed(new))
+            self._print("Upcasting", _listed(new))
         if new := [name for name, what in others.items() if before.get(name) != what]:
             self._print("Changing", _listed(new))
 
     def keeping_all(self) -> None:
-        self._print("Widening", "every layer, since no one is to blame, to see which are needed")
+        self._print("Upcasting", "every layer, since no one is to blame, to see which are needed")
 
     def trying(self, count: int) -> None:
         self._go_live()
         if self._live:
             self._live.update(Text(f"Trying with {count:,} in float32", "cyan"), refresh=True)
 
-    def gave_back(self, before: Collection[str], kept: Collection[str]) -> None:
+    def minimised(self, before: Collection[str], kept: Collection[str]) -> None:
         if gone := sorted(set(before) - set(kept)):
             inner = [name for name in kept if name not in before]
-            self._print("Gave back", _listed(gone) + f", except {_listed(inner)}" * bool(inner))
+            self._print("Reverted", _listed(gone) + (f", except {_listed(inner)}" if inner else ""))
 
     def end(self, done: Repair) -> None:
         self.close()
@@ -82,10 +82,10 @@ class ProgressReporter(Console):
         if (more := len(done.changes) - _MOST_LISTED) > 0:
             self._print("", f"and {more:,} more, which --json lists")
         sizes = decimal(done.bytes_before or 0), decimal(done.bytes_after or 0)
-        share = f"{done.narrow_share:.1%} are still narrow"
+        share = f"{done.narrow_share:.1%} are still in low precision"
         self._print("Weights", f"{share}. The size goes from {sizes[0]} to {sizes[1]}.")
         self._print_all(("Wrote", str(path)) for path in done.files)
 
 
 def _listed(names: list[str]) -> str:
-    return ", ".join(names[:6]) + f" and {len(names) - 6:,} more" * (len(names) > 6)
+    return ", ".join(names[:6]) + (f" and {len(names) - 6:,} more" if len(names) > 6 else "")

@@ -1,4 +1,4 @@
-"""What the loop asks of each way to change a model."""
+"""What the loop asks of each strategy for changing a model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
@@ -30,7 +30,7 @@ class Strategy(ABC):
         self.other_changes: dict[str, str] = {}
 
     @abstractmethod
-    def mend(
+    def patch(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
     ) -> bool:
         """Change what fails or nearly fails on these rows. Return whether anything changed."""

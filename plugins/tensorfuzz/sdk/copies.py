@@ -34,16 +34,21 @@ Precision: TypeAlias = Literal["float16", "bfloat16", "float64"]
 KEPT_INPUTS = "inputs"
 """In `keep_float32`: the inputs are not rounded as they enter."""
 
-_ROUNDING, _FAR, _CHANCE = 1e-3, 0.25, 10
+_ROUNDING = 1e-3
+"""A copy in full precision is within this share of its source."""
+_FAR = 0.25
+"""Rounding alone does not take a sound copy this far."""
+_CHANCE = 10
+"""A random model's copy may be this many times as far off as two of its own results are."""
 
 
-def keeping_needs_precision(also_wide: bool = False) -> Any:
+def keeping_needs_precision(allows_float64: bool = False) -> Any:
     """Return a validator for a back end that has both options."""
-    refused = (None, "float32") if also_wide else (None, "float32", "float64")
+    refused = (None, "float32") if allows_float64 else (None, "float32", "float64")
 
     def check(options: Any) -> Any:
         if options.keep_float32 and options.precision in refused:
-            raise ValueError("keep_float32 is for a narrow copy, so set `precision` too")
+            raise ValueError("keep_float32 is for a low-precision copy, so set `precision` too")
         return options
 
     return model_validator(mode="after")(check)
@@ -101,8 +106,8 @@ def verify_copy(
     source_precision: str | None = None,
 ) -> None:
     """`copy` is a back end with `precision`. `twin` takes the source's back end, and gives options
-    for a copy that is made the same way but stays wide. That must match the source, which tells
-    state that copying loses from what the narrow format does."""
+    for a copy that is made the same way but stays in full precision. If that does not match the
+    source, the error comes from state that copying loses, and not from rounding."""
     quiet = replace(context, note=lambda text: None)
     with _opened(copy, quiet, precision=source_precision) as source:
         if copy.precision == "float64" and _is_float64_throughout(source, batches[0]):
@@ -116,8 +121,8 @@ def verify_copy(
         allowed = max(_ROUNDING, _CHANCE * _error(_outputs(source, batches), expected)[0])
         options = twin and twin(source)
     if options:
-        with _opened(copy, quiet, precision=None, path=None, **options) as wide:
-            error, name = _error(_outputs(wide, batches), expected)
+        with _opened(copy, quiet, precision=None, path=None, **options) as full:
+            error, name = _error(_outputs(full, batches), expected)
         if error > allowed:
             raise copy_refusal(
                 copy.precision,
@@ -134,9 +139,9 @@ def verify_copy(
     far = " That is more than rounding, and `compare` says where it comes from."
     context.note(
         f"On the first seeds, the {copy.precision} copy is {percent(error)} off its source"
-        + f" in {name!r}" * bool(name)
+        + (f" in {name!r}" if name else "")
         + "."
-        + far * (_FAR < error < np.inf)
+        + (far if _FAR < error < np.inf else "")
     )
 
 
@@ -153,8 +158,10 @@ def _opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
 def _is_float64_throughout(back_end: Any, batch: Arrays) -> bool:
     with np.errstate(all="ignore"):
         types = [each.dtype for each in (*batch.values(), *back_end.predict(batch, ()).values())]
-    narrower = back_end.describe().precision not in (None, "float64")
-    return not narrower and {each.name for each in types if each.kind in "fV"} == {"float64"}
+    is_low_precision = back_end.describe().precision not in (None, "float64")
+    return not is_low_precision and {each.name for each in types if each.kind in "fV"} == {
+        "float64"
+    }
 
 
 def _outputs(back_end: Any, batches: Sequence[Arrays]) -> Arrays:

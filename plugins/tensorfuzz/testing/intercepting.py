@@ -94,7 +94,8 @@ def kind_of(plugin: Any, given: str | None) -> str:
         kinds = [kind for kind in SPECS if use in registry.names(kind)]
     else:
         kinds = [kind for kind, (_, hook) in SPECS.items() if hasattr(use, hook)]
-        kinds = kinds or ["reporter"] * any(name.startswith("on_") for name in dir(use))
+        if not kinds and any(name.startswith("on_") for name in dir(use)):
+            kinds = ["reporter"]
     if len(kinds) != 1:
         raise ConfigError(
             f"Say which kind of plugin this is, with kind=: {', '.join(kinds or SPECS)}."

@@ -245,4 +245,5 @@ class Alignment:
         own = {each.name for each in self.walk.copies[name][:1]}
         layouts = self.walker.matcher.layouts(self.walk.values[name].shape)
         turned = (each for each in layouts if each.name in own)
-        return list(islice(turned, thresholds.MOST_NAMED * (self.walk.role(name) is Role.MOVE)))
+        is_move = self.walk.role(name) is Role.MOVE
+        return list(islice(turned, thresholds.MOST_NAMED)) if is_move else []

@@ -1,4 +1,4 @@
-"""Names the quantisers whose ranges do the harm."""
+"""Names the quantisers whose ranges cause the error."""
 
 from collections.abc import Collection, Mapping
 
@@ -27,28 +27,28 @@ def misfit(comparison: Comparison, row: Arrays, group: str) -> Diagnosis:
     mode = comparison.mode
     assert isinstance(mode, Rounded)
     twin, usual = mode.twin, comparison.lifted(row)
-    is_narrow = group == TOO_NARROW
-    usage = ranges.usage_by(twin, [row], mode.usage) if is_narrow else mode.usage
+    is_clipping = group == TOO_NARROW
+    usage = ranges.usage_by(twin, [row], mode.usage) if is_clipping else mode.usage
 
-    def harm_of(names: Collection[str]) -> float:
-        result = twin.run(row, limited=names) if is_narrow else twin.run(row, rounded=names)
+    def error_of(names: Collection[str]) -> float:
+        result = twin.run(row, limited=names) if is_clipping else twin.run(row, rounded=names)
         return float(comparison.metric.error(result, usual)[0])
 
-    suspects = ranges.too_narrow(usage) if is_narrow else ranges.too_wide(usage)
-    harms = {name: harm_of({name}) for name in suspects[: thresholds.MOST_SUSPECTS]}
+    suspects = ranges.too_narrow(usage) if is_clipping else ranges.too_wide(usage)
+    errors = {name: error_of({name}) for name in suspects[: thresholds.MOST_SUSPECTS]}
     enough = max(
-        thresholds.PART_OF_THE_HARM * harm_of(set(suspects)),
-        thresholds.GUILTY_SHARE * max(harms.values(), default=0),
+        thresholds.PART_OF_THE_ERROR * error_of(set(suspects)),
+        thresholds.GUILTY_SHARE * max(errors.values(), default=0),
     )
     # In the model's order first, so that the earliest of equals leads.
-    guilty = [name for name in usage if name in harms and harms[name] >= enough]
-    guilty = sorted(guilty, key=lambda name: -round(harms[name], 4))[: thresholds.MOST_CULPRITS]
+    guilty = [name for name in usage if name in errors and errors[name] >= enough]
+    guilty = sorted(guilty, key=lambda name: -round(errors[name], 4))[: thresholds.MOST_CULPRITS]
     cause = f"The ranges of {len(suspects)} of {len(usage)} quantisers {_FAULTS[group]}. "
     if guilty:
         listed = "; ".join(str(usage[name]) for name in guilty)
-        cause += f"Tried alone, these do the most harm: {listed}."
+        cause += f"Tried alone, these cause the most error: {listed}."
     else:
-        cause += "No one of them does much of the harm alone."
+        cause += "No one of them causes much of the error alone."
     return _diagnosis(group, twin.steps, guilty, cause)
 
 

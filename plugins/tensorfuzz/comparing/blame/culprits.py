@@ -137,7 +137,7 @@ class CulpritFinder:
             role, given = walk.role(step.name), [*map(walk.role, walk.earlier(step.name))]
             if weights := [name for name in step.reads if name in self._stored]:
                 return role is Role.ADDITION and all(map(self._equal_weight, weights))
-            return role is Role.ARITHMETIC and given == [Role.CAST]
+            return role is Role.ARITHMETIC and given in ([Role.CAST], [Role.COPY])
 
         has_product = any(walk.role(step.name) is Role.PRODUCT for step in steps)
         return [step for step in steps if not (has_product and is_bookkeeping(step))]

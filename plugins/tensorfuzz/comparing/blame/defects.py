@@ -51,7 +51,8 @@ def _named(fault: Fault, accepting: str) -> DefectReport:
     first, *others = fault.places
     titles = {step.node: with_operation(step) for step in first.steps}
     named = ", ".join(titles.get(name, name) for name in first.names)
-    again = f", and likewise in {len(others):,} more place{'s' * (len(others) > 1)}" * bool(others)
+    places = "places" if len(others) > 1 else "place"
+    again = f", and likewise in {len(others):,} more {places}" if others else ""
     cause = (
         f"The model parts from its source at {named}{again}. Given the source's own input, that "
         f"gives another result, which alone puts the output {percent(fault.effect)} off. "

@@ -77,11 +77,11 @@ def explanation(comparison: Comparison, row: Arrays, causes: Causes) -> Diagnosi
 def _rounding(comparison: Comparison, mode: Rounded, row: Arrays, error: float) -> Diagnosis:
     twin, plain = mode.twin, mode.twin.run(row, "stored")
 
-    def harm_of(names: Collection[str]) -> float:
+    def error_of(names: Collection[str]) -> float:
         return float(comparison.metric.error(twin.run(row, "stored", rounded=names), plain)[0])
 
-    name = chiefly_to_blame([*twin.quantisers, *twin.narrow], harm_of)
-    if name is None or harm_of({name}) < (1 - thresholds.MOSTLY_GONE) * error:
+    name = chiefly_to_blame([*twin.quantisers, *twin.formats], error_of)
+    if name is None or error_of({name}) < (1 - thresholds.MOSTLY_GONE) * error:
         return Diagnosis(cause=f"{_ROUNDING} No one layer is at fault.")
     step = twin.steps[name]
     cause = f"{_ROUNDING} Rounding the result of {title_of(step)} alone gives most of it."

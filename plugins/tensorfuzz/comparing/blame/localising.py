@@ -28,7 +28,7 @@ class Fault(NamedTuple):
 
 
 def faults(comparison: Comparison, row: Arrays) -> list[Fault]:
-    """Return them, the most harmful first."""
+    """Return them, the one with the largest effect first."""
     alignment = Alignment(comparison, row, comparison.derived(pairs_on_seeds))
     for _ in range(thresholds.MOST_OPTIONS + 1):
         limits = _suspects(alignment)
@@ -36,8 +36,8 @@ def faults(comparison: Comparison, row: Arrays) -> list[Fault]:
         # An error that is too small to tell from noise at first may lie earlier in its stretch.
         if not alignment.tighten({end: limits[end] for ends, _ in guilty for end in ends}):
             break
-    narrowing = CulpritFinder(comparison, alignment)
-    found = [Fault([*map(narrowing.by_experiment, ends)], effect) for ends, effect in guilty]
+    finder = CulpritFinder(comparison, alignment)
+    found = [Fault([*map(finder.by_experiment, ends)], effect) for ends, effect in guilty]
     return sorted(found, key=lambda each: -each.effect)
 
 
@@ -45,13 +45,10 @@ def _guilty(
     comparison: Comparison, alignment: Alignment, suspects: Iterable[str]
 ) -> Iterator[tuple[list[str], float]]:
     """Yield the ends of stretches that are alike, and their effect on the outputs."""
-    narrowing, walker, alike = (
-        CulpritFinder(comparison, alignment),
-        alignment.walker,
-        defaultdict(set),
-    )
+    finder, walker = CulpritFinder(comparison, alignment), alignment.walker
+    alike = defaultdict(set)
     for end in suspects:
-        alike[narrowing.by_rule(end).signature].add(end)
+        alike[finder.by_rule(end).signature].add(end)
     whole = excess(comparison, walker.free_outputs, walker.right)[0]
     enough = min(1, thresholds.GUILTY_SHARE * whole)
     for ends in list(alike.values())[: thresholds.MOST_SUSPECTS]:

@@ -1,4 +1,4 @@
-"""Names the step whose narrow float runs out of range."""
+"""Names the step whose low-precision float runs out of range."""
 
 from collections.abc import Collection, Sequence
 
@@ -7,7 +7,7 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Diagnosis, Step
 from tensorfuzz.comparing.blame.steps import chiefly_to_blame, names_of, title_of
 from tensorfuzz.comparing.comparison import Comparison
-from tensorfuzz.comparing.float_range import harm_by_range, is_finite, with_range
+from tensorfuzz.comparing.float_range import is_finite, overflow_error, with_range
 from tensorfuzz.comparing.twin.intervention import Intervention, limited
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.formats import FORMATS
@@ -17,15 +17,17 @@ _ADVICE = "Keep that step in float32, with those that read its result, or scale 
 
 def overflow(comparison: Comparison, row: Arrays) -> Diagnosis:
     twin, declared = comparison.twin, comparison.context.model.precision
-    if not (twin and (twin.narrow or twin.weights.lost)):
-        kind = "overflow" if declared in FORMATS and FORMATS[declared].is_narrow else "defect"
+    if not (twin and (twin.formats or twin.weights.lost)):
+        kind = (
+            "overflow" if declared in FORMATS and FORMATS[declared].is_low_precision else "defect"
+        )
         cause = "The model gives NaN or infinity where its source does not."
         return Diagnosis(kind=kind, cause=cause)
     extremes = _Extremes(comparison, row)
     if (name := extremes.culprit(comparison.derived(_culprits_on_seeds))) is None:
         return Diagnosis(
             kind="overflow",
-            cause="The narrow format fails inside a kernel, or in several steps together.",
+            cause="The low-precision format fails inside a kernel, or in several steps together.",
             advice="Keep the layers that carry large values in float32.",
         )
     steps, lost = extremes.steps, twin.weights.lost
@@ -41,7 +43,7 @@ def overflow(comparison: Comparison, row: Arrays) -> Diagnosis:
             f"{title} falls to {extremes.tiny[name]:.2g}, and {floats.name} loses its digits "
             f"below {floats.tiny:.2g}."
         )
-    cause = f"{what} That alone does the harm, with all else in float32."
+    cause = f"{what} That alone causes the error, with all else in float32."
     if (others := len(extremes.huge.keys() - {name})) > 1:
         cause += f" On this input {others:,} other steps pass the limit too."
     return Diagnosis(
@@ -53,7 +55,7 @@ def _culprits_on_seeds(comparison: Comparison) -> list[str]:
     """One large value overflows many steps. All its inputs are to name the same one."""
     known = list[str]()
     for _, row, outputs, reference in comparison.seeds:
-        if harm_by_range(comparison, row, outputs, reference)[0]:
+        if overflow_error(comparison, row, outputs, reference)[0]:
             name = _Extremes(comparison, row).culprit(known)
             if name and name not in known:
                 known.append(name)
@@ -76,10 +78,12 @@ class _Extremes:
         beyond = [name for name in self.steps if name in self.huge or name in self.tiny]
         beyond += self._twin.weights.lost
         for name in likely:
-            if name in beyond and self._harm_of({name}) > thresholds.HARMFUL_OVERFLOW:
+            if name in beyond and self._error_of({name}) > thresholds.LARGE_OVERFLOW_ERROR:
                 return name
-        found = chiefly_to_blame(beyond, self._harm_of)
-        return found if found and self._harm_of({found}) > thresholds.HARMFUL_OVERFLOW else None
+        found = chiefly_to_blame(beyond, self._error_of)
+        return (
+            found if found and self._error_of({found}) > thresholds.LARGE_OVERFLOW_ERROR else None
+        )
 
     def _note(self, step: Step, value: Array) -> Array:
         if step.format and value.dtype.kind == "f":
@@ -90,8 +94,10 @@ class _Extremes:
                 self.tiny[step.name] = float(np.median(sizes))
         return value
 
-    def _harm_of(self, names: Collection[str]) -> float:
-        comparison, harmed = self._comparison, with_range(self._twin, names, self._row)
-        if not is_finite(harmed, comparison.context.model.diagnostics, 1, but=self._usual)[0]:
+    def _error_of(self, names: Collection[str]) -> float:
+        comparison, limited_outputs = self._comparison, with_range(self._twin, names, self._row)
+        if not is_finite(limited_outputs, comparison.context.model.diagnostics, 1, but=self._usual)[
+            0
+        ]:
             return np.inf
-        return float(comparison.metric.error_or_mismatch(harmed, self._usual)[0])
+        return float(comparison.metric.error_or_mismatch(limited_outputs, self._usual)[0])

@@ -1,4 +1,4 @@
-"""Names a step, and finds the one among many that does the harm."""
+"""Names a step, and finds the one among many that causes the error."""
 
 from collections.abc import Callable, Collection, Sequence
 
@@ -7,13 +7,13 @@ from tensorfuzz.metrics import thresholds
 
 
 def chiefly_to_blame(
-    names: Sequence[str], harm_of: Callable[[Collection[str]], float]
+    names: Sequence[str], error_of: Callable[[Collection[str]], float]
 ) -> str | None:
-    """Halve the steps for as long as one half does at least half of the harm that all do."""
-    enough = min(harm_of(set(names)), 1) * thresholds.CHIEF_SHARE
+    """Halve the steps for as long as one half causes at least half of the error that all do."""
+    enough = min(error_of(set(names)), 1) * thresholds.CHIEF_SHARE
     while len(names) > 1 and enough:
         halves = names[: len(names) // 2], names[len(names) // 2 :]
-        if (half := next((each for each in halves if harm_of(set(each)) >= enough), None)) is None:
+        if (half := next((each for each in halves if error_of(set(each)) >= enough), None)) is None:
             return None
         names = half
     return names[0] if names and enough else None
@@ -24,8 +24,8 @@ def names_of(step: Step) -> tuple[str, ...]:
 
 
 def title_of(step: Step) -> str:
-    return step.node + f" in the layer {step.layer}" * bool(step.layer)
+    return step.node + (f" in the layer {step.layer}" if step.layer else "")
 
 
 def with_operation(step: Step) -> str:
-    return step.node + f" ({step.operation})" * (step.operation not in step.node)
+    return step.node + (f" ({step.operation})" if step.operation not in step.node else "")

@@ -29,13 +29,14 @@ class Twin:
         self.steps = first.steps
         self.quantisers = [name for name, step in self.steps.items() if step.spacing is not None]
         self.calibrated = [name for name, step in self.steps.items() if step.range is not None]
-        self.narrow = {name: step.format for name, step in self.steps.items() if step.format}
+        self.formats = {name: step.format for name, step in self.steps.items() if step.format}
+        """The steps that the model holds in a low-precision float, each with its format."""
         stored = self._model.weights()
         self.has_quantised_weights = any(each.spacing is not None for each in stored.values())
         is_rounded = self.has_quantised_weights or any(each.format for each in stored.values())
         self.weights = RecoveredWeights(stored, source_weights(bench) if is_rounded else {})
         self.has_4_bit_weights = are_mostly_4_bit(stored)
-        self.is_exact = not (self.quantisers or self.narrow or is_rounded)
+        self.is_exact = not (self.quantisers or self.formats or is_rounded)
         """The model is its own twin, but for what its runtime's optimiser does."""
         folding = FoldedActivations(bench, self.steps, self.weights.values)
         folding.learn(evenly(seeds, 2 * thresholds.SEEDS_TO_SAMPLE), metric, tolerance)

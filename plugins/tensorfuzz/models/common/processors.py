@@ -59,7 +59,7 @@ def _refusing(model: ModelInfo, problem: str) -> Processor:
 
     def refuse(columns: Arrays) -> Arrays:
         raise ConfigError(
-            f"{problem.rstrip('.')}. These seeds need it. Mend that, or give the model a "
+            f"{problem.rstrip('.')}. These seeds need it. Fix that, or give the model a "
             "`preprocess` function."
         )
 

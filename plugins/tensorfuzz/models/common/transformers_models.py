@@ -39,5 +39,5 @@ def wants_the_encoder(config: Any, export: ModelInfo | None) -> bool:
 
 def with_side_outputs(info: ModelInfo, config: Any, more: tuple[str, ...] = ()) -> ModelInfo:
     """Say which outputs an export may leave out, and what else it may call them."""
-    optional = (*_SIDE_OUTPUTS, *more, *["logits"] * (config.model_type in _SELF_FEEDING))
+    optional = (*_SIDE_OUTPUTS, *more, *(["logits"] if config.model_type in _SELF_FEEDING else []))
     return replace(info, optional_outputs=optional, aliases=_ALIASES)

@@ -64,7 +64,7 @@ class HuggingFace(Plugin):
     _memory: Any = None
     _ladder: Ladder = PrivateAttr()
     _unchecked: tuple[str, ...] = ()
-    _wide: SourceOfCopy | None = None
+    _source_of_copy: SourceOfCopy | None = None
     _chosen: list[str] = PrivateAttr()
     _narrowing: Narrowing | None = None
     _context: Context = PrivateAttr()
@@ -80,7 +80,7 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.huggingface.tasks import TextModel
 
         source, self._context = self.name or str(self.path), context
-        # A checkpoint that is stored in a narrow float would otherwise round as the export does.
+        # A checkpoint that is stored in low precision would otherwise round as the export does.
         precision = self.precision or ("float32" if context.partner else None)
         request = Request(
             source, self.task, precision, self.device, self.allow_code, context.partner
@@ -92,7 +92,7 @@ class HuggingFace(Plugin):
         self._unchecked, self._memory = loaded.unchecked, None
         is_copy, self._ladder = low_precision_format(self.precision), Ladder(context.note)
         self._narrowing = self._keep(loaded.model, request) if is_copy else None
-        self._wide = (
+        self._source_of_copy = (
             SourceOfCopy(self, context, lambda: {"precision": "float32"}) if is_copy else None
         )
 
@@ -102,16 +102,16 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.torch.low_precision import keepable, narrowing_of
 
         if kept := choose_layers(self.keep_float32, keepable(model, False)):
-            wide = load(request._replace(precision="float32"), lambda _: None)
-            keep_float32(model, wide.model, kept)
+            full = load(request._replace(precision="float32"), lambda _: None)
+            keep_float32(model, full.model, kept)
         usage = [
             f"def load(source={request.source!r}):",
             f"    from transformers import {type(model).__name__} as Model",
             "",
             f"    keep = {kept!r}",
-            f"    narrow = Model.from_pretrained(source, dtype=torch.{self.precision})",
-            "    wide = Model.from_pretrained(source, dtype=torch.float32)",
-            "    return keep_float32(narrow, wide, keep)",
+            f"    model = Model.from_pretrained(source, dtype=torch.{self.precision})",
+            "    full = Model.from_pretrained(source, dtype=torch.float32)",
+            "    return keep_float32(model, full, keep)",
         ]
         return narrowing_of(model, False, usage)
 
@@ -169,7 +169,7 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:
-        if self._wide:
+        if self._source_of_copy:
             verify_copy(self, batches, self._context, source_precision="float32")
 
     @hookimpl
@@ -191,7 +191,7 @@ class HuggingFace(Plugin):
     def weights(self) -> dict[str, Weight]:
         from tensorfuzz.models.torch.weights import weights_of
 
-        return {} if self._wide else weights_of(self._model.submodules[""])
+        return {} if self._source_of_copy else weights_of(self._model.submodules[""])
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
@@ -199,15 +199,15 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.torch.tensors import to_numpy
         from tensorfuzz.models.torch.walk import Memory, Walker
 
-        if self._wide and weights is not None:
-            return self._wide.walk(inputs, visit)
+        if self._source_of_copy and weights is not None:
+            return self._source_of_copy.walk(inputs, visit)
         layers = self._model.submodules
         self._memory = self._memory or Memory(layers[""])
         with without_dynamo(), (walker := Walker(layers[""], layers, weights, visit, self._memory)):
             parts = list(self._model.parts(inputs, self._chosen))
-        return joined(parts, lambda output: to_numpy(walker.wide(output)))
+        return joined(parts, lambda output: to_numpy(walker.in_float32(output)))
 
     @hookimpl
     def close(self) -> None:
-        if self._wide:
-            self._wide.close()
+        if self._source_of_copy:
+            self._source_of_copy.close()

@@ -68,9 +68,11 @@ def load(request: Request, note: Callable[[str], None]) -> Loaded:
     _check_weights(model, architecture, report["missing_keys"], source)
     if model.main_input_name != architecture.main_input:
         raise ConfigError(f"{source} does not name its architecture. Give it as a PyTorch module.")
-    if request.precision and (wide := unconverted_layers(request.precision, weight_types(model))):
+    if request.precision and (
+        unconverted := unconverted_layers(request.precision, weight_types(model))
+    ):
         # That is how transformers itself runs this model in that type.
-        count, name = len(wide), min(wide)
+        count, name = len(unconverted), min(unconverted)
         note(f"transformers keeps {count} weights out of {request.precision}, such as {name}.")
     unchecked = tuple[str, ...]()
     if task == "encoder" and model.config.is_encoder_decoder and hasattr(model, "decoder"):
@@ -131,7 +133,7 @@ def _check_weights(
         model.pooler, missing = None, [key for key in missing if not key.startswith("pooler.")]
     if missing:
         has_encoder = architecture.task == "forward"
-        advice = ' To test it without its head, set task = "encoder".' * has_encoder
+        advice = ' To test it without its head, set task = "encoder".' if has_encoder else ""
         raise ConfigError(f"{source} lacks the weights {min(missing)!r}, which it needs.{advice}")
 
 

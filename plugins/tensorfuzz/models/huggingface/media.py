@@ -40,7 +40,7 @@ class MediaModel:
         self.layers = [f"hidden_{n}" for n in range(depth + 1)]
         self.precision = str(model.dtype).removeprefix("torch.")
         self.mode = f"Hugging Face {task}, {self.precision}, {model.device}"
-        self.diagnostics = (STEPS,) * (task in ("seq2seq", "ctc"))
+        self.diagnostics = (STEPS,) if task in ("seq2seq", "ctc") else ()
         self.summaries = {"ctc": ("text", "state"), "encoder": ("embedding", "pooled")}.get(
             task, ()
         )

@@ -1,4 +1,4 @@
-"""The steps that a sentence-transformers folder lists after its transformer."""
+"""The stages that a sentence-transformers folder lists after its transformer."""
 
 import json
 from pathlib import Path
@@ -27,30 +27,30 @@ class Normalize(nn.Module):  # type: ignore[misc]
 
 
 class SentenceHead(nn.Module):  # type: ignore[misc]
-    def __init__(self, poolings: list[str], steps: list[nn.Module]) -> None:
+    def __init__(self, poolings: list[str], stages: list[nn.Module]) -> None:
         super().__init__()
-        self._poolings, self.steps = poolings, nn.Sequential(*steps)
+        self._poolings, self.steps = poolings, nn.Sequential(*stages)
 
     def forward(self, states: Any, mask: Any) -> Any:
         return self.steps(torch.cat([_pooled(how, states, mask) for how in self._poolings], dim=1))
 
 
 def sentence_head(source: str) -> SentenceHead | None:
-    """Return None if the folder lists no steps. Raise NotImplementedError for an unknown one."""
+    """Return None if the folder lists no stages. Raise NotImplementedError for an unknown one."""
     if not (listing := _file(source, "modules.json")):
         return None
-    poolings, steps = list[str](), list[nn.Module]()
+    poolings, stages = list[str](), list[nn.Module]()
     for module in json.loads(listing.read_bytes()):
         kind, folder = module["type"].rpartition(".")[2], module["path"]
         if kind == "Pooling":
             poolings = _poolings(_settings(source, folder))
         elif kind == "Dense":
-            steps += _dense(source, folder)
+            stages += _dense(source, folder)
         elif kind == "Normalize":
-            steps.append(Normalize())
+            stages.append(Normalize())
         elif kind not in ("Transformer", "Dropout"):
             raise NotImplementedError(f"its step {kind}")
-    return SentenceHead(poolings, steps) if poolings else None
+    return SentenceHead(poolings, stages) if poolings else None
 
 
 def _file(source: str, name: str) -> Path | None:

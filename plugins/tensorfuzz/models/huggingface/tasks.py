@@ -42,7 +42,9 @@ class TextModel:
         # The export of a sentence model is to pool as the folder says, and in no other way.
         is_pooled = task == "classifier" or (loaded.export and self._sentence_head)
         self.summaries = () if self._generates or is_pooled else ("embedding",)
-        self.diagnostics = (STEPS,) * self._generates + (_HEAD,) * (task == "forward")
+        self.diagnostics: tuple[str, ...] = (STEPS,) if self._generates else ()
+        if task == "forward":
+            self.diagnostics += (_HEAD,)
         self.values = holds_values(model, task)
 
     @cached_property

@@ -72,8 +72,8 @@ class Jax(Plugin):
 
         watching = "gradients watched" if self.watch_gradients else None
         details = [
-            "eager" if self.eager else "jitted" * self._subject.is_jitted,
-            "training" * self.training,
+            "eager" if self.eager else ("jitted" if self._subject.is_jitted else ""),
+            "training" if self.training else "",
             self.precision,
             watching,
         ]

@@ -77,11 +77,14 @@ class Batches:
 
     @contextmanager
     def _padded(self, inputs: Arrays) -> Iterator[tuple[Passes, Tensors]]:
-        count, is_wide = row_count(inputs), self._precision == "float64"
+        count, is_float64 = row_count(inputs), self._precision == "float64"
         rows = np.arange(_size_for(count)) % count
-        with jax.default_device(self._device), jax.enable_x64(is_wide or jax.config.jax_enable_x64):
+        with (
+            jax.default_device(self._device),
+            jax.enable_x64(is_float64 or jax.config.jax_enable_x64),
+        ):
             tensors = {
-                n: jnp.asarray(c[rows], "float64" if is_wide and c.dtype.kind == "f" else None)
+                n: jnp.asarray(c[rows], "float64" if is_float64 and c.dtype.kind == "f" else None)
                 for n, c in inputs.items()
             }
             if (key := tuple(each.shape for each in tensors.values())) not in self._passes:

@@ -31,10 +31,10 @@ def stored(constant: Any, precision: str | None) -> Any:
     """The model is traced in float32, so what it asks of `finfo(x.dtype)` is that format's."""
     if precision is None or not is_float(constant):
         return constant
-    wide, own, held = jnp.finfo(constant.dtype), jnp.finfo(precision), rounded(constant, precision)
-    limits = [(wide.max, own.max), (wide.min, own.min)]
+    full, own, held = jnp.finfo(constant.dtype), jnp.finfo(precision), rounded(constant, precision)
+    limits = [(full.max, own.max), (full.min, own.min)]
     if not constant.ndim:
-        limits += [(wide.tiny, own.tiny), (wide.eps, own.eps), (1 - wide.eps, 1 - float(own.eps))]
+        limits += [(full.tiny, own.tiny), (full.eps, own.eps), (1 - full.eps, 1 - float(own.eps))]
     for theirs, ours in limits:
         held = jnp.where(constant == theirs, float(ours), held)
     return held

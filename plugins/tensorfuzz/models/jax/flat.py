@@ -31,7 +31,7 @@ _UPCASTING = {
     ),
     **dict.fromkeys(("_compute_stats", "_normalize"), "normalization.py"),
 }
-"""JAX's and Flax's functions that take narrow floats up to float32, each with its file."""
+"""JAX's and Flax's functions that take low-precision floats up to float32, each with its file."""
 _TRANSFORM = re.compile(r"\w+\(|\)")
 
 
@@ -44,21 +44,21 @@ class Op:
     site: Site
     bodies: list["Flat"]
     """A scan's body, a while's condition and body, or a cond's branches."""
-    stays_wide: bool = False
+    stays_float32: bool = False
     """It is inside a library's function that works in float32, whatever it is given."""
 
     def format(self, precision: str | None) -> str | None:
-        """Return the narrow float that its results are rounded to, in a copy of this precision."""
-        return None if self.stays_wide else precision
+        """Return the format that its results are rounded to, in a copy of this precision."""
+        return None if self.stays_float32 else precision
 
     @property
     def kind(self) -> str:
         return str(self.equation.primitive.name)
 
-    def bind(self, arguments: Sequence[Any], wide: bool = False) -> list[Any]:
-        """`wide`: give float32 wherever the operation asks for a narrow float."""
+    def bind(self, arguments: Sequence[Any], in_float32: bool = False) -> list[Any]:
+        """`in_float32`: give float32 wherever the operation asks for a low-precision float."""
         primitive, options = self.equation.primitive, dict(self.equation.params)
-        for name, value in options.items() if wide else ():
+        for name, value in options.items() if in_float32 else ():
             options[name] = (
                 np.dtype("f")
                 if isinstance(value, np.dtype) and low_precision_format(value)
@@ -134,9 +134,9 @@ class _Flattening:
                 )
                 if writes:  # What has no result only prints or checks, as the model's own run does.
                     bodies = [self.body(each, site) for each in inner]
-                    is_wide = is_upcast or _is_upcast(equation)
+                    stays_float32 = is_upcast or _is_upcast(equation)
                     ops.append(
-                        Op(equation, find("jax", kind), reads, writes, site, bodies, is_wide)
+                        Op(equation, find("jax", kind), reads, writes, site, bodies, stays_float32)
                     )
             names |= zip(equation.outvars, writes, strict=True)
         return list(map(name_of, jaxpr.outvars))
@@ -150,9 +150,12 @@ def _is_upcast(equation: Any) -> bool:
 
 
 def _with_results_rounded(flat: Flat) -> list[Op]:
-    """What leaves such a function is narrow again."""
-    leaving = {*flat.outputs, *(name for op in flat.ops if not op.stays_wide for name in op.reads)}
-    return [replace(op, stays_wide=False) if leaving & {*op.writes} else op for op in flat.ops]
+    """What leaves such a function is in low precision again."""
+    leaving = {
+        *flat.outputs,
+        *(name for op in flat.ops if not op.stays_float32 for name in op.reads),
+    }
+    return [replace(op, stays_float32=False) if leaving & {*op.writes} else op for op in flat.ops]
 
 
 def _site(equation: Any, around: Site) -> Site:

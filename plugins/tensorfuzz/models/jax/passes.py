@@ -32,7 +32,7 @@ def _traced(function: Callable[[Tensors], Tensors], example: Tensors) -> tuple[F
 
 
 class Passes:
-    """`precision` is a narrow format, to which every weight and every result is rounded."""
+    """`precision` is a low-precision format, to which every weight and every result is rounded."""
 
     def __init__(
         self, subject: Subject, example: Tensors, watch_gradients: bool, precision: str | None

@@ -25,11 +25,11 @@ class _Stepper:
 
     def __init__(
         self,
-        step: Callable[[Op, list[Held]], list[Held]],
+        run_op: Callable[[Op, list[Held]], list[Held]],
         merged: Callable[[Iterable[Any]], Any],
         precision: str | None,
     ) -> None:
-        self._step, self._merged, self._precision = step, merged, precision
+        self._run_op, self._merged, self._precision = run_op, merged, precision
 
     def start(self, flat: Flat, arguments: Sequence[Any]) -> list[Held]:
         self._constants = {n: Held(stored(c, self._precision)) for n, c in flat.constants.items()}
@@ -39,7 +39,7 @@ class _Stepper:
         values = self._constants | dict(zip(flat.inputs, arguments, strict=True))
         for op in flat.ops:
             given = [values[name] for name in op.reads]
-            run = getattr(self, f"_{op.kind}") if op.bodies else self._step
+            run = getattr(self, f"_{op.kind}") if op.bodies else self._run_op
             values.update(zip(op.writes, run(op, given), strict=True))
         return [values[name] for name in flat.outputs]
 
@@ -67,7 +67,7 @@ class _Stepper:
     def _scan(self, op: Op, given: list[Held]) -> list[Held]:
         options = op.equation.params
         if not options["length"]:
-            return self._step(op, given)
+            return self._run_op(op, given)
         fixed, carried, order = (
             options["num_consts"],
             options["num_carry"],
@@ -107,7 +107,7 @@ def find_causes(
         shown = "float16" if precision == "float16" and is_float(array) else array.dtype.name
         return Value(array.astype("float32" if shown == "bfloat16" else shown), held.label or {})
 
-    def step(op: Op, given: list[Held]) -> list[Held]:
+    def run_op(op: Op, given: list[Held]) -> list[Held]:
         results = [
             Held(rounded(each, op.format(precision)))
             for each in op.bind([each.value for each in given])
@@ -121,7 +121,7 @@ def find_causes(
             for each in results
         ]
 
-    stepper = _Stepper(step, lambda labels: spread(filter(None, labels)), precision)
+    stepper = _Stepper(run_op, lambda labels: spread(filter(None, labels)), precision)
     outputs = stepper.start(flat, [rounded(each, precision) for each in arguments])
     return provenance.causes(dict(zip(names, map(value, outputs), strict=True)), wanted)
 
@@ -133,8 +133,8 @@ def walk(
     precision: str | None,
     as_stored: bool,
 ) -> list[Array]:
-    if any(op.kind == "bitcast_convert_type" and _is_narrow(op) for op in flat.every_op()):
-        raise NotImplementedError("it reads the bits of a narrow float")
+    if any(op.kind == "bitcast_convert_type" and _has_half_floats(op) for op in flat.every_op()):
+        raise NotImplementedError("it reads the bits of a low-precision float")
     visits = Counter[str]()
 
     def merged(labels: Iterable[Any]) -> tuple[str, ...]:
@@ -148,7 +148,8 @@ def walk(
         if not (visit and is_float(result)) or only_moves:
             return Held(result, reads)
         line = op.site.caller or op.site.line
-        visits[node := op.kind + f" at {line}" * bool(line)] += 1
+        node = f"{op.kind} at {line}" if line else op.kind
+        visits[node] += 1
         step = Step(
             name=f"{node} #{visits[node]}",
             node=node,
@@ -159,23 +160,23 @@ def walk(
         )
         return Held(jnp.asarray(visit(step, np.asarray(result)), result.dtype), (step.name,))
 
-    def step(op: Op, given: list[Held]) -> list[Held]:
+    def run_op(op: Op, given: list[Held]) -> list[Held]:
         reads = merged(each.label for each in given)
-        results = op.bind([_widened(each.value) for each in given], wide=True)
+        results = op.bind([_upcast(each.value) for each in given], in_float32=True)
         return [shown(op, each, reads) for each in results]
 
-    outputs = _Stepper(step, merged, precision if as_stored else None).start(flat, arguments)
-    return [np.asarray(_widened(each.value)) for each in outputs]
+    outputs = _Stepper(run_op, merged, precision if as_stored else None).start(flat, arguments)
+    return [np.asarray(_upcast(each.value)) for each in outputs]
 
 
-def _is_narrow(op: Op) -> bool:
+def _has_half_floats(op: Op) -> bool:
     return any(
         low_precision_format(each.aval.dtype)
         for each in (*op.equation.invars, *op.equation.outvars)
     )
 
 
-def _widened(value: Any) -> Any:
+def _upcast(value: Any) -> Any:
     return (
         jnp.asarray(value, jnp.float32)
         if low_precision_format(getattr(value, "dtype", None))

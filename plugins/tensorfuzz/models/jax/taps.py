@@ -105,9 +105,10 @@ class TapPlan:
     def _title(self, op: Op, edge: Edge | None = None) -> str:
         site = op.site
         place = ", ".join(map(str, filter(None, [site.within, site.caller or site.line])))
-        title = f"{place} ({'the gradient of ' * site.backward}{op.kind})".strip()
+        what = f"the gradient of {op.kind}" if site.backward else op.kind
+        title = f"{place} ({what})".strip()
         self._visits[title := edge.named(title) if edge else title] += 1
-        return title + f" #{self._visits[title]}" * (self._visits[title] > 1)
+        return title + (f" #{self._visits[title]}" if self._visits[title] > 1 else "")
 
     def _call(self, node: graphs.Node) -> Call | None:
         equation = node.own.equation

@@ -149,7 +149,7 @@ class _Kernel:
             graph.tensors.append(tensor := copy.copy(tensors[at]))
             if _grid(tensor, 1) or tensor.type == schema.TensorType.FLOAT16:
                 tensor.type = schema.TensorType.FLOAT32
-            tensor.quantization, tensor.buffer = None, len(model.buffers) * (at in fixed)
+            tensor.quantization, tensor.buffer = None, len(model.buffers) if at in fixed else 0
             if at in fixed:
                 model.buffers.append(buffer := schema.BufferT())
                 buffer.data = np.frombuffer(fixed[at].tobytes(), np.uint8)

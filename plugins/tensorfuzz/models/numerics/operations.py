@@ -15,7 +15,9 @@ class Role(Enum):
     INPUT = auto()
     QUANTISER = auto()
     CAST = auto()
-    """It changes their type, or nothing at all."""
+    """It changes their type."""
+    COPY = auto()
+    """It changes nothing at all."""
     MOVE = auto()
     """It picks or arranges them."""
     ADDITION = auto()
@@ -27,7 +29,7 @@ class Role(Enum):
 
     @property
     def keeps_values(self) -> bool:
-        return self in (Role.INPUT, Role.QUANTISER, Role.CAST)
+        return self in (Role.INPUT, Role.QUANTISER, Role.CAST, Role.COPY)
 
 
 class Operation(NamedTuple):
@@ -188,7 +190,8 @@ _DECISIONS = {
 _ROLES = {
     Role.INPUT: "input placeholder",
     Role.QUANTISER: "quantize QuantizeLinear DynamicQuantizeLinear",
-    Role.CAST: "cast CastLike to_copy convert_element_type dequantize identity clone copy",
+    Role.CAST: "cast CastLike to_copy convert_element_type dequantize",
+    Role.COPY: "identity clone copy",
     Role.MOVE: "reshape view unsafe_view flatten squeeze unsqueeze expand_dims expand transpose "
     "permute slice strided_slice select split split_v split_with_sizes unbind unpack gather "
     "gather_v2 index index_select concat concat_v2 concatenation concatenate cat stack pack",

@@ -36,27 +36,34 @@ class Origin:
         return self.how == "stored" and not np.isnan(self.result)
 
     def __str__(self) -> str:
-        site, result = self.site, _number(self.result)
-        given = " and ".join(map(_values, self.arguments[:3]))
-        text = {
-            "made": f"gives {result}"
-            + f" for the argument{'s' * (len(self.arguments) > 1)} {given}" * bool(given),
-            "stored": f"reads a constant or weight that is {result}",
-            "rewritten": f"gives {result} once TensorFlow's optimiser has rewritten the graph. "
-            f"As written, it is given {given}",
-        }[self.how]
+        site = self.site
         title = site.title if site.node or not site.backward else f"T{site.title[1:]}"
-        line = site.caller or site.line
-        code = line.code[:_LONGEST_CODE] if line else ""
-        parts = [
-            f"{title} {text}"
-            + f", at {line}" * bool(line)
-            + f": `{code}`" * bool(code)
-            + f" (inside, at {site.line})" * bool(site.caller)
-            + "."
-        ]
-        parts += [f"The infinity comes from {each.place}." for each in self.masks[:1]]
-        return " ".join(parts + [f"Hint: {hint}" for hint in filter(None, [self._hint()])])
+        text = f"{title} {self._what_happens()}"
+        if line := site.caller or site.line:
+            text += f", at {line}"
+            if line.code:
+                text += f": `{line.code[:_LONGEST_CODE]}`"
+        if site.caller:
+            text += f" (inside, at {site.line})"
+        text += "."
+        if self.masks:
+            text += f" The infinity comes from {self.masks[0].place}."
+        if hint := self._hint():
+            text += f" Hint: {hint}"
+        return text
+
+    def _what_happens(self) -> str:
+        result = _number(self.result)
+        given = " and ".join(map(_values, self.arguments[:3]))
+        if self.how == "stored":
+            return f"reads a constant or weight that is {result}"
+        if self.how == "rewritten":
+            return (
+                f"gives {result} once TensorFlow's optimiser has rewritten the graph. "
+                f"As written, it is given {given}"
+            )
+        arguments = "arguments" if len(self.arguments) > 1 else "argument"
+        return f"gives {result} for the {arguments} {given}" if given else f"gives {result}"
 
     def _hint(self) -> str | None:
         if self.how != "made":

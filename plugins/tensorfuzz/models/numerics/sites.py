@@ -60,7 +60,7 @@ class Site:
         if self.node:
             return self.node if self.path_tells else f"{self.node} ({self.operation})"
         layer = f" in the layer {self.layer}" if self.layer else ""
-        return "the gradient of " * self.backward + self.operation + layer
+        return ("the gradient of " if self.backward else "") + self.operation + layer
 
     @property
     def place(self) -> str:

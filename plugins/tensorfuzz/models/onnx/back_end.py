@@ -57,7 +57,7 @@ class Onnx(Plugin):
     _wanted: tuple[str, ...] = ()
     _batcher: Batcher = PrivateAttr()
 
-    _keeps_in_a_copy = keeping_needs_precision(also_wide=True)
+    _keeps_in_a_copy = keeping_needs_precision(allows_float64=True)
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -99,8 +99,8 @@ class Onnx(Plugin):
             max_batch_size=1 if self._graph.couples_rows else None,
             walks_any_batch=self._graph.couples_rows,
             mode=f"ONNX Runtime, {self.device}"
-            + f", true {self._graph.precision}" * self._graph.is_rounded
-            + ", float64" * self._graph.is_doubled,
+            + (f", true {self._graph.precision}" if self._graph.is_rounded else "")
+            + (", float64" if self._graph.is_doubled else ""),
             precision=self._graph.precision or ("int8" if self._graph.is_quantised else None),
             coupling="quantisation scales" if self._graph.couples_rows else None,
             weight_count=sum(math.prod(each.dims) for each in self._graph.constants.values()),

@@ -20,7 +20,7 @@ def find_causes(graph: Graph, tensors: Arrays, wanted: Collection[str]) -> dict[
     def value(name: str) -> Value:
         array = tensors[name] if name in tensors else graph.constant(name)
         is_half = (
-            name in graph.narrowed and graph.precision == "float16" and array.dtype.kind == "f"
+            name in graph.downcast and graph.precision == "float16" and array.dtype.kind == "f"
         )
         return Value(array.astype(np.float16) if is_half else array, marks.get(name, {}))
 

@@ -30,16 +30,16 @@ def double(
         if each.type.tensor_type.elem_type == _SINGLE:
             each.type.tensor_type.elem_type = _DOUBLE
     for tensor in graph.initializer:
-        _widen(tensor, folder)
+        _to_float64(tensor, folder)
     nodes, left = list[Any](), dict[str, str]()
     for node in list(graph.node):
         is_chosen = any(name in kept for name in node.output)
         # ONNX Runtime runs a loop or a branch as a whole, so only its own kernels serve there.
         is_ours = has_own_kernel(node) and not (is_nested or _takes_only_single(node, 0, opset))
-        can_be_wide = is_ours or _has_kernel(node, opset)
-        is_kept = is_chosen or not can_be_wide
+        can_be_float64 = is_ours or _has_kernel(node, opset)
+        is_kept = is_chosen or not can_be_float64
         for attribute in () if is_kept else node.attribute:
-            _widen(attribute.t, folder)
+            _to_float64(attribute.t, folder)
             if attribute.name in ("to", "dtype") and attribute.i == _SINGLE:
                 attribute.i = _DOUBLE
         for inner in subgraphs(node):
@@ -62,7 +62,7 @@ def double(
     return left
 
 
-def _widen(tensor: Any, folder: Path) -> None:
+def _to_float64(tensor: Any, folder: Path) -> None:
     if tensor.data_type == _SINGLE:
         tensor.CopyFrom(
             numpy_helper.from_array(read_tensor(tensor, folder).astype(np.float64), tensor.name)

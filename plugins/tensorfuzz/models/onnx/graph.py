@@ -87,7 +87,7 @@ class Graph:
             n.op_type.startswith("DynamicQuantize") for n in with_nested(graph.node)
         )
         self.is_quantised = any(map(is_quantised, with_nested(graph.node)))
-        # Weights that are only stored in float16, and widened at once, lose nothing as it runs.
+        # Weights that are only stored in float16, and upcast at once, lose nothing as it runs.
         halves = {name for name, code in self.types.items() if code == onnx.TensorProto.FLOAT16}
         computed_halves = dict.fromkeys(halves - self.constants.keys(), "float16")
         self.precision = precision or (
@@ -95,15 +95,15 @@ class Graph:
         )
         self.is_rounded = bool(precision or (computed_halves and on_cpu))
         self.sizes = self._sizes(moved)
-        self.narrowed: set[str] = set()
-        """The tensors that hold narrower values than their type says."""
+        self.downcast: set[str] = set()
+        """The tensors that hold values of lower precision than their type says."""
         if precision:
             self._check_types_are_known(precision)
             check_converted(precision, computed_halves)
-            wide = {name for name, code in self.types.items() if code in FLOATS}
-            self.narrowed = wide - self.sizes - kept
+            full = {name for name, code in self.types.items() if code in FLOATS}
+            self.downcast = full - self.sizes - kept
         if self.is_rounded:
-            exact = self.types.keys() - self.narrowed
+            exact = self.types.keys() - self.downcast
             self.model = rounded(self.model, self.types, precision, exact)
 
     def _check_types_are_known(self, precision: str) -> None:
@@ -115,7 +115,7 @@ class Graph:
             )
 
     def _sizes(self, moved: set[str]) -> set[str]:
-        """Return the tensors that only work out sizes. No converter narrows those."""
+        """Return the tensors that only work out sizes. No converter downcasts those."""
         sizes: set[str] = set()
         for _, reads, writes, node in reversed(self.nodes):
             if node.op_type in ("Resize", "Upsample"):
@@ -147,20 +147,20 @@ def name_of(node: Any) -> str:
 
 
 def _set_apart(graph: Any, keep: Sequence[str]) -> set[str]:
-    """Return the tensors that stay wide. Other nodes are made to read copies, which are rounded."""
+    """Return the tensors that keep their type. Other nodes are made to read rounded copies."""
     names = set(choose_layers(keep, [name_of(node) for node in graph.node]))
     kept = [node for node in graph.node if name_of(node) in names]
     given = {each.name for each in (*graph.input, *graph.initializer)}
     given |= {node.output[0] for node in graph.node if node.op_type == "Constant"}
-    wide = {name for node in with_nested(kept) for name in node.output}
-    wide |= given & {name for node in kept for name in reads_of(node)}
+    full = {name for node in with_nested(kept) for name in node.output}
+    full |= given & {name for node in kept for name in reads_of(node)}
     copied = dict[str, str]()
     for node in with_nested(n for n in graph.node if name_of(n) not in names):
-        copied |= {name: f"{name}/narrowed" for name in node.input if name in wide and name}
+        copied |= {name: f"{name}/narrowed" for name in node.input if name in full and name}
         node.input[:] = [copied.get(name, name) for name in node.input]
     graph.node.extend(onnx.helper.make_node("Identity", [n], [copy]) for n, copy in copied.items())
     sort_nodes(graph)
-    return wide
+    return full
 
 
 def sort_nodes(graph: Any) -> None:

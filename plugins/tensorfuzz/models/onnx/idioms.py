@@ -24,7 +24,7 @@ class Idioms:
             for name in reads_of(node):
                 self._readers[name].append(node)
 
-    def narrow_ranges(self) -> None:
+    def tighten_ranges(self) -> None:
         """A Clip of a quantiser's levels stands for a quantiser that has fewer."""
         for quantiser in (each for each in self._nodes if each.op_type == "QuantizeLinear"):
             last = quantiser

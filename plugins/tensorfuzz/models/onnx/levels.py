@@ -48,7 +48,7 @@ class Levels:
             sides = [-1 if at == axis % len(shape) else 1 for at in range(len(shape))]
             return values.reshape(sides) if values.ndim == 1 else values
 
-        if dtype is None and zero is not None and not _is_wide_float(zero.dtype):
+        if dtype is None and zero is not None and not _is_full_precision(zero.dtype):
             dtype = zero.dtype
         elif dtype is None:
             named = attributes.get("output_dtype") or TensorProto.UINT8
@@ -144,7 +144,7 @@ def dynamic_grid(real: Array, block_size: int | None) -> Levels:
     return Levels(scale, np.asarray(np.rint(-low / scale) + 0, np.float32), (0, 255))
 
 
-def _is_wide_float(dtype: np.dtype[Any]) -> bool:
+def _is_full_precision(dtype: np.dtype[Any]) -> bool:
     """A zero point that lies between two levels is stored as one."""
     return "float" in dtype.name and dtype.itemsize > 1
 
@@ -153,7 +153,7 @@ def _is_wide_float(dtype: np.dtype[Any]) -> bool:
 def _table_of(dtype: np.dtype[Any]) -> Array | None:
     if "int" in dtype.name:
         return None
-    if _is_wide_float(dtype):
+    if _is_full_precision(dtype):
         raise NotImplementedError(f"it is quantised to {dtype}")
     bits = ml_dtypes.finfo(dtype).bits  # type: ignore[no-untyped-call]
     values = np.arange(2**bits, dtype=np.uint8).view(dtype).astype(np.float32)

@@ -15,7 +15,7 @@ from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
 from tensorfuzz.models.onnx.rounding import subgraphs
 from tensorfuzz.models.onnx.weights import attributes_of, read_tensor
 
-NARROW_TYPES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
+HALF_TYPES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}
 _BYTES = (TensorProto.INT8, TensorProto.UINT8)
 # The attributes by which an operator is told the type of its result.
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype")
@@ -53,7 +53,7 @@ class Lowering:
         for node in (each for each, guard in parts if guard and each.op_type == "QuantizeLinear"):
             raise NotImplementedError(f"its quantiser {node.name!r} is in a branch")
         idioms = Idioms([node for node, _ in parts], graph.outputs, self.constants)
-        idioms.narrow_ranges()
+        idioms.tighten_ranges()
         spent = idioms.name_dequantisers()
         parts = [(node, guard) for node, guard in parts if node.output[0] not in spent]
         self.nodes, self.guards = [node for node, _ in parts], [guard for _, guard in parts]
@@ -72,7 +72,7 @@ class Lowering:
     def _checked(self, node: Any) -> Any:
         inner = (each for graph in subgraphs(node) for each in with_nested(graph.node))
         if any(
-            is_quantised(n) or any(self._graph.types.get(o) in NARROW_TYPES for o in n.output)
+            is_quantised(n) or any(self._graph.types.get(o) in HALF_TYPES for o in n.output)
             for n in inner
         ):
             raise NotImplementedError(f"it rounds inside the loop {node.name!r}")
@@ -87,14 +87,14 @@ def may_vary(node: Any) -> bool:
 
 
 def _in_float32(node: Any) -> Any:
-    """Return a copy that makes no narrow float, and no map."""
+    """Return a copy that makes no low-precision float, and no map."""
     copy = onnx.NodeProto()
     copy.CopyFrom(node)
     if node.op_type == "ZipMap":
         return helper.make_node("Identity", node.input, node.output, node.name)
-    if node.op_type == "BitCast" and attributes_of(node)["to"] in NARROW_TYPES:
+    if node.op_type == "BitCast" and attributes_of(node)["to"] in HALF_TYPES:
         return copy
     for attribute in copy.attribute:
-        if attribute.name in _TYPE_ATTRIBUTES and attribute.i in NARROW_TYPES:
+        if attribute.name in _TYPE_ATTRIBUTES and attribute.i in HALF_TYPES:
             attribute.i = TensorProto.FLOAT
     return copy

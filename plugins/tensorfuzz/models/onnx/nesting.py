@@ -38,7 +38,9 @@ def every_node(graph: Any, scope: Scope = MAIN) -> Iterator[tuple[Node, Scope]]:
         reads, results = reads_of(node), list[str]()
         for number, body in enumerate(subgraphs(node)):
             if inner := scope.inner(node, number):
-                taken = [each.name for each in body.input][2 * (node.op_type == "Loop") :]
+                taken = [each.name for each in body.input]
+                if node.op_type == "Loop":  # The first two are its counter and its condition.
+                    taken = taken[2:]
                 yield Node(_HANDING_IN, reads, taken or [""], node), inner
                 yield from every_node(body, inner)
                 results += [each.name for each in body.output]

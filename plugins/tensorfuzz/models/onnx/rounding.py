@@ -1,4 +1,4 @@
-"""Rewrites a graph so that a CPU rounds to a narrow float wherever the graph says that it does.
+"""Rewrites a graph so that a CPU rounds to low precision wherever the graph says that it does.
 
 The CPU provider computes a chain of float16 nodes in float32, so nothing in it overflows. It stops
 at a node that has a float16 kernel, as Identity has, unless that node stands alone. Hence two.
@@ -14,18 +14,20 @@ from onnx import TensorProto, helper, numpy_helper
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK
 
-_WIDE = (TensorProto.FLOAT, TensorProto.DOUBLE)
+_FULL_PRECISION = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _CODES = {"float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
 _SENTINEL = 1e38
 
 
 def subgraphs(node: Any) -> Iterator[Any]:
     for attribute in node.attribute:
-        yield from (*[attribute.g] * attribute.HasField("g"), *attribute.graphs)
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
 
 
 def rounded(model: Any, types: Mapping[str, int], precision: str | None, exact: set[str]) -> Any:
-    """With `precision`, each wider tensor but the `exact` ones passes through that type too."""
+    """With `precision`, each float tensor but the `exact` ones passes through that type too."""
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
     _round(copy.graph, types, precision, exact, {})
@@ -39,10 +41,10 @@ def _round(
     exact: set[str],
     outer: Mapping[str, str],
 ) -> None:
-    def steps(name: str, source: str, target: str) -> list[Any]:
+    def casts(name: str, source: str, target: str) -> list[Any]:
         """Return the nodes that round a tensor, if it needs any."""
         kinds: list[tuple[str, dict[str, int]]] = [("Identity", {})] * 2
-        if precision and types.get(name) in _WIDE and name not in exact:
+        if precision and types.get(name) in _FULL_PRECISION and name not in exact:
             kinds = [("Cast", {"to": _CODES[precision]}), *kinds, ("Cast", {"to": types[name]})]
         elif not name or types.get(name, TensorProto.FLOAT16) != TensorProto.FLOAT16:
             return []
@@ -56,7 +58,9 @@ def _round(
     for name in (
         dict.fromkeys(each.name for each in (*graph.input, *graph.initializer)) if precision else ()
     ):
-        if types.get(name) in _WIDE and (rounding := steps(name, name, f"{name}/rounded")):
+        if types.get(name) in _FULL_PRECISION and (
+            rounding := casts(name, name, f"{name}/rounded")
+        ):
             nodes += rounding
             renamed[name] = f"{name}/rounded"
     stored = [
@@ -71,7 +75,7 @@ def _round(
             _round(inner, types, precision, exact, renamed)
         nodes.append(node)
         for at, name in enumerate(node.output):
-            if rounding := steps(name, f"{name}/unrounded", name):
+            if rounding := casts(name, f"{name}/unrounded", name):
                 nodes += rounding
                 node.output[at] = f"{name}/unrounded"
     made = helper.make_graph(nodes, "copies", [], [])
@@ -80,9 +84,9 @@ def _round(
 
 
 def _saturate(tensor: Any, largest: float) -> None:
-    """A mask made of float32's least number would be made of the narrow type's own."""
+    """A mask made of float32's least number would be made of the low-precision type's own."""
     if (
-        tensor.data_type in _WIDE
+        tensor.data_type in _FULL_PRECISION
         and not tensor.external_data
         and np.prod(tensor.dims) <= LARGEST_MASK
     ):

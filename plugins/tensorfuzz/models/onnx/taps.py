@@ -60,7 +60,7 @@ class Taps:
         self._deciding = defaultdict[Scope, list[tuple[Node, str]]](list)
         for node in filter(self._is_numeric, deciding_nodes(nodes, graph.inputs, watch)):
             line = (site := site_of(node.own)).caller or site.line
-            title = f"{name_of(node.own)} ({node.own.op_type})" + f", {line}" * bool(line)
+            title = f"{name_of(node.own)} ({node.own.op_type})" + (f", {line}" if line else "")
             self._deciding[scopes[id(node)]].append((node, title))
         self._forests = {
             f"{name_of(node.own)} ({node.own.op_type})": (Forest(trees, note), node.reads[0])
@@ -161,8 +161,8 @@ class Taps:
         )
 
     def _format(self, tensor: str) -> Format:
-        is_narrowed = tensor in self._graph.narrowed
-        return format_of(str(self._graph.precision) if is_narrowed else self._dtype(tensor).name)
+        is_downcast = tensor in self._graph.downcast
+        return format_of(str(self._graph.precision) if is_downcast else self._dtype(tensor).name)
 
     def _dtype(self, tensor: str) -> np.dtype[Any]:
         given = self._graph.types.get(tensor) or onnx.TensorProto.FLOAT

@@ -34,7 +34,7 @@ class Walk:
     def run(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> dict[str, Array]:
         values: dict[str, Any] = {}
         for name, column in self._graph.typed(inputs).items():
-            values[name] = _widened(column)
+            values[name] = _upcast(column)
             if visit and column.dtype.kind in "fiu":
                 floats = format_of(self._graph, name)
                 step = Step(name=name, node=name, operation="input", format=floats)
@@ -66,7 +66,7 @@ class Walk:
             if grid := self.weights.grids.get(name):
                 value = self.weights.real(name) if given is None else np.asarray(given, order="C")
                 value = Quantised(value, grid) if name in self.weights.stored_as_levels else value
-            self._memory[key] = _widened(self._constants[name]) if value is None else value, given
+            self._memory[key] = _upcast(self._constants[name]) if value is None else value, given
         return self._memory[key][0]
 
     def _carry_out(self, task: Task, given: list[Any], visit: Visit | None) -> list[Any]:
@@ -78,7 +78,7 @@ class Walk:
         elif any(isinstance(each, Quantised) for each in given):
             results = self._on_levels(task, given)
         else:
-            results = [_widened(each) for each in self._kernels.run(task.kernel, given)]
+            results = [_upcast(each) for each in self._kernels.run(task.kernel, given)]
         for at, name in enumerate(task.writes) if visit else ():
             if step := task.steps.get(name):
                 results[at] = _visited(visit, step, results[at])  # type: ignore[arg-type]
@@ -142,9 +142,9 @@ def _is_float(value: Any) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind == "f"
 
 
-def _widened(value: Any) -> Any:
-    is_narrow = getattr(value, "itemsize", 0) == 2 and low_precision_format(value.dtype)
-    return value.astype(np.float32) if is_narrow else value
+def _upcast(value: Any) -> Any:
+    is_half = getattr(value, "itemsize", 0) == 2 and low_precision_format(value.dtype)
+    return value.astype(np.float32) if is_half else value
 
 
 def _as_levels(value: Any) -> Any:

@@ -44,8 +44,8 @@ def read_tensor(stored: Any, folder: Path) -> Array:
 
 
 def holds_levels(stored: Array) -> bool:
-    is_narrow = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
-    return is_narrow and stored.size > _LARGEST_TABLE_OF_INTEGERS
+    has_few_bits = stored.dtype.name in ("int8", "uint8", "int4", "uint4")
+    return has_few_bits and stored.size > _LARGEST_TABLE_OF_INTEGERS
 
 
 class Weights:

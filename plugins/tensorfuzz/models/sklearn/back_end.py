@@ -115,14 +115,14 @@ class ScikitLearn(Plugin):
 
     @hookimpl
     def trace(self, inputs: Arrays, watch: frozenset[str]) -> Trace:
-        from tensorfuzz.models.sklearn.trees import steps_and_last
+        from tensorfuzz.models.sklearn.trees import stages_and_last
 
-        outputs, (steps, last) = self.predict(inputs), steps_and_last(self._model)
+        outputs, (stages, last) = self.predict(inputs), stages_and_last(self._model)
         if "decisions" not in watch or self._forest is None:
             return Trace(outputs, {})
         with warnings.catch_warnings(action="ignore"):
             table = dense(
-                steps.transform(self._table(inputs)) if len(steps) else self._table(inputs)
+                stages.transform(self._table(inputs)) if len(stages) else self._table(inputs)
             )
         # All but the histogram's trees compare in float32.
         table = table.astype(float if hasattr(last, "_predictors") else np.float32)

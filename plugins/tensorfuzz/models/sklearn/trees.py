@@ -18,8 +18,8 @@ _MOST_FOR_A_FEATURE = 500
 
 
 def thresholds_by_input(model: Any, seeds: Arrays, table: Callable[[Arrays], Any]) -> Arrays:
-    """A tree sees scaled features, so each threshold is traced back through the earlier steps."""
-    (steps, last), by_feature = steps_and_last(model), defaultdict(list)
+    """A tree sees scaled features, so each threshold is traced back through the earlier stages."""
+    (stages, last), by_feature = stages_and_last(model), defaultdict(list)
     for tree in trees_of(last):
         features, values = tree.features[tree.if_true >= 0], tree.thresholds[tree.if_true >= 0]
         for feature, value in zip(features.tolist(), values.tolist(), strict=True):
@@ -31,7 +31,9 @@ def thresholds_by_input(model: Any, seeds: Arrays, table: Callable[[Arrays], Any
         rows[name] = rows[name].astype(float)
         rows[name].reshape(len(values), -1)[:, element] = values
         with warnings.catch_warnings(action="ignore"):
-            return dense(steps.transform(table(rows)) if len(steps) else table(rows)).astype(float)
+            return dense(stages.transform(table(rows)) if len(stages) else table(rows)).astype(
+                float
+            )
 
     found = {}
     for name, column in seeds.items() if known else ():
@@ -44,13 +46,13 @@ def thresholds_by_input(model: Any, seeds: Arrays, table: Callable[[Arrays], Any
     return found
 
 
-def steps_and_last(model: Any) -> tuple[Any, Any]:
+def stages_and_last(model: Any) -> tuple[Any, Any]:
     model = getattr(model, "best_estimator_", model)
     return (model[:-1], model[-1]) if isinstance(model, Pipeline) else ((), model)
 
 
 def forest_of(model: Any, note: Callable[[str], None]) -> Forest | None:
-    last = steps_and_last(model)[1]
+    last = stages_and_last(model)[1]
     # These hand their trees another table than they are given.
     if getattr(last, "is_categorical_", None) is not None or hasattr(last, "named_estimators_"):
         return None

@@ -126,8 +126,8 @@ def _value(held: Held) -> Value:
     if tf.is_tensor(tensor) and not (tensor.dtype.is_floating or tensor.dtype.is_complex):
         return Value(np.zeros((), int))
     array = np.asarray(tensor)
-    widened = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
-    return Value(widened, held.label or {})
+    upcast = array.astype(np.float32) if array.dtype.name == "bfloat16" else array
+    return Value(upcast, held.label or {})
 
 
 def short_path(path: str) -> str:

@@ -38,10 +38,10 @@ class Checkpoint(TensorFlowBackEnd):
         if not self.path.is_dir():
             return self.path
         # Not latest_checkpoint, which finds nothing once the folder has been moved.
-        steps = {p: re.search(r"\d*$", p.stem) for p in sorted(self.path.glob("*.meta"))}
-        if not steps:
+        numbers = {p: re.search(r"\d*$", p.stem) for p in sorted(self.path.glob("*.meta"))}
+        if not numbers:
             raise ConfigError(f"{self.path} holds no .meta file.")
-        return max(steps, key=lambda path: int(found[0] or 0) if (found := steps[path]) else 0)
+        return max(numbers, key=lambda path: int(found[0] or 0) if (found := numbers[path]) else 0)
 
     def _load(self) -> None:
         import tensorflow as tf

@@ -88,7 +88,7 @@ def use_of(
 
     def site() -> str:
         found = site_of(op, path)
-        return found.title + f", {found.line}" * bool(found.line)
+        return found.title + (f", {found.line}" if found.line else "")
 
     return Use(
         role=role,

@@ -63,10 +63,10 @@ class KerasModel(TensorFlowBackEnd):
     _sublayers: dict[str, Any] = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
     _original: State | None = None
-    _wide: SourceOfCopy | None = None
+    _source_of_copy: SourceOfCopy | None = None
     _narrowing: Narrowing | None = None
     _scopes: dict[str, str] = PrivateAttr(default_factory=dict)
-    """For a narrow copy: the layer that each name scope of its graph stands for."""
+    """For a low-precision copy: the layer that each name scope of its graph stands for."""
 
     _has_one_source = path_or("model")
     _keeps_in_a_copy = keeping_needs_precision()
@@ -112,12 +112,12 @@ class KerasModel(TensorFlowBackEnd):
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:
-        return {} if self._wide else super().weights()
+        return {} if self._source_of_copy else super().weights()
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
-        if self._wide and weights is not None:
-            return self._wide.walk(inputs, visit)
+        if self._source_of_copy and weights is not None:
+            return self._source_of_copy.walk(inputs, visit)
         return super().walk(inputs, weights, visit and partial(self._in_its_layer, visit))
 
     def _in_its_layer(self, visit: Visit, step: Step, value: Array) -> Array:
@@ -127,8 +127,8 @@ class KerasModel(TensorFlowBackEnd):
 
     @hookimpl
     def close(self) -> None:
-        if self._wide:
-            self._wide.close()
+        if self._source_of_copy:
+            self._source_of_copy.close()
         super().close()
         if self._original:
             self._original.restore()
@@ -155,15 +155,18 @@ class KerasModel(TensorFlowBackEnd):
         import tensorflow as tf
 
         from tensorfuzz.models.tensorflow.keras_copy import named_layers
-        from tensorfuzz.models.tensorflow.keras_low_precision import checked_copy, narrowed
+        from tensorfuzz.models.tensorflow.keras_low_precision import (
+            checked_copy,
+            low_precision_copy,
+        )
 
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
         model = self._read_file() if self.model is None else self.model
         if self.precision and low_precision_format(self.precision):
             source = {"precision": None, "path": None, "model": model}
-            self._wide = SourceOfCopy(self, self._context, lambda: source)
-            model, self._narrowing = narrowed(model, self.precision, self.keep_float32)
+            self._source_of_copy = SourceOfCopy(self, self._context, lambda: source)
+            model, self._narrowing = low_precision_copy(model, self.precision, self.keep_float32)
         elif self.precision:
             model = checked_copy(model, self.precision)
         self._model, self._sublayers = model, dict(named_layers(model))

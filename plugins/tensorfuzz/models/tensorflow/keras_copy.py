@@ -24,7 +24,7 @@ def copy_of(model: Any, precision: str | None, keep: Collection[str] = ()) -> An
         # Any code in it has been loaded already.
         copy = keras.saving.deserialize_keras_object(config, own, safe_mode=False)
         if keep:
-            _widen(copy, keep)
+            _keep_in_float32(copy, keep)
         with np.errstate(over="ignore"):
             for source, target in zip(_every_layer(model), _every_layer(copy), strict=True):
                 _copy_state(source, target)
@@ -40,9 +40,9 @@ def named_layers(model: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield from named_layers(layer, f"{prefix}{layer.name}/")
 
 
-def _widen(copy: Any, keep: Collection[str]) -> None:
+def _keep_in_float32(copy: Any, keep: Collection[str]) -> None:
     kept = [each for n, layer in named_layers(copy) if n in keep for each in _every_layer(layer)]
-    for layer in [copy] * ("inputs" in keep) + kept:
+    for layer in ([copy] if "inputs" in keep else []) + kept:
         layer.dtype_policy = "float32"
         for old in (*layer._trainable_variables, *layer._non_trainable_variables):
             if "float" in old.dtype:  # In place, since the layer holds it under names of its own.

@@ -1,4 +1,4 @@
-"""Checks a narrow Keras copy, and says what it can keep in float32."""
+"""Checks a low-precision Keras copy, and says what it can keep in float32."""
 
 import inspect
 import math
@@ -33,7 +33,7 @@ def checked_copy(model: Any, precision: str | None, kept: Sequence[str] = ()) ->
     return copy
 
 
-def narrowed(model: Any, precision: str, keep: Sequence[str]) -> tuple[Any, Narrowing]:
+def low_precision_copy(model: Any, precision: str, keep: Sequence[str]) -> tuple[Any, Narrowing]:
     layers = {KEPT_INPUTS: 0} | {
         n: _count(each.weights) for n, each in keras_copy.named_layers(model)
     }

@@ -33,7 +33,7 @@ def tap(replay: GraphCopy, nodes: list[graphs.Node], inputs: Tensors) -> dict[st
     taps: dict[str, Tap] = {}
     for node, edge in edges_of(nodes, _names(inputs.values())):
         if original := originals.get(node.own):
-            values = [_widened(graph.get_tensor_by_name(name)) for name in node.tensors(edge)]
+            values = [_upcast(graph.get_tensor_by_name(name)) for name in node.tensors(edge)]
             distance = _by_row(edge.distance(_LIBRARY, *values), count)
             headroom = tf.reduce_min(tf.where(distance > 0, distance, np.inf), axis=1)
             name = edge.named(site_of(original, original.name).title)
@@ -77,7 +77,7 @@ def _is_infinite_constant(op: Any) -> bool:
     return bool(small and np.isinf(tf.get_static_value(op.outputs[0])).any())
 
 
-def _widened(tensor: Any) -> Any:
+def _upcast(tensor: Any) -> Any:
     real = tf.abs(tensor) if tensor.dtype.is_complex else tensor
     return real if real.dtype == tf.float64 else tf.cast(real, tf.float32)
 

@@ -1,4 +1,4 @@
-"""Runs a traced graph an operation at a time, with float32 in place of every narrow float."""
+"""Runs a traced graph an operation at a time, with float32 in place of every 16-bit float."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -44,17 +44,19 @@ class Walk(Interpreter):
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> dict[str, Array]:
         self._weights, self._visit, self._visits = weights or {}, visit, Counter()
         specs = self._program.specs.items()
-        fed = {name: to_tensor(inputs[name], _wide(spec.dtype)) for name, spec in specs}
+        fed = {name: to_tensor(inputs[name], _upcast_type(spec.dtype)) for name, spec in specs}
         outputs = self.run(fed, lambda op, path, given, results: [None] * len(results))
         return {name: np.asarray(each.tensor) for name, each in outputs.items()}
 
     def _attribute(self, op: Any, name: str) -> Any:
         value = op.get_attr(name)
-        return _wide(value) if isinstance(value, tf.DType) and op.type not in _READS else value
+        return (
+            _upcast_type(value) if isinstance(value, tf.DType) and op.type not in _READS else value
+        )
 
     def _execute(self, op: Any, given: list[Held], path: str, watcher: Watcher) -> list[Held]:
         if quantisers.is_quantiser(op):
-            tensors = [_widened(each.tensor) for each in given]
+            tensors = [_upcast(each.tensor) for each in given]
             run = partial(self._rounded, op, given, path)
             grid = quantisers.grid_of(op, tensors, run)
             return [self._shown(op, path, op.outputs[0], tensors[0], given[0].label or (), grid)]
@@ -63,19 +65,20 @@ class Walk(Interpreter):
             whole = tf.constant(self._weights[str(weight)])
             results = [tf.gather(whole, given[1].tensor) if given[1:] else whole]
         else:
-            given = [each._replace(tensor=_widened(each.tensor)) for each in given]
-            results = [_widened(each.tensor) for each in super()._execute(op, given, path, watcher)]
+            given = [each._replace(tensor=_upcast(each.tensor)) for each in given]
+            results = [_upcast(each.tensor) for each in super()._execute(op, given, path, watcher)]
         reads = tuple({name: 0 for each in given for name in each.label or ()})
         if weight and not given[1:]:
             return [Held(results[0], (weight,))]
         if op.type in ("Const", "Identity", "Shape"):
-            return [Held(each, reads * (op.type == "Identity")) for each in results]
+            label = reads if op.type == "Identity" else ()
+            return [Held(each, label) for each in results]
         return [
             self._shown(op, path, *pair, reads) for pair in zip(op.outputs, results, strict=True)
         ]
 
     def _rounded(self, op: Any, given: list[Held], path: str, value: Any) -> Array:
-        fed = [Held(tf.constant(value)), *(Held(_widened(each.tensor)) for each in given[1:])]
+        fed = [Held(tf.constant(value)), *(Held(_upcast(each.tensor)) for each in given[1:])]
         return np.asarray(super()._execute(op, fed, path, lambda *_: [None])[0].tensor)
 
     def _shown(
@@ -106,9 +109,9 @@ class Walk(Interpreter):
         )
 
 
-def _wide(dtype: Any) -> Any:
+def _upcast_type(dtype: Any) -> Any:
     return tf.float32 if low_precision_format(dtype) else dtype
 
 
-def _widened(tensor: Any) -> Any:
+def _upcast(tensor: Any) -> Any:
     return tf.cast(tensor, tf.float32) if low_precision_format(tensor.dtype) else tensor

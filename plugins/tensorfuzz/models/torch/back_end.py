@@ -57,7 +57,7 @@ class Torch(Plugin):
     _passes: "Passes" = PrivateAttr()
     _info: ModelInfo = PrivateAttr()
     _model: Any = None
-    _wide: SourceOfCopy | None = None
+    _source_of_copy: SourceOfCopy | None = None
     _context: Context = PrivateAttr()
 
     _has_one_source = path_or("module")
@@ -101,7 +101,7 @@ class Torch(Plugin):
             self._info = with_side_outputs(self._info, model.config)
         self._passes = Passes(self._subject, context, self.risky_operations, self.watch_gradients)
         self._context = context
-        self._wide = (
+        self._source_of_copy = (
             SourceOfCopy(self, context, self._as_source)
             if low_precision_format(self.precision)
             else None
@@ -160,12 +160,12 @@ class Torch(Plugin):
     def weights(self) -> dict[str, Weight]:
         from tensorfuzz.models.torch.weights import weights_of
 
-        return {} if self._wide or not self._subject else weights_of(self._subject.model)
+        return {} if self._source_of_copy or not self._subject else weights_of(self._subject.model)
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
-        if self._wide and weights is not None:
-            return self._wide.walk(inputs, visit)
+        if self._source_of_copy and weights is not None:
+            return self._source_of_copy.walk(inputs, visit)
         return self._passes.walk(inputs, weights, visit)
 
     def _as_source(self) -> dict[str, Any]:
@@ -175,8 +175,8 @@ class Torch(Plugin):
 
     @hookimpl
     def close(self) -> None:
-        if self._wide:
-            self._wide.close()
+        if self._source_of_copy:
+            self._source_of_copy.close()
         if self._subject:
             self._subject.leave()
 

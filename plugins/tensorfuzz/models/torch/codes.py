@@ -98,7 +98,8 @@ def _blocks(shape: Any, scale: Any) -> Iterator[list[int]]:
     counts = [
         [count if at == axis else 1 for at in every] for axis in every if shape[axis] == count
     ]
-    counts += [list(scale.shape)] * (scale.dim() == len(shape))
+    if scale.dim() == len(shape):
+        counts.append(list(scale.shape))
     counts += [[shape[0], count // shape[0], *[1] * (len(shape) - 2)], [1] * len(shape)]
     for each in counts:
         if math.prod(each) == count and not any(s % n for s, n in zip(shape, each, strict=True)):

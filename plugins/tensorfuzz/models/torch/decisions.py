@@ -10,7 +10,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from tensorfuzz import Decision
 from tensorfuzz.models.numerics.decision_log import Tensors
 from tensorfuzz.models.numerics.decisions import Decider, Use, matters
-from tensorfuzz.models.torch.tensors import leaves, to_numpy, widened
+from tensorfuzz.models.torch.tensors import leaves, to_numpy, upcast
 
 _REDUCING = ("every", "some", "least", "most", "total", "largest", "smallest", "distance")
 
@@ -68,7 +68,7 @@ class Decisions:
             self._margins[results[0]] = margin
 
     def _real(self, value: Any) -> Any:
-        return widened(
+        return upcast(
             value
             if torch.is_tensor(value)
             else torch.tensor(value, dtype=torch.float32, device=self._device)

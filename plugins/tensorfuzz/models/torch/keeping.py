@@ -7,35 +7,35 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-NARROW = (torch.float16, torch.bfloat16)
+HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
-def keep_float32(narrow: Any, source: Any, names: Collection[str]) -> Any:
-    """Give the named submodules and weights of `narrow` their values in `source`, in place.
+def keep_float32(model: Any, source: Any, names: Collection[str]) -> Any:
+    """Give the named submodules and weights of `model` their values in `source`, in place.
 
-    A kept layer's result stays in float32 until it meets a narrow weight. So a large value can
-    pass along a residual sum, or from one kept layer to the next.
+    A kept layer's result stays in float32 until it meets a low-precision weight. So a large value
+    can pass along a residual sum, or from one kept layer to the next.
     """
-    for path, module in narrow.named_modules():
+    for path, module in model.named_modules():
         for name, _ in [*module.named_parameters(recurse=False), *module.named_buffers("", False)]:
             if any(f".{path}.{name}.".replace("..", ".").startswith(f".{n}.") for n in names):
                 setattr(module, name, getattr(source.get_submodule(path), name))
         if path in names:
-            module.register_forward_pre_hook(_widen, with_kwargs=True)
+            module.register_forward_pre_hook(_upcast_arguments, with_kwargs=True)
     mixing = _Mixing()
-    for module in narrow.modules():
+    for module in model.modules():
         module.register_forward_pre_hook(mixing.enter)
         module.register_forward_hook(mixing.leave, always_call=True)
-    return narrow
+    return model
 
 
-def _widen(module: Any, args: Any, kwargs: Any) -> Any:
+def _upcast_arguments(module: Any, args: Any, kwargs: Any) -> Any:
     return _cast((args, kwargs), torch.float32)
 
 
 def _cast(values: Any, dtype: Any) -> Any:
     def cast(tensor: Any) -> Any:
-        return tensor.to(dtype) if tensor.dtype in (*NARROW, torch.float32) else tensor
+        return tensor.to(dtype) if tensor.dtype in (*HALF_TYPES, torch.float32) else tensor
 
     return tree_map_only(torch.Tensor, cast, values)
 
@@ -62,9 +62,9 @@ class _Mixing(TorchFunctionMode):  # type: ignore[misc]
             return func(*args, **kwargs or {})
         except (RuntimeError, ValueError):
             tensors = [each for each in tree_leaves((args, kwargs)) if torch.is_tensor(each)]
-            narrow = [each for each in tensors if each.dtype in NARROW]
-            if not narrow or all(each.dtype != torch.float32 for each in tensors):
+            halves = [each for each in tensors if each.dtype in HALF_TYPES]
+            if not halves or all(each.dtype != torch.float32 for each in tensors):
                 raise
-        weights = [each for each in narrow if isinstance(each, torch.nn.Parameter)]
+        weights = [each for each in halves if isinstance(each, torch.nn.Parameter)]
         args, kwargs = _cast((args, kwargs or {}), weights[0].dtype if weights else torch.float32)
         return func(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""Says what a narrow PyTorch copy can keep in float32, and how to make it without TensorFuzz."""
+"""Says what a PyTorch copy can keep in float32, and how to make it without TensorFuzz."""
 
 import inspect
 from collections.abc import Sequence
@@ -16,14 +16,15 @@ def keepable(model: Any, has_float_inputs: bool) -> dict[str, int]:
     layers = {name: sum(map(torch.numel, m.parameters())) for name, m in model.named_modules()}
     loose = {name: weight.numel() for name, weight in model.named_parameters(recurse=False)}
     del layers[""]
-    return dict.fromkeys([KEPT_INPUTS] * has_float_inputs, 0) | loose | layers
+    inputs = {KEPT_INPUTS: 0} if has_float_inputs else {}
+    return inputs | loose | layers
 
 
 def narrowing_of(model: Any, has_float_inputs: bool, usage: Sequence[str]) -> Narrowing:
     floats = [each for each in model.parameters() if each.is_floating_point()]
     return Narrowing(
         layers=keepable(model, has_float_inputs),
-        narrow=sum(each.numel() for each in floats if each.dtype in keeping.NARROW),
+        narrow=sum(each.numel() for each in floats if each.dtype in keeping.HALF_TYPES),
         total=sum(each.numel() for each in floats),
         code=inspect.getsource(keeping) + "\n\n" + "".join(f"{line}\n" for line in usage),
     )

@@ -110,7 +110,7 @@ class Passes:
                 walker.begin(tensor, rows[name])
             with self._pass(backward=False), walker:
                 outputs = subject(tensors)
-            return {name: to_numpy(walker.wide(each)) for name, each in outputs.items()}
+            return {name: to_numpy(walker.in_float32(each)) for name, each in outputs.items()}
 
         return self._batcher.through(run, inputs)
 

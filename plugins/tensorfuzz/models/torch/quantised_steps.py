@@ -72,7 +72,7 @@ class QuantisedSteps:
         """Return the shadow of a quantised result. On its argument's levels it cannot clip anew."""
         grid = grid_of(real)
         if given.is_quantized and _are_same(grid, grid_of(given)):
-            if role_of(operation) in (Role.MOVE, Role.CAST) or "relu" in operation:
+            if role_of(operation) in (Role.MOVE, Role.CAST, Role.COPY) or "relu" in operation:
                 return shadow
             grid = Grid(grid.spacing)
         return self._steps.show("quantize", real, shadow, grid)
@@ -94,7 +94,7 @@ class QuantisedSteps:
         is_recurrent = operation in ("lstm", "gru") and named.get("dtype") != torch.float16
         if name.endswith("_dynamic") or is_recurrent:
             levels = 127 if named.get("reduce_range", operation != "linear") else 255
-            grid = dynamic_grid(to_numpy(self._shadows.wide(args[0])), levels, axis=None)
+            grid = dynamic_grid(to_numpy(self._shadows.in_float32(args[0])), levels, axis=None)
             self._round(args[0], rounded := args[0].clone(), grid)
             given[0] = rounded
 
@@ -106,10 +106,10 @@ class QuantisedSteps:
                 return Unpacked(value, [each and self._values(each) for each in parts])
             reads.extend(self._steps.behind([value]) if torch.is_tensor(value) else ())
             part = self._stored.tensors.get(id(value))
-            return self._values(part) if part else self._shadows.wide(value)
+            return self._values(part) if part else self._shadows.in_float32(value)
 
-        wide = form(*tree_map(in_floats, given), **kwargs)
-        for real, shadow in zip(leaves([result]), leaves([wide]), strict=True):
+        unrounded = form(*tree_map(in_floats, given), **kwargs)
+        for real, shadow in zip(leaves([result]), leaves([unrounded]), strict=True):
             self._steps.sources[real] = tuple(dict.fromkeys(reads))
             shadow = laid_out_like(real, shadow)
             if "quantize" not in operation:
@@ -122,16 +122,18 @@ class QuantisedSteps:
 
     def _decomposed(self, name: str, named: Any, given: Any, result: Any) -> None:
         """An exported program works on bare codes. Their shadows lie between the levels."""
-        value = self._shadows.wide(given)
+        value = self._shadows.in_float32(given)
         if not re.fullmatch(r"(de)?quantize_(per_tensor|per_channel|affine)", name):
             raise NotImplementedError(f"it calls {name}, which has no float form here")
-        scale, zero = stated_levels({k: self._shadows.wide(v) for k, v in named.items()}, value)
+        scale, zero = stated_levels(
+            {k: self._shadows.in_float32(v) for k, v in named.items()}, value
+        )
         if name.startswith("quantize"):
             is_fixed = name != "quantize_affine" or not self._has_chosen_levels
             is_fixed &= not (name.endswith("tensor") and torch.is_tensor(named["scale"]))
             grid = stated_grid(named, value) if is_fixed else Grid(to_numpy(scale))
             self._round(given, result, grid)
-            self._shadows[result] = self._shadows.wide(result) / scale + zero
+            self._shadows[result] = self._shadows.in_float32(result) / scale + zero
         else:
             self._steps.sources[result] = self._steps.behind([given])
             self._shadows[result] = laid_out_like(result, (value.float() - zero) * scale)
@@ -139,7 +141,7 @@ class QuantisedSteps:
     def _round(self, given: Any, result: Any, grid: Grid | None) -> None:
         """Take `result` for `given`, rounded to this grid."""
         self._steps.sources[result] = self._steps.behind([given])
-        shadow = laid_out_like(result, self._shadows.wide(given).detach().clone())
+        shadow = laid_out_like(result, self._shadows.in_float32(given).detach().clone())
         self._shadows[result] = (
             self._steps.show("quantize", result, shadow, grid) if grid else shadow
         )
@@ -173,7 +175,7 @@ class QuantisedSteps:
             weight = args[1] if len(args) > 1 else kwargs.get("weight")
             is_product = torchao.is_torchaos(weight) and args[0].is_floating_point()
             if is_product and (
-                grid := torchao.activation_grid(weight, self._shadows.wide(args[0]))
+                grid := torchao.activation_grid(weight, self._shadows.in_float32(args[0]))
             ):
                 self._round(args[0], rounded := args[0].clone(), grid)
                 args = rounded, *args[1:]

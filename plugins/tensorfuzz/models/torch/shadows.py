@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
-NARROW = (torch.float16, torch.bfloat16)
+HALF_TYPES = (torch.float16, torch.bfloat16)
 
 
 class Shadows:
@@ -15,17 +15,17 @@ class Shadows:
     def __contains__(self, value: Any) -> bool:
         """Tell whether an argument of an operation has another value in the twin."""
         if not torch.is_tensor(value):
-            return any(value is each for each in NARROW)
-        is_rounded = value.dtype in NARROW or value.is_quantized
+            return any(value is each for each in HALF_TYPES)
+        is_rounded = value.dtype in HALF_TYPES or value.is_quantized
         return is_rounded or value in self._of or self._is_in_a_shadow(value)
 
     def __setitem__(self, real: Any, shadow: Any) -> None:
         if real is not shadow:
             self._of[real] = shadow
 
-    def wide(self, value: Any) -> Any:
+    def in_float32(self, value: Any) -> Any:
         if isinstance(value, list | tuple):
-            return [self.wide(each) for each in value]
+            return [self.in_float32(each) for each in value]
         if value not in self:
             return value
         if not torch.is_tensor(value):
@@ -42,13 +42,13 @@ class Shadows:
     def prepare_to_write(self, target: Any) -> None:
         """What is written in place needs a shadow, as does the tensor that it is a view of."""
         for each in (target._base, target):
-            if each is not None and self.wide(each) is each:
+            if each is not None and self.in_float32(each) is each:
                 self._of[each] = each.detach().clone()
 
     def write_through(self, view: Any) -> None:
         """A visit may have replaced the view's shadow with one that shares nothing."""
         if self._is_in_a_shadow(view):
-            self._part_of_base(view).copy_(self.wide(view).clone())
+            self._part_of_base(view).copy_(self.in_float32(view).clone())
 
     def _is_in_a_shadow(self, view: Any) -> bool:
         base = view._base

@@ -164,7 +164,7 @@ class Subject:
             self._caches.release()
 
     def first_run(self, run: Callable[[], Arrays]) -> Arrays:
-        """A model may only store its weights narrow, and then it takes float32."""
+        """A model may use low precision only to store its weights, and then it takes float32."""
         try:
             return run()
         except RuntimeError:

@@ -18,7 +18,7 @@ from tensorfuzz.models.numerics.operations import Operation, find
 from tensorfuzz.models.numerics.sites import running_site
 from tensorfuzz.models.torch.attention import attention_mask
 from tensorfuzz.models.torch.decisions import Decisions
-from tensorfuzz.models.torch.tensors import leaves, widened
+from tensorfuzz.models.torch.tensors import leaves, upcast
 
 _MASKED = "\0masked"
 _ATTENTION = find("torch", "attention")._replace(names={"all": "attention"}, edges=masking)
@@ -127,7 +127,7 @@ class Taps(TorchFunctionMode):  # type: ignore[misc]
             if (is_wanted or is_late) and (
                 is_moved or RESULT in edge.reads or any(map(self._is_moved, read))
             ):
-                distance = edge.distance(torch, *map(widened, read))
+                distance = edge.distance(torch, *map(upcast, read))
                 tap = Tap(edge.measure, *reduce_by_row(distance, self._count, torch))
                 if not is_wanted:
                     self.decisions.edge(name, tap.headroom)

@@ -18,8 +18,8 @@ def leaves(values: Iterable[Any]) -> Iterator[Any]:
 def to_numpy(value: Any) -> Array:
     if not isinstance(value, torch.Tensor):
         return np.asarray(value)
-    widened = value.float() if value.dtype == torch.bfloat16 else value  # NumPy lacks bfloat16.
-    plain = widened.dequantize() if widened.is_quantized else widened.to_dense()
+    upcast = value.float() if value.dtype == torch.bfloat16 else value  # NumPy lacks bfloat16.
+    plain = upcast.dequantize() if upcast.is_quantized else upcast.to_dense()
     return np.asarray(plain.numpy(force=True))
 
 
@@ -41,7 +41,7 @@ def weight_types(module: Any) -> dict[str, str]:
     return {name: str(weight.dtype) for name, weight in module.named_parameters()}
 
 
-def widened(value: Any) -> Any:
+def upcast(value: Any) -> Any:
     # Always a copy: a backward pass needs the values, and the model may yet overwrite them.
     real = tensor.abs() if (tensor := torch.as_tensor(value)).is_complex() else tensor
     return real.to(torch.float64 if real.dtype == torch.float64 else torch.float32, copy=True)

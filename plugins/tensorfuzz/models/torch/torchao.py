@@ -40,7 +40,9 @@ def dequantised(weight: Any) -> tuple[Any, Any]:
     else:
         raise NotImplementedError(f"torchao's {kind} has no float form here")
     values, spacing = values.detach().float().contiguous(), spacing.abs()
-    if weight.dtype.itemsize < 4:  # The codes were worked out in a narrow float, which rounds too.
+    if (
+        weight.dtype.itemsize < 4
+    ):  # The codes were worked out in a low-precision float, which rounds too.
         spacing = spacing + 4 * torch.finfo(weight.dtype).eps * values.abs().amax(-1, keepdim=True)
     return values, spacing
 

@@ -1,7 +1,7 @@
 """Follows a PyTorch model an operation at a time, with a float32 shadow of each rounded tensor.
 
-The model's own code goes on with its narrow and quantised tensors, since it may ask them for their
-type.
+The model's own code goes on with its 16-bit and quantised tensors, since it may ask them for
+their type.
 """
 
 from collections.abc import Mapping
@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from tensorfuzz import Array, Arrays, Visit
 from tensorfuzz.models.torch.quantised_steps import QuantisedSteps, is_quantised_kernel
-from tensorfuzz.models.torch.shadows import NARROW, Shadows, laid_out_like
+from tensorfuzz.models.torch.shadows import HALF_TYPES, Shadows, laid_out_like
 from tensorfuzz.models.torch.steps import Sites, Steps
 from tensorfuzz.models.torch.tensors import leaves
 from tensorfuzz.models.torch.weights import Quantised, float_tensors
@@ -58,13 +58,13 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
             super().__exit__(*failure)
 
     def begin(self, tensor: Any, column: Array) -> None:
-        """An input is rounded as it enters a narrow model."""
-        if tensor.dtype in NARROW:
+        """An input is rounded as it enters a low-precision model."""
+        if tensor.dtype in HALF_TYPES:
             self._shadows[tensor] = torch.tensor(column, dtype=torch.float32, device=tensor.device)
 
-    def wide(self, value: Any) -> Any:
+    def in_float32(self, value: Any) -> Any:
         """Return what a tensor would hold if nothing had been rounded."""
-        return self._shadows.wide(value)
+        return self._shadows.in_float32(value)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         (operation, in_place, is_quantised), kwargs = _facts(func), kwargs or {}
@@ -77,13 +77,13 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
         is_shadowed = any(each in self._shadows for each in given)
         if is_shadowed and in_place:
             self._shadows.prepare_to_write(tensors[0])
-        widened = is_shadowed and self._widened(args, kwargs)
+        upcast = is_shadowed and self._upcast(args, kwargs)
         result = func(*args, **kwargs)
-        wide = func(*widened[0], **widened[1]) if widened else result
+        unrounded = func(*upcast[0], **upcast[1]) if upcast else result
         if not isinstance(result, torch.Tensor | tuple | list):  # Such as a number to branch on.
-            return wide
+            return unrounded
         reads = self._steps.behind(tensors)
-        for real, shadow in zip(leaves([result]), leaves([wide]), strict=True):
+        for real, shadow in zip(leaves([result]), leaves([unrounded]), strict=True):
             if not torch.is_tensor(real):
                 continue
             self._quantised.check(operation, real, tensors)
@@ -100,13 +100,16 @@ class Walker(TorchDispatchMode):  # type: ignore[misc]
                 self._steps.sources[real._base] = self._steps.behind([real._base, real])
         return result
 
-    def _widened(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
-        wide, options = self.wide(args), {k: self.wide(v) for k, v in kwargs.items()}
-        if (dtype := options.get("dtype")) and wide and torch.is_tensor(wide[0]):
+    def _upcast(self, args: Any, kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        unrounded, options = (
+            self.in_float32(args),
+            {k: self.in_float32(v) for k, v in kwargs.items()},
+        )
+        if (dtype := options.get("dtype")) and unrounded and torch.is_tensor(unrounded[0]):
             # Codes lie between their levels in the twin, so no cast may make them whole again.
-            are_codes = wide[0].is_floating_point() and not args[0].is_floating_point()
+            are_codes = unrounded[0].is_floating_point() and not args[0].is_floating_point()
             options["dtype"] = torch.float32 if are_codes and dtype != torch.bool else dtype
-        return wide, options
+        return unrounded, options
 
 
 class _Facts(NamedTuple):
