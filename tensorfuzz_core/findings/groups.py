@@ -25,6 +25,7 @@ _TRIES_PER_STEP = 8
 _ROWS_BEFORE_SLOWING, _ROWS_BEFORE_CRAWLING = 300, 900
 _CRAWLING_GROWTH = 1.1
 _WORSE_EXAMPLES = 4
+_STORED = ("spent", "hits_at_last_try", "is_cause", "random", "shrunk")
 
 
 @dataclass(kw_only=True)
@@ -55,25 +56,21 @@ class Group(Failure):
 
     def save_state(self) -> dict[str, Any]:
         """Return what the finding itself does not hold."""
-        tries = {"spent": self.spent, "hits_at_last_try": self.hits_at_last_try}
-        flags = {"is_cause": self.is_cause, "random": self.random, "shrunk": self.shrunk}
         seeds = {"seed_ids": sorted(self.seed_ids), "failing_seeds": sorted(self.failing_seeds)}
-        return tries | flags | seeds
+        return {name: getattr(self, name) for name in _STORED} | seeds
 
     @classmethod
     def from_state(cls, state: dict[str, Any], objective: Objective, finding: Finding) -> Self:
-        group = cls(
-            objective=objective, name=finding.group, finding=finding, execution=finding.execution
+        return cls(
+            objective=objective,
+            name=finding.group,
+            finding=finding,
+            execution=finding.execution,
+            hits=finding.hits,
+            seed_ids=set(state["seed_ids"]),
+            failing_seeds=set(state["failing_seeds"]),
+            **{name: state[name] for name in _STORED},
         )
-        group.is_cause, group.random, group.shrunk = (
-            state["is_cause"],
-            state["random"],
-            state["shrunk"],
-        )
-        group.spent, group.hits_at_last_try = state["spent"], state["hits_at_last_try"]
-        group.hits, group.seed_ids = finding.hits, set(state.get("seed_ids", [finding.seed_id]))
-        group.failing_seeds = set(state.get("failing_seeds", [finding.seed_id] * finding.is_seed))
-        return group
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -20,7 +20,6 @@ from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Plan, Result
 from tensorfuzz_core.storage.database import Contents, Database, Part
-from tensorfuzz_core.storage.migrations import from_format_1
 from tensorfuzz_core.storage.reading import CORPUS, WORST, corpus_rows, worst_rows
 
 _WORSE_EXAMPLES, _SAMPLE, _PLUGINS = "challengers", "sample", "search/plugins"
@@ -68,37 +67,15 @@ def capture_groups(findings: Findings) -> Contents:
 def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -> None:
     search, record = prepared.search, database.record("search")
     search.budget.executions, search.budget.seconds_before = record["executions"], record["seconds"]
-    now = _names(search)
-    of_objectives = now | {"signals": now["signals"][: search.elites.first_of_coverage]}
-    before = {"decisions": list[str]()} | (
-        record.get("names") or _names_in_format_1(database, of_objectives)
-    )
-    places = {axis: _places(before[axis], now[axis]) for axis in now}
-    changed = {axis for axis in now if not np.array_equal(places[axis], range(len(before[axis])))}
-    axes = {"board": "signals", "approaches": "risks", "mutation": "mutators"}
-    for name, keeper in _keepers(search).items():
-        if name.startswith("search/triage/") and changed & {"risks", "signals", "outputs"}:
-            continue
-        if keeper is search.coverage and not database.names(name):
-            continue
-        state = database.part(name) if "names" in record else from_format_1(database.part(name))
-        if axis := axes.get(name.removeprefix("search/")):
-            state = {n: _moved(state[n], places[axis], new) for n, new in _state_of(keeper).items()}
-        elif keeper is search.stats.recorder:
-            unknown = np.full((len(state["seconds"]), len(now["signals"])), -np.inf)
-            state["closeness"] = _moved(state["closeness"], places["signals"], unknown)
-        keeper.load_state(state)
-    search.corpus.load_rows(corpus_rows(database))
-    for signal in range(len(search.coverage.signal_names)) if "decisions" in changed else ():
-        search.elites.restart({signal: (0, -np.inf)}, search.corpus.view, np.zeros(0))
+    changed = _restore_search(search, database, record["names"])
     _restore_groups(search.findings, database, saved)
     stale = {kind for kind, axis in _STEERING.items() if axis in changed}
-    stale |= {
-        k for k, now in plan.pipeline.items() if k != "mutator" and saved.plan.pipeline[k] != now
-    }
-    afresh = _restore_plugins(
-        prepared, database, stale | ({"index"} if "coverage" in stale else set())
-    )
+    for kind, names in plan.pipeline.items():
+        if kind != "mutator" and saved.plan.pipeline[kind] != names:
+            stale.add(kind)
+    if "coverage" in stale:
+        stale.add("index")
+    afresh = _restore_plugins(prepared, database, stale)
     if afresh or "signals" in changed:
         prepared.reporting.note(
             "The search has changed since this run was saved. Its corpus and findings are kept, "
@@ -106,12 +83,38 @@ def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -
         )
 
 
-def stored_objectives(database: Database, plan: Plan) -> dict[str, StoredObjective]:
-    checks = {}
-    for name, criterion in plan.objectives.items():
-        is_stored = (part := f"{_PLUGINS}/objectives.{name}") in database.names(part)
-        checks[name] = StoredObjective(criterion, database.part(part) if is_stored else None)
-    return checks
+def stored_objectives(database: Database) -> dict[str, StoredObjective]:
+    objectives = {}
+    for name, outputs in database.record("checked_outputs").items():
+        part = f"{_PLUGINS}/objectives.{name}"
+        state = database.part(part) if part in database.names(part) else None
+        objectives[name] = StoredObjective(outputs, state)
+    return objectives
+
+
+def _restore_search(
+    search: Search, database: Database, before: Mapping[str, list[str]]
+) -> set[str]:
+    """Return the lists of names that are not as they were."""
+    now = _names(search)
+    places = {axis: _places(before[axis], now[axis]) for axis in now}
+    changed = {axis for axis in now if not np.array_equal(places[axis], range(len(before[axis])))}
+    axes = {"board": "signals", "approaches": "risks", "mutation": "mutators"}
+    for name, keeper in _keepers(search).items():
+        if name.startswith("search/triage/") and changed & {"risks", "signals", "outputs"}:
+            continue
+        state = database.part(name)
+        if axis := axes.get(name.removeprefix("search/")):
+            state = {n: _moved(state[n], places[axis], new) for n, new in _state_of(keeper).items()}
+        elif keeper is search.stats.recorder:
+            unknown = np.full((len(state["seconds"]), len(now["signals"])), -np.inf)
+            state["closeness"] = _moved(state["closeness"], places["signals"], unknown)
+        keeper.load_state(state)
+    search.corpus.load_rows(corpus_rows(database))
+    if "decisions" in changed:
+        for signal in range(len(search.coverage.signal_names)):
+            search.elites.restart({signal: (0, -np.inf)}, search.corpus.view, np.zeros(0))
+    return changed
 
 
 def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) -> list[str]:
@@ -119,9 +122,6 @@ def _restore_plugins(prepared: Prepared, database: Database, stale: set[str]) ->
     afresh = []
     for component in prepared.lifecycle.components:
         name = f"{_PLUGINS}/{component.key}"
-        if component.kind == "decisions" and prepared.lifecycle.context.seed_decisions:
-            # Until it was a plugin, its state had the engine's part.
-            name = name if database.names(name) else "search/frontier"
         if name not in database.names(name):
             continue
         if component.kind == "objective":  # It has had its state since before it judged the seeds.
@@ -162,19 +162,6 @@ def _names(search: Search) -> dict[str, list[str]]:
         "decisions": list(search.evaluator.seed_run.model.decisions),
         "outputs": list(search.evaluator.seed_run.model.outputs),
         "mutators": [mutator.name for mutator in search.scheduler.mutators],
-    }
-
-
-def _names_in_format_1(database: Database, now: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Its signals have no names. They are taken for today's if nothing shows that they are not."""
-    behaviour, count = database.part("behaviour"), database.part("search/board")["top"].size
-    risks = behaviour["risks"].tolist()
-    same = count == len(now["signals"]) and _unnumbered(risks) == _unnumbered(now["risks"])
-    return {
-        "signals": now["signals"] if same else [""] * count,
-        "risks": risks,
-        "outputs": [n.removeprefix("model/") for n in behaviour if n.startswith("model/")],
-        "mutators": database.part("search/mutation")["names"].tolist(),
     }
 
 

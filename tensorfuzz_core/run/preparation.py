@@ -198,10 +198,10 @@ class Preparation:
         """The objectives go first, since they suggest words to the others."""
         pipeline, lifecycle, words = self._pipeline, self._lifecycle, list[str]()
         for objective in pipeline.objectives:
-            criterion, state = earlier.get(objective.name, (None, None))
-            lifecycle.set_up(objective, criterion=criterion)
-            if state is not None:
-                objective.call("load_state", state=state)
+            stored = earlier.get(objective.name)
+            lifecycle.set_up(objective, is_stored=stored is not None)
+            if stored and stored.state is not None:
+                objective.call("load_state", state=stored.state)
             words += map(str, objective.call("dictionary") or ())
         lifecycle.learn(dictionary=tuple(words))
         singles = filter(

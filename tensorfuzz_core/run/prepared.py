@@ -19,9 +19,9 @@ from tensorfuzz_core.spec.results import Plan
 
 
 class StoredObjective(NamedTuple):
-    """What an objective of a stored run said it checked, and what it saved."""
+    """The outputs that an objective of a stored run checked, if it said, and what it saved."""
 
-    criterion: str
+    outputs: list[str]
     state: Arrays | None
 
 

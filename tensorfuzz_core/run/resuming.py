@@ -65,7 +65,7 @@ def _to_replay(
     """Also return the failures that are chosen, and the others."""
     with opened(folder) as database:
         saved, seeds = read_result(folder, database), stored_seeds(database)
-        checks = checkpoint.stored_objectives(database, saved.plan)
+        checks = checkpoint.stored_objectives(database)
         before = database.part("behaviour")
     unused = ("sampler", "mutators", "coverage", "index", "decisions", "scheduler")
     settings, files = taken_up(header := read_header(folder), folder, given, optional=unused)
@@ -101,7 +101,7 @@ class _Reopened:
             sources, before = database.record("sources"), database.part("behaviour")
             # A budget that ended among the seeds left some of them out of the search for good.
             self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
-            checks = checkpoint.stored_objectives(database, saved.plan) if self._goes_on else None
+            checks = checkpoint.stored_objectives(database) if self._goes_on else None
         settings, files = taken_up(store.header, folder, given)
         sameness.check_settings(store.header["settings"], given)
         settings |= {"seeds": settings.get("seeds", seeds), **_budgets(saved, given)}

@@ -1,7 +1,6 @@
 """Tells whether a run that is taken up again still has the model and settings that it had."""
 
 import hashlib
-import re
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from typing import Any
@@ -107,15 +106,10 @@ def check_comparable(
     old, new = under("model", before), under("model", behaviour(search.evaluator.seed_run))
     if len(old) == len(new) == 1:  # A lone output may go by any name.
         new = dict(zip(old, new.values(), strict=True))
-    for name in (
-        n for n in checks if n in objectives and objectives[n].component.wants("judge", "outputs")
-    ):
-        named = [
-            o
-            for o in old
-            if re.search(rf"(?<![\w/]){re.escape(o)}(?![\w/])", checks[name].criterion)
-        ]
-        for output in named or old:
+    for name, stored in checks.items():
+        if name not in objectives or not objectives[name].component.wants("judge", "outputs"):
+            continue
+        for output in [each for each in stored.outputs if each in old] or old:
             if lack := _lack(old[output], new.get(output)):
                 raise ConfigError(
                     f"The run's objective {name!r} checked the output {output!r}, and this model "

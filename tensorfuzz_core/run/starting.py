@@ -70,8 +70,13 @@ def loading_for(settings: Mapping[str, Any], files: UserFiles, run_dir: Path | N
 def _beginning(prepared: Prepared, digests: Mapping[str, str]) -> Contents:
     """What a run needs in order to go on without its seeds' source, and to know its models."""
     search = prepared.search
+    checked = {
+        each.name: [*map(str, each.component.call("checked_outputs") or ())]
+        for each in search.evaluator.objectives
+    }
+    limits = recorded(prepared.seed_limits)
     return Contents(
-        {"sources": digests, "seed_limits": recorded(prepared.seed_limits)},
+        {"sources": digests, "seed_limits": limits, "checked_outputs": checked},
         {
             "seeds": Part(lambda: search.evaluator.limits.seeds),
             "regressions": Part(prepared.regression_check.regressions.arrays),

@@ -51,7 +51,7 @@ class Statistics:
     def load_state(self, state: Arrays) -> None:
         self.started, self.any_mutant_ran = bool(state["started"]), bool(state["any_mutant_ran"])
         self.iterations, self.admitted = int(state["steps"]), int(state["admitted"])
-        self.skipped = int(state.get("skipped", 0))
+        self.skipped = int(state["skipped"])
         self.dropped, self._dropped_in_a_row = int(state["dropped"]), int(state["dropped_in_a_row"])
 
     def _nothing_tested(self) -> TensorFuzzError:

@@ -189,8 +189,8 @@ class Context:
     reference: ModelInfo | None = None
     reference_names: Mapping[str, str] = field(default_factory=dict)
     """What the reference itself calls an output that was renamed to match the model's."""
-    criterion: str | None = None
-    """For an objective of a stored run that is resumed or replayed: what it said it checked."""
+    is_stored: bool = False
+    """For an objective: it is that of a stored run, which is being resumed or replayed."""
     steering: bool = False
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
     is_timed: bool = False

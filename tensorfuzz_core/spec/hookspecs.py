@@ -185,6 +185,10 @@ class ObjectiveSpec(WatcherSpec):
         """Optional. Say what counts as failure; by default, the first line of the docstring."""
 
     @hookspec
+    def checked_outputs(self) -> Sequence[str]:
+        """Optional. Name those that it reads; by default, all. A replay's model must have them."""
+
+    @hookspec
     def detail(
         self,
         inputs: Arrays,

@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 from zlib import crc32
@@ -52,6 +53,13 @@ class Database:
         self._connection.execute("PRAGMA trusted_schema = OFF")
         self._new = new
         self._sources: dict[str, object] = {}
+        self._upgrade = Contents()
+
+    def upgrade(self, records: Mapping[str, Any], parts: Mapping[str, Arrays]) -> None:
+        """Read these in place of what is stored. They are written with the next `save`."""
+        self._upgrade = Contents(
+            records, {name: Part(partial(dict, a)) for name, a in parts.items()}
+        )
 
     def close(self) -> None:
         self._connection.close()
@@ -64,7 +72,7 @@ class Database:
 
     def save(self, contents: Contents) -> None:
         """Store all of it or, whatever happens on the way, none."""
-        execute = self._connection.execute
+        execute, contents = self._connection.execute, self._upgrade | contents
         with self.transaction():
             for table in _TABLES if self._new else ():
                 execute(f"CREATE TABLE IF NOT EXISTS {table}")
@@ -81,8 +89,15 @@ class Database:
                     row = name, piece, data[start : start + _PIECE_BYTES]
                     execute("INSERT INTO parts VALUES (?, ?, ?)", row)
         self._sources |= dict.fromkeys(gone) | {n: part.source for n, part in changed.items()}
+        self._upgrade = Contents()
+
+    def has_record(self, name: str) -> bool:
+        query = "SELECT 1 FROM records WHERE name = ?"
+        return bool(self._connection.execute(query, (name,)).fetchall())
 
     def record(self, name: str) -> Any:
+        if name in self._upgrade.records:
+            return self._upgrade.records[name]
         query = "SELECT json, crc32 FROM records WHERE name = ?"
         for text, checksum in self._connection.execute(query, (name,)).fetchall():
             if crc32(str(text).encode()) == checksum:
@@ -90,6 +105,8 @@ class Database:
         raise ValueError(f"the record {name!r} is missing or altered")
 
     def part(self, name: str) -> dict[str, Array]:
+        if name in self._upgrade.parts:
+            return dict(self._upgrade.parts[name].arrays())
         query = "SELECT npz FROM parts WHERE name = ? ORDER BY piece"
         if not (data := b"".join(piece for (piece,) in self._connection.execute(query, (name,)))):
             raise ValueError(f"the part {name!r} is missing")
@@ -97,7 +114,8 @@ class Database:
 
     def names(self, prefix: str | tuple[str, ...]) -> list[str]:
         rows = self._connection.execute("SELECT DISTINCT name FROM parts")
-        return [name for (name,) in rows if str(name).startswith(prefix)]
+        names = dict.fromkeys([*(str(name) for (name,) in rows), *self._upgrade.parts])
+        return [name for name in names if name.startswith(prefix)]
 
     def _holds(self, name: str, part: Part) -> bool:
         return part.source is not None and self._sources.get(name) is part.source

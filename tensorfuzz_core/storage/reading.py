@@ -7,6 +7,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from tensorfuzz_core.host.presets import load_preset
+from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.search.corpus import surviving_rows
 from tensorfuzz_core.spec.arrays import Arrays, concatenate, frozen
 from tensorfuzz_core.spec.errors import ConfigError
@@ -37,13 +39,21 @@ def load_corpus(run_dir: str | PathLike[str]) -> Arrays:
 @contextmanager
 def opened(folder: Path) -> Iterator[Database]:
     """Yield the database as it stands at one checkpoint, even if the run is going on."""
-    read_header(folder)
+    header = read_header(folder)
     with (
         read_errors(folder),
         closing(Database(folder / DATABASE)) as database,
         database.transaction(),
     ):
+        upgrade(database, header)
         yield database
+
+
+def upgrade(database: Database, header: dict[str, Any]) -> None:
+    """Have a run of an earlier format read as one of today's. Nothing is written."""
+    if header["format_version"] < records.FORMAT_VERSION:
+        policy = load_preset(Registry()).policy("upgrade")
+        database.upgrade(*policy.call_unguarded("upgrade", stored=database))
 
 
 def read_header(folder: Path) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from tensorfuzz_core.spec.results import (
     Yield,
 )
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _ROWS = ("inputs", "seed", "outputs", "reference", "mates")
 
 
@@ -62,25 +62,21 @@ def finding_from(record: Mapping[str, Any], arrays: Arrays, path: Path) -> Findi
     rows: dict[str, Any] = {part: under(part, arrays) for part in _ROWS}
     layers = (_with_floats(each, "error", "seed_error") for each in record["layers"])
     restored: dict[str, Any] = {
-        "lineage": tuple(record["lineage"]),
-        "culprits": tuple(record.get("culprits", ())),
         "layers": tuple(LayerError(**each) for each in layers),
         "reference": rows["reference"] or None,
         "mates": rows["mates"] or None,
         "path": path,
     }
-    return Finding(**_with_floats(record, "severity") | rows | restored)
+    return Finding(**_with_tuples(_with_floats(record, "severity")) | rows | restored)
 
 
 def plan_from(record: Mapping[str, Any], folder: Path) -> Plan:
-    restored = {
+    restored: dict[str, Any] = {
         "columns": {name: _column_from(each) for name, each in record["columns"].items()},
-        "pipeline": {kind: tuple(names) for kind, names in record["pipeline"].items()},
-        "live": tuple(record["live"]),
-        "traits": tuple(record.get("traits", ())),
+        "pipeline": _with_tuples(record["pipeline"]),
         "run_dir": folder,
     }
-    return Plan(**{**record, **restored})
+    return Plan(**_with_tuples(record) | restored)
 
 
 def result_from(record: Mapping[str, Any], **restored: Any) -> Result:
@@ -93,27 +89,23 @@ def result_from(record: Mapping[str, Any], **restored: Any) -> Result:
         ),
         "approaches": tuple(Approach(**each) for each in approaches),
         "yields": tuple(Yield(**each) for each in record["yields"]),
-        "decisions": tuple(
-            Reach(**each | {"untested": tuple(each["untested"])})
-            for each in record.get("decisions", ())
-        ),
-        "notes": tuple(record["notes"]),
-        "unchecked": tuple(record.get("unchecked", ())),
+        "decisions": tuple(Reach(**_with_tuples(each)) for each in record.get("decisions", ())),
     }
-    return Result(**{**record, **restored})
+    return Result(**_with_tuples(record) | restored)
 
 
 def _column_from(record: Mapping[str, Any]) -> Column:
     ends = [np.array(end) if isinstance(end, list) else end for end in record["range"] or ()]
     restored = {
-        "shape": tuple(record["shape"]),
         "dtype": TEXT if record["dtype"] == "text" else np.dtype(record["dtype"]),
         "range": Range(*ends) if ends else None,
         "axes": tuple(each and Axis(**each) for each in record.get("axes", ())),
     }
-    listed = ("fixed", "choices", "missing", "whole")
-    restored |= {key: tuple(record[key]) for key in listed if isinstance(record.get(key), list)}
-    return Column(**{**record, **restored})
+    return Column(**_with_tuples(record) | restored)
+
+
+def _with_tuples(record: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in record.items()}
 
 
 def _with_floats(record: Mapping[str, Any], *names: str) -> dict[str, Any]:

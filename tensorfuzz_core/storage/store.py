@@ -14,7 +14,7 @@ from tensorfuzz_core.spec.results import Finding, Plan, Result
 from tensorfuzz_core.storage import records
 from tensorfuzz_core.storage.database import Contents, Database, Part
 from tensorfuzz_core.storage.files import read_errors, whole, write_errors, write_npz
-from tensorfuzz_core.storage.reading import DATABASE, HEADER, read_header
+from tensorfuzz_core.storage.reading import DATABASE, HEADER, read_header, upgrade
 
 _LOCK, _SUMMARY, _DRAFT = "lock", "summary.json", f"{DATABASE}.part"
 # What a run leaves if it is killed while it makes its directory.
@@ -74,6 +74,7 @@ class RunStore:
         self.folder, self.header = folder, read_header(folder)
         with read_errors(folder):
             self.database = cleanup.enter_context(closing(Database(folder / DATABASE)))
+            upgrade(self.database, self.header)
         self._files: dict[Path, object] = {
             path: None for kind in _KINDS for path in folder.glob(f"{kind}/*.npz")
         }
@@ -81,12 +82,12 @@ class RunStore:
 
     def go_on(self, plan: Plan, saved: Result) -> None:
         with write_errors(self.folder):
+            unfinished = _contents(replace(saved, stop_reason="unfinished"))
+            self.database.save(Contents({"plan": records.plain(plan)}) | unfinished)
             if self.header["format_version"] < records.FORMAT_VERSION:
                 with whole(self.folder / HEADER) as file:
                     header = self.header | {"format_version": records.FORMAT_VERSION}
                     file.write(records.to_json(records.plain(header)).encode())
-            unfinished = _contents(replace(saved, stop_reason="unfinished"))
-            self.database.save(Contents({"plan": records.plain(plan)}) | unfinished)
             (self.folder / _SUMMARY).unlink(missing_ok=True)
 
     def save(self, result: Result, state: Contents) -> None:

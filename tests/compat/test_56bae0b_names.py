@@ -44,6 +44,19 @@ def test_a_module_exports_what_it_did(name):
     assert set(NAMES["modules"][name]) <= set(module.__all__) & set(dir(module))
 
 
+def test_the_types_that_the_hooks_name_can_be_imported():
+    named = (
+        "Array Arrays Context Corpus Diagnosis Finding Leaders ModelInfo Outcome Parents Plan "
+        "Processor Progress Range Rerun Result Risk Trace Verdict Weight"
+    )
+    assert set(named.split()) <= set(tensorfuzz.__all__) & set(dir(tensorfuzz))
+
+
+def test_the_errors_are_caught_as_they_were():
+    assert issubclass(tensorfuzz.ConfigError, tensorfuzz.TensorFuzzError)
+    assert issubclass(tensorfuzz.TensorFuzzError, Exception)
+
+
 @pytest.mark.parametrize("name", NAMES["arguments"])
 def test_a_function_takes_its_first_arguments_in_the_same_order(name):
     shown, signature = NAMES["arguments"][name], inspect.signature(getattr(tensorfuzz, name))

@@ -1,4 +1,7 @@
-"""A program, plugins and a config that were written against the release db91842."""
+"""A program, plugins and a config that were written against the release db91842.
+
+Of a result, only what the docs show is checked.
+"""
 
 import json
 import tomllib
@@ -72,10 +75,6 @@ def test_what_the_plugins_say_reaches_the_result(searched):
     errors = {each.layer: each.error for each in above.layers}
     assert errors["hidden"] == pytest.approx(1 / 3, abs=1e-3)
     assert result.plan.objectives["above"] == "a total above 2.47"
-    assert result.plan.columns["x"].levels == 17
-    root = {each.operation: each for each in result.approaches}["the root"]
-    assert (root.measure, root.reached) == ("the radicand", True)
-    assert {each.mutator: each.executions for each in result.yields}["anywhere"] > 0
 
 
 @pytest.mark.parametrize("kind", SURFACE["hooks"])
@@ -145,12 +144,6 @@ def test_the_config_runs_as_it_is_written(tmp_path):
     assert {finding["id"] for finding in printed["findings"]} == ids_of(result)
     assert (result.stop_reason, result.executions, result.allow_flaky) == ("executions", 1500, True)
     assert_each_finding_is_true(result)
-    plan, x, name = result.plan, result.plan.columns["x"], result.plan.columns["name"]
-    assert (plan.search, plan.seconds, plan.max_findings) == ("paper", 3600, 100)
-    assert (plan.random_seed, plan.seed_count, set(plan.objectives)) == (7, 3, OBJECTIVES)
-    assert {"anywhere", "noise"} <= set(plan.pipeline["mutator"])
-    assert (x.range, x.max_change, x.levels, x.fixed, x.projected) == ((0, 1), 0.5, 9, (5,), True)
-    assert (name.alphabet, name.max_length) == ("abcé", 4)
     corpus = tensorfuzz.load_corpus(project / "run")
     seeds = plugins.SEEDS[np.searchsorted(plugins.SEEDS[:, 5], corpus["x"][:, 5])]
     assert_within_limits(corpus["x"], seeds)

@@ -27,6 +27,14 @@ class Defect(ComparisonObjective, DefectOptions):
     """Each group, with each node that any row has shown it in."""
 
     @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return (
+            []
+            if isinstance(self._comparison.mode, BlackBox)
+            else list(self._comparison.metric.names)
+        )
+
+    @hookimpl
     def criterion(self) -> str:
         if isinstance(self._comparison.mode, BlackBox):
             return "the model is random where its source is not"

@@ -53,7 +53,7 @@ class BatchDependence(Plugin):
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._is_random = bool(state["is_random"])
-        self._is_unsteady = bool(state.get("is_unsteady", False))
+        self._is_unsteady = bool(state["is_unsteady"])
 
     @hookimpl
     def criterion(self) -> str:

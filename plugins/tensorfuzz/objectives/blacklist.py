@@ -56,6 +56,10 @@ class Blacklist(Plugin):
             context.note(f"The blacklist's entry {listlike[0]!r} is one phrase, not several words.")
 
     @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return list(self._names)
+
+    @hookimpl
     def criterion(self) -> str:
         return f"{', '.join(self._names)} holds one of {len(self._entries):,} words or phrases"
 

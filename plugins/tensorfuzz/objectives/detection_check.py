@@ -10,8 +10,6 @@ from tensorfuzz.metrics.detection_layout import DetectionLayout
 from tensorfuzz.metrics.detections import Detections
 from tensorfuzz.metrics.ties import are_ties
 
-AS_SETS = "as a set of detections"
-
 
 class DetectionCheck:
     def __init__(
@@ -29,7 +27,7 @@ class DetectionCheck:
         if atol is not None:
             floors = {name: np.full_like(size, atol) for name, size in layout.sizes.items()}
             self._stated = Detections(layout, floors, self._rtol)
-        self.criterion = f"{' and '.join(self.names)} {AS_SETS} (rtol {self._rtol:.3g}"
+        self.criterion = f"{' and '.join(self.names)} as a set of detections (rtol {self._rtol:.3g}"
         self.criterion += ")" if atol is None else f", atol {atol:.3g})"
 
     def compare(self, inputs: Arrays, outputs: Arrays, reference: Arrays) -> Difference:

@@ -13,7 +13,7 @@ from tensorfuzz.metrics.agreement import Agreement, Choice, Difference, Text, Va
 from tensorfuzz.metrics.classes import Scores
 from tensorfuzz.metrics.detection_layout import find_layout
 from tensorfuzz.objectives import stored
-from tensorfuzz.objectives.detection_check import AS_SETS, DetectionCheck
+from tensorfuzz.objectives.detection_check import DetectionCheck
 
 _KEY = "objectives.disagreement"
 _Tolerance = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -36,22 +36,15 @@ class Disagreement(Plugin):
     _comparisons: dict[str, Agreement] = PrivateAttr()
     _widths: dict[str, int] = PrivateAttr()
     _detections: DetectionCheck | None = None
+    _context: Context = PrivateAttr()
+    _chosen_before: Arrays = PrivateAttr()
+    """What "auto" is to choose, by output: atol and rtol, or nothing for labels."""
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        names, reference = choosing.paired_outputs(self.output, context, _KEY)
-        texts = [name for name in names if reference[name].dtype.kind == "T"]
-        if self.output is None and self.mode == "text":
-            names = texts or names
-        # A stored run goes on as it began.
-        takes_sets = self.mode == "auto" and AS_SETS in (context.criterion or AS_SETS)
-        layout = find_layout(context, names) if takes_sets else None
-        self._detections = DetectionCheck(layout, context, self.atol, self.rtol) if layout else None
-        names = [name for name in names if not (layout and name in layout.names)]
-        with np.errstate(all="ignore"):
-            self._comparisons = {name: self._choose(name, context) for name in names}
-        self._widths = {name: reference[name][:1].size for name in names}
-        for name, each in self._comparisons.items() if context.criterion is None else ():
+        self._context, self._chosen_before = context, {}
+        self._choose_all(takes_sets=True)
+        for name, each in () if context.is_stored else self._comparisons.items():
             if isinstance(each, Choice) and not each.exact:
                 context.note(
                     f"{name!r} holds class scores, so only its top class is compared, unless a "
@@ -68,6 +61,7 @@ class Disagreement(Plugin):
         state = {
             "outputs": np.array(list(self._widths), "T"),
             "widths": np.array([*self._widths.values()]),
+            "in_sets": np.array(self._detections is not None),
         }
         for name, each in self._comparisons.items():
             state |= stored.saved(each, f"by output/{name}")
@@ -75,6 +69,12 @@ class Disagreement(Plugin):
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
+        self._chosen_before = {
+            key.removeprefix("auto/"): each
+            for key, each in state.items()
+            if key.startswith("auto/")
+        }
+        self._choose_all(bool(state["in_sets"]))  # A stored run goes on as it began.
         before = dict(zip(state["outputs"].tolist(), state["widths"].tolist(), strict=True))
         is_lone = len(before) == len(self._widths) == 1  # Then it may go by any name.
         for old, width in before.items():
@@ -84,6 +84,10 @@ class Disagreement(Plugin):
                     "those. Start a new run."
                 )
             self._comparisons[name] = stored.loaded(state, f"by output/{old}")
+
+    @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return [*self._comparisons, *(self._detections.names if self._detections else ())]
 
     @hookimpl
     def criterion(self) -> str:
@@ -113,6 +117,19 @@ class Disagreement(Plugin):
         in_sets = self._detections.detail(outputs, reference) if self._detections else None
         return "; ".join(filter(None, [in_sets, *details]))
 
+    def _choose_all(self, takes_sets: bool) -> None:
+        context = self._context
+        names, reference = choosing.paired_outputs(self.output, context, _KEY)
+        texts = [name for name in names if reference[name].dtype.kind == "T"]
+        if self.output is None and self.mode == "text":
+            names = texts or names
+        layout = find_layout(context, names) if takes_sets and self.mode == "auto" else None
+        self._detections = DetectionCheck(layout, context, self.atol, self.rtol) if layout else None
+        names = [name for name in names if not (layout and name in layout.names)]
+        with np.errstate(all="ignore"):
+            self._comparisons = {name: self._choose(name, context) for name in names}
+        self._widths = {name: reference[name][:1].size for name in names}
+
     def _choose(self, name: str, context: Context) -> Agreement:
         model, reference = context.seed_outputs[name], (context.seed_reference or {})[name]
         shapes = [sides(model), sides(reference)]
@@ -138,9 +155,10 @@ class Disagreement(Plugin):
             return choosing.by_label(name, context, self.scores)
         found: Agreement | None = None
         if self.mode == "auto" and not has_tolerance:
-            if context.criterion and model.dtype.kind == "f":
+            before = self._chosen_before.get(name)
+            if before is not None and model.dtype.kind == "f":
                 labels = choosing.by_label(name, context, self.scores)
-                found = stored.from_criterion(name, context.criterion, labels)
+                found = Values(*before.tolist()) if len(before) else labels
             found = found or choosing.as_choice(name, context, self.scores)
         return found or choosing.by_value(name, context, self.atol, self.rtol)
 

@@ -64,6 +64,10 @@ class Misclassification(Plugin):
             self._answers = state["answers"].copy()
 
     @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return [self._output]
+
+    @hookimpl
     def criterion(self) -> str:
         truth = "its seed's" if self.label is None else f"the one in {self.label!r}"
         sure = f", with confidence {self.min_confidence:g} or more" if self.min_confidence else ""

@@ -44,6 +44,10 @@ class NonFinite(Plugin):
             context.note("The model has no numeric output, so `nonfinite` has nothing to check.")
 
     @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return list(self._names)
+
+    @hookimpl
     def criterion(self) -> str:
         exception = f" (-inf is allowed in {', '.join(self._lenient)})" if self._lenient else ""
         return f"NaN or infinity in {', '.join(self._names) or 'a numeric output'}{exception}"

@@ -26,6 +26,10 @@ class Repetition(Plugin):
         self._names = text_outputs(self.output, context, "objectives.repetition.output")
 
     @hookimpl
+    def checked_outputs(self) -> list[str]:
+        return list(self._names)
+
+    @hookimpl
     def criterion(self) -> str:
         return f"{', '.join(self._names)} has a word or phrase {self.times} times in a row"
 

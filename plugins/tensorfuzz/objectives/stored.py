@@ -1,16 +1,14 @@
 """Comparisons as a run stores them, so that a replay applies the same ones to another model."""
 
-import re
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from tensorfuzz.metrics.agreement import Agreement, Choice, Labels, Text, Values
+from tensorfuzz.metrics.agreement import Choice, Labels, Text, Values
 
 _WAYS = {"labels": Labels, "values": Values, "text": Text, "choice": Choice}
-_FORMAT_1 = r"(?: in|,) {} by (?:label \(read as (\w+)\)|value \(atol (\S+), rtol (\S+)\))(?:,|$)"
 
 
 def saved(way: Any, prefix: str) -> dict[str, Array]:
@@ -28,10 +26,3 @@ def loaded(state: Arrays, prefix: str) -> Any:
         return value if value.ndim else value.item()
     kind = _WAYS[state[f"{prefix}/way"].item()]
     return kind(**{field.name: loaded(state, f"{prefix}/{field.name}") for field in fields(kind)})
-
-
-def from_criterion(name: str, criterion: str, labels: Labels) -> Agreement | None:
-    """A run of format 1 kept its comparisons only in words."""
-    if not (found := re.search(_FORMAT_1.format(re.escape(name)), criterion)):
-        return None
-    return labels if found[1] else Values(float(found[2]), float(found[3]))

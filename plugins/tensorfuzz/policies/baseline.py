@@ -21,6 +21,7 @@ from tensorfuzz.engine import (
     take,
     worst_rows,
 )
+from tensorfuzz.policies import migrations
 from tensorfuzz.policies.naming import is_by_seed, site_of, without_place
 from tensorfuzz.policies.probing import beyond
 from tensorfuzz.policies.retrial import SLACK, Retrial, retry
@@ -133,7 +134,8 @@ class Baseline(Plugin):
         if group.finding.id in retrial.passed_before:
             return "It is more common: inputs that passed in the baseline now fail."
         own = [each for each in like if each.id == group.finding.id or not is_by_seed(each)]
-        before, now = sum(map(self._failing_seeds, own)), group.failing_seeds
+        before = sum(migrations.most_failing_seeds(self._states[each.id]) for each in own)
+        now = group.failing_seeds
         if now > before and self._has_same_seeds(retester):
             return f"It is more common: {now:,} of the seeds fail as they are, against {before:,}."
         return None
@@ -149,20 +151,12 @@ class Baseline(Plugin):
             return f"It is worse: its severity reaches {worst:.4g}, against {top:.4g}."
         return None
 
-    def _failing_seeds(self, finding: Finding) -> int:
-        if (seeds := self._states[finding.id].get("failing_seeds")) is not None:
-            return len(seeds)
-        # An older run tells only how many there can have been.
-        return finding.is_seed * (finding.seeds_reached or finding.hits)
-
     def _top(self, finding: Finding) -> float:
         """Return the highest severity that the baseline saw."""
         if worst := self._worst.get(finding.id):
             return worst.severity or 0
-        # In an older run, a seed's finding tells nothing of its mutants.
-        seen = self._result.history.closeness.get(f"{finding.objective}: severity", [-np.inf])
         own = examples_of(finding, {})[0].severity or 0
-        return max(own, seen[-1]) if finding.is_seed else own
+        return max(own, migrations.highest_severity(finding, self._result))
 
     def _has_same_seeds(self, retester: Retester) -> bool:
         """Drawn seeds change with the random seed. Regression inputs add theirs at the end."""
@@ -191,8 +185,9 @@ def _other_fault(group: FailureGroup, like: list[Finding], retester: Retester) -
 
 
 def _difference(finding: Finding, like: list[Finding]) -> str | None:
-    if not any(kinds := {each.kind for each in like}) and finding.kind:
-        return None  # An earlier release did not say why two models differ.
+    if migrations.lacks_kinds(like) and finding.kind:
+        return None
+    kinds = {each.kind for each in like}
     if finding.kind not in kinds:
         return f"In the baseline it is of another kind: {', '.join(sorted(kinds))}."
     if new := _culprits(finding).difference(*map(_culprits, like)):

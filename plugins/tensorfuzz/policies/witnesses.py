@@ -1,6 +1,6 @@
 """What a stored run knows of single rows, besides its findings."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TypeAlias
@@ -13,20 +13,18 @@ from tensorfuzz.engine import (
     Database,
     Example,
     corpus_rows,
-    equal_rows,
     grades,
     row_count,
     take,
     under,
 )
+from tensorfuzz.policies import migrations
 
 CLOSE = "close to "
 """Before an objective's name: the row came close to one way of failing it, and passed that."""
-_SAMPLE, _WORST = "sample", "worst/"
+_SAMPLE = "sample"
 # They are held in memory together, and all run again.
 _MOST_CORPUS_ROWS, _MOST_CORPUS_BYTES = 1024, 2**28
-# Of the way back to the seed. Shrinking finds an edge to a thousandth of it.
-_SHORT = 0.02
 
 Witness: TypeAlias = tuple[Example, Mapping[str, float]]
 """A row, and its grade by each objective for which that is known."""
@@ -46,8 +44,8 @@ def witnesses(database: Database, result: Result) -> Iterator[Witness]:
         graded = under("grades", sample)
         for at, row in enumerate(_rows(under("inputs", sample), sample["seed_ids"])):
             yield row, {name: column[at] for name, column in graded.items()}
-    if not database.names(_WORST):
-        yield from _short_of_edges(result)
+    if not database.names("worst/"):
+        yield from migrations.rows_short_of_edges(result)
     facts, known = database.part("search/corpus"), _leaders(database)
     for at in np.flatnonzero(facts["novel"]).tolist():  # No failure counts as novel.
         known[at] = dict.fromkeys(result.plan.objectives, PASSED)
@@ -62,27 +60,13 @@ def witnesses(database: Database, result: Result) -> Iterator[Witness]:
         start += row_count(chunk)
 
 
-def _short_of_edges(result: Result) -> Iterator[Witness]:
-    """An older run has few rows to go by. But shrinking stopped where a row began to pass."""
-    counts = Counter(each.objective for each in (*result.findings, *result.flaky))
-    for finding in (f for f in result.findings if f.severity is None and counts[f.objective] == 1):
-        row, seed = Example.of(finding), finding.seed
-        nearer = {
-            name: (column + _SHORT * (seed[name] - column)).astype(column.dtype)
-            for name, column in row.inputs.items()
-            if column.dtype.kind == "f" and column.shape[1:] == seed[name].shape
-        }
-        if not equal_rows(inputs := {**row.inputs, **nearer}, row.inputs)[0]:
-            yield replace(row, inputs=inputs), {finding.objective: PASSED}
-
-
 def _leaders(database: Database) -> dict[int, dict[str, float]]:
-    """Return their grades by their place in the corpus. Format 1 did not name its signals."""
+    """Return their grades by their place in the corpus."""
     board, known = database.part("search/board"), defaultdict[int, dict[str, float]](dict)
-    for at, signal in enumerate(database.record("search").get("names", {}).get("signals", ())):
+    for at, signal in enumerate(database.record("search")["names"]["signals"]):
         objective, _, name = signal.partition(": ")
         for place, closeness in zip(board["rows"][:, at], board["closeness"][:, at], strict=True):
-            if np.isfinite(closeness):
+            if signal and np.isfinite(closeness):
                 grade = (
                     {objective: closeness} if name == "severity" else {CLOSE + objective: PASSED}
                 )

@@ -34,7 +34,7 @@ def test_a_finding_opens_with_numpy_alone_and_is_there_when_announced():
         assert np.isnan(saved["outputs/y"])
         assert saved["outputs/text"] == seeds["name"][finding.seed_id]
     assert announced == [True]
-    assert json.loads(Path("run/run.json").read_text())["format_version"] == 2
+    assert json.loads(Path("run/run.json").read_text())["format_version"] == 3
 
 
 def test_a_moved_run_loads_whole():
