@@ -37,6 +37,16 @@ DEFAULTS = {
                 "nonfinite": {"use": "shared_nonfinite"},
             },
         },
+        "compare exported decoders": {
+            "when": ["compare", "exported decoder"],
+            "objectives": {
+                "defect": {"use": "decoder_defect"},
+                "overflow": {"use": "decoder_overflow"},
+                "budget": {"use": "decoder_budget"},
+                "crash": {},
+            },
+        },
+        "decoder": {"when": ["decoder"], "more_objectives": _each("cache")},
     },
     "policies": {
         "pair": "references",

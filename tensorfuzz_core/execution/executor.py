@@ -36,6 +36,8 @@ class Execution:
     """`(n,)` booleans: the model gave outputs."""
     complete: Array
     """`(n,)` booleans: so did the reference, if there is one."""
+    may_sample: bool = False
+    """As in the hook `judge`."""
 
     @classmethod
     def joined(cls, runs: list[Self], inputs: Arrays) -> Self:
@@ -44,10 +46,10 @@ class Execution:
             inputs=inputs,
             model=join_traces([run.model for run in runs]),
             reference=frozen(concatenate(references)) if references else None,
-            **{
-                n: np.concatenate([getattr(run, n) for run in runs])
-                for n in ("seed_ids", "errors", "ran", "complete")
-            },
+            seed_ids=np.concatenate([run.seed_ids for run in runs]),
+            errors=np.concatenate([run.errors for run in runs]),
+            ran=np.concatenate([run.ran for run in runs]),
+            complete=np.concatenate([run.complete for run in runs]),
         )
 
     def __len__(self) -> int:

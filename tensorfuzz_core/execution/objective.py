@@ -132,7 +132,7 @@ class Objective:
         return [f"{self.name}: {name}" for name in names]
 
     def judge_seeds(self, steering: bool) -> Judgement:
-        judgement = self.judge(self._seed_run, steering)
+        judgement = self.judge(replace(self._seed_run, may_sample=True), steering)
         self.passed_seeds = self._seed_run.complete & ~judgement.failed
         return judgement
 
@@ -219,6 +219,7 @@ class Objective:
             run,
             seed_ids=read_only(run.seed_ids),
             risks=MappingProxyType(run.model.risks),
+            may_sample=run.may_sample,
             errors=Lazy(lambda: tuple(run.errors.tolist())),
             rerun=Rerun(
                 count=len(run),

@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from tensorfuzz_core.findings.groups import Group
-from tensorfuzz_core.findings.reproducer import Reproducer
+from tensorfuzz_core.findings.reproducer import Evidence, Reproducer
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.spec.arrays import Arrays, as_column
 from tensorfuzz_core.spec.example import Example
@@ -50,7 +51,10 @@ def minimise(
             if held and held.example.is_worse_than(example):
                 example, best = held.example, held
     in_time = True
-    if example.lineage and (best or not group.shrunk):
+    is_due = bool(best) or not group.shrunk
+    if simpler := is_due and _simplified(group, example, reproducer):
+        best = simpler
+    elif example.lineage and is_due:
         start, started = reproducer.rows_run, time.monotonic()
 
         def spent() -> float:
@@ -90,3 +94,12 @@ def _along(mutator: Component, inputs: Arrays, seeds: Arrays, share: float) -> A
     ):
         raise mutator.fault("must return columns shaped like `inputs` from shrink().")
     return {name: as_column(column) for name, column in made.items()}
+
+
+def _simplified(group: Group, example: Example, reproducer: Reproducer) -> Evidence | None:
+    """Return the objective's own choice of a simpler row, if it has one and that holds."""
+    row = group.objective.component.call("simplify", inputs=example.inputs, group=group.name)
+    if row is None:
+        return None
+    inputs, is_valid = reproducer.limits.enforce({**example.inputs, **row}, example.seed_ids)
+    return reproducer.confirm(group, replace(example, inputs=inputs)) if is_valid[0] else None

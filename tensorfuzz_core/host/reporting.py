@@ -87,6 +87,9 @@ class Reporting:
             if self._started:
                 self.send("on_note", text=text)
 
+    def progress(self, task: str, share: float) -> None:
+        self.send("on_preparing", task=task, share=share)
+
     def send(self, hook: str, **arguments: object) -> None:
         for reporter in self._reporters:
             reporter.call(hook, **arguments)

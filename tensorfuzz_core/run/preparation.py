@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tensorfuzz_core.config.self_reference import reference_of
@@ -72,6 +72,7 @@ class Preparation:
             pipeline.reporters = [each for each in pipeline.reporters if each.name == "console"]
         self.reporting = Reporting(pipeline.reporters, self._assembler.problems)
         self._lifecycle = Lifecycle(self.reporting.note, Randomness(config.random_seed), cleanup)
+        self._lifecycle.learn(progress=self.reporting.progress, comparing=config.compare)
 
     def prepare(
         self,
@@ -173,7 +174,7 @@ class Preparation:
             model=executor.model.info,
             steering=self._pipeline.steering,
             is_timed=self._config.executions is None,
-            comparing=self._config.compare,
+            decoders=cache(self._decoders),
             objectives=tuple(each.plugin for each in self._pipeline.objectives),
         )
         if executor.reference:
@@ -301,6 +302,10 @@ class Preparation:
         )
         preparing = partial(Preparation, theirs, self._files, stored=self._stored)
         return Pool(self._config, preparing, self._cleanup, self.reporting.note)
+
+    def _decoders(self) -> list[object]:
+        found = [self._localise(each.component).call("decoder") for each in self.runners]
+        return [*found, None][:2]
 
     def _localise(self, model: Component) -> Component:
         """Return a model that is loaded in this process, though the search may use workers."""

@@ -1,4 +1,4 @@
-"""Tries the inputs of earlier findings again."""
+"""Tries the inputs of earlier findings again, and those that the objectives ask for."""
 
 from dataclasses import dataclass, replace
 
@@ -23,10 +23,23 @@ class RegressionCheck:
         """Do what comes before the first iteration."""
         self.search.judge_seeds()
         self._try_once()
+        self._try_examples()
         self.search.stats.recorder.add(self.search.progress())
 
     def _try_once(self) -> None:
         self._try_again(np.flatnonzero(self.seed_ids < self.search.corpus.seed_count), alone=True)
+
+    def _try_examples(self) -> None:
+        search, first = self.search, np.zeros(1, int)
+        evaluator, limits = search.evaluator, search.evaluator.limits
+        for objective in evaluator.objectives:
+            examples = objective.component.call("examples")
+            for at in range(row_count(examples) if examples else 0):
+                given = take(examples, slice(at, at + 1))
+                row, is_valid = limits.enforce({**take(limits.seeds, first), **given}, first)
+                if is_valid[0] and search.budget.affordable(1):
+                    run, ids = evaluator.execute(row, first), search.budget.spend(1)
+                    search.record_failures(run, evaluator.judge(run), ids, lambda _: ("example",))
 
     def replay(self, with_seeds: bool) -> None:
         """Try them often enough, and in a batch too, to catch flaky ones."""

@@ -114,7 +114,7 @@ class Search:
         """Ask the objectives which rows failed, and coverage which are novel."""
         schedule, rng = job.schedule, partial(self.randomness.for_iteration, job.iteration)
         parent_ids = self.corpus.view.ids[schedule.parents]
-        judgements = self.evaluator.judge(run, is_busy)
+        judgements = self.evaluator.judge(replace(run, may_sample=True), is_busy)
         failed = any_failed(judgements)
         fresh = self.record_failures(run, judgements, ids, partial(self._lineage, job))
 

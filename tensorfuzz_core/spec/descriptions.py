@@ -164,11 +164,14 @@ class Column:
 
 @dataclass(frozen=True, kw_only=True)
 class Context:
-    """What `setup` is told. Seed sources and models come first, and get only `note` and `rng`."""
+    """What `setup` is told. Seed sources and models come first, and get only what needs no
+    seeds: `note`, `rng`, `progress` and `comparing`."""
 
     note: Callable[[str], None]
     """Tells the user something that they should know about this run, now or later."""
     rng: np.random.Generator
+    progress: Callable[[str, float], None] = lambda task, share: None
+    """Tells the user how much of a slow task in `setup` is done, from 0 to 1."""
     partner: ModelInfo | None = None
     """Only for a back end that is the reference: what the model under test says of itself."""
     columns: Mapping[str, Column] = field(default_factory=dict)
@@ -209,5 +212,7 @@ class Context:
     """The run's objectives, for those that work together and read each other's options."""
     bench: Bench | None = None
     """For experiments on the two models, if there is a reference."""
+    decoders: Callable[[], list[Any]] = lambda: [None, None]
+    """Returns what the hook `decoder` gives for the model and for the reference, or None."""
     baseline: Mapping[str, Mapping[str, Any]] | None = None
     """The `measurements` of an accepted run, if one is given."""

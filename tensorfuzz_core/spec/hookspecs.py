@@ -163,6 +163,7 @@ class ObjectiveSpec(WatcherSpec):
         risks: Mapping[str, Risk],
         errors: Sequence[Exception | None],
         rerun: Rerun,
+        may_sample: bool,
     ) -> ArrayLike | Verdict:
         """Return `(n,)` booleans for the failing rows, or a Verdict.
 
@@ -176,6 +177,8 @@ class ObjectiveSpec(WatcherSpec):
         - `errors`: what the model or the reference raised on each row, or None. Only an objective
           that takes this is shown rows that lack what it reads, with zeros in its place. If none
           takes it, an error stops the run.
+        - `may_sample`: these are seeds or mutants, so a costly check may pass over some of them.
+          Any other row, such as an earlier finding, must be checked in full.
         - `rerun`: for failures that take several rows. They are confirmed with the failing row last
           in its batch, and the finding keeps as few of the other rows as it needs.
         """
@@ -207,6 +210,17 @@ class ObjectiveSpec(WatcherSpec):
 
         Under `by_cause` this is also called to group failing rows. Then `seeds` is None, and only
         each diagnosis's `group` is read. Otherwise the first diagnosis is the finding's.
+        """
+
+    @hookspec
+    def examples(self) -> Arrays | None:
+        """Optional. Return rows to try after the seeds. The first seed gives any other column."""
+
+    @hookspec
+    def simplify(self, inputs: Arrays, group: str) -> Arrays | None:
+        """Optional. Return a simpler row that fails in this group too, as a batch of one.
+
+        If that keeps to the limits and holds, it takes the place of shrinking towards the seed.
         """
 
     @hookspec
@@ -245,6 +259,10 @@ class ReporterSpec(CommonSpec):
         - `task`: "search", "resume" or "replay".
         - `run_dir`: the folder that the run is to be saved in, or is taken up from.
         """
+
+    @hookspec
+    def on_preparing(self, task: str, share: float) -> None:
+        """A plugin has done this share of a slow part of its `setup`. This may precede yours."""
 
     @hookspec
     def on_start(self, plan: Plan) -> None:

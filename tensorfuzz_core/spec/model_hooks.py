@@ -115,5 +115,12 @@ class ModelSpec(CommonSpec):
         """
 
     @hookspec
+    def decoder(self) -> object | None:
+        """Optional. If this is a language model, return it as a `tensorfuzz.sdk.decoders.Decoder`.
+
+        Its `traits` must then include "decoder". The objectives for those feed it themselves.
+        """
+
+    @hookspec
     def unoptimised(self, inputs: Arrays) -> Arrays:
         """Optional. Like `predict`, with the runtime's optimiser switched off."""

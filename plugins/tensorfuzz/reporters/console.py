@@ -11,6 +11,7 @@ from tensorfuzz import Finding, Plan, Plugin, Progress, Result, hookimpl
 from tensorfuzz.reporters import coverage, verdict, wording
 
 _MOST_DETAILED = 5
+_PREPARING_LINES = 4
 _MOST_APPROACHES = 8
 _TONES = {"PASS": "bold green", "FAIL": "bold red", "NO VERDICT": "bold yellow"}
 _TASKS = {
@@ -30,6 +31,13 @@ class Console(Plugin):
     _live: Live | None = None
     _printed_at: float | None = None
     _latest: Progress | None = None
+    _prepared: tuple[str, int] | None = None
+
+    @hookimpl
+    def on_preparing(self, task: str, share: float) -> None:
+        if (reached := (task, int(_PREPARING_LINES * share))) != self._prepared:
+            self._console, self._prepared = RichConsole(stderr=True, soft_wrap=True), reached
+            self._print("Preparing", f"{task}: {share:.0%}")
 
     @hookimpl
     def on_start(self, plan: Plan) -> None:

@@ -51,6 +51,13 @@ def error_lines(result: Result) -> Iterator[tuple[str, str]]:
             yield "Error", f"{name}: {_spread(errors, '{:.3g}'.format)}, in its own units"
         if "cosine" in errors:
             yield "Cosine", f"{name}: {_spread(errors['cosine'], '{:.4f}'.format)}"
+    if "kl" in budget:
+        yield (
+            "Rounding",
+            f"KL divergence {float(budget['kl']):.3g} and the same top token at "
+            f"{float(budget['top_token_agreement']):.1%} of the seeds' {budget['positions']:,} "
+            f"positions; KL {float(budget['worst_kl']):.3g} on the worst input of the search",
+        )
     if (lifted := defect.get("share_without_rounding")) is not None and result.clean:
         yield "Unrounded", f"{share(lifted)} off at worst, with the rounding taken out"
     if (agreement := budget.get("label_agreement")) is not None:

@@ -31,6 +31,7 @@ class Recovered:
     """The rows that are no rounding of any source row, and are not mere padding."""
     damage: str | None
     """A clause such as "row 7 is zero", or if all is damaged a predicate such as "is zero"."""
+    is_matrix: bool = False
 
     @property
     def rows(self) -> int:
@@ -123,6 +124,7 @@ class Recovery:
                 origins=np.full(count, -1),
                 damaged=np.arange(count),
                 damage=f"is {damage.manner(stored, None, None)}",
+                is_matrix=True,
             )
         by_columns, pool = layout
         if by_columns:
@@ -152,6 +154,7 @@ class Recovery:
             origins=origins.ravel(),
             damaged=np.array(damaged, int),
             damage=words,
+            is_matrix=True,
         )
 
 

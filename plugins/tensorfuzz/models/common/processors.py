@@ -31,7 +31,7 @@ def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Process
         origin = f"beside {file.name}"
         try:
             if is_text:  # Loading takes seconds, which seeds that are tokens already can save.
-                load = partial(_saved_tokeniser, place, origin)
+                load = partial(saved_tokeniser, place, origin)
                 return _for_text(model, load, origin, _saved_length(place))
             return fitted_to(model, _saved(place, _media_input(model)), origin)
         except Exception as error:  # The seeds may well need none.
@@ -41,7 +41,18 @@ def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Process
 
 
 def of_a_live_model(live: Any, model: ModelInfo, note: Callable[[str], None]) -> Processor | None:
-    """Return what is on this machine of the folder that a Transformers model was loaded from."""
+    config = _config_of(live)
+    return beside(config, model, note) if config else None
+
+
+def tokeniser_of_a_live_model(live: Any) -> Any:
+    if (config := _config_of(live)) is None or not config.with_name("tokenizer.json").is_file():
+        return None
+    return saved_tokeniser(config.parent, f"of {live.name_or_path}")
+
+
+def _config_of(live: Any) -> Path | None:
+    """Find what is on this machine of the folder that a Transformers model was loaded from."""
     from huggingface_hub import try_to_load_from_cache
     from huggingface_hub.errors import HFValidationError
 
@@ -50,7 +61,7 @@ def of_a_live_model(live: Any, model: ModelInfo, note: Callable[[str], None]) ->
     config: Any = Path(source, "config.json")
     with suppress(HFValidationError):  # It was a folder, which is gone.
         config = config if config.is_file() else try_to_load_from_cache(source, "config.json")
-    return beside(Path(config), model, note) if isinstance(config, str | Path) else None
+    return Path(config) if isinstance(config, str | Path) and Path(config).is_file() else None
 
 
 def _refusing(model: ModelInfo, problem: str) -> Processor:
@@ -71,7 +82,7 @@ def _saved_length(place: Path) -> int | None:
     return json.loads(config.read_bytes()).get("model_max_length") if config.is_file() else None
 
 
-def _saved_tokeniser(place: Path, origin: str) -> Any:
+def saved_tokeniser(place: Path, origin: str) -> Any:
     try:
         return _saved(place, "input_ids")
     except Exception as error:

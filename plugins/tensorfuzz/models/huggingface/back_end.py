@@ -28,6 +28,8 @@ from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.sdk import Ladder, choose_layers, low_precision_format, path_or
 from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
+from tensorfuzz.sdk.decoders import Decoder
+from tensorfuzz.sdk.decoders.runner import DECODER, DecoderRunner
 
 if TYPE_CHECKING:
     from tensorfuzz.models.huggingface.loading import Request
@@ -68,6 +70,8 @@ class HuggingFace(Plugin):
     _chosen: list[str] = PrivateAttr()
     _narrowing: Narrowing | None = None
     _context: Context = PrivateAttr()
+    _is_decoder: bool = False
+    _text: DecoderRunner | None = None
 
     _has_one_source = path_or("name")
     _keeps_in_a_copy = keeping_needs_precision()
@@ -78,6 +82,7 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.huggingface.loading import Request, load
         from tensorfuzz.models.huggingface.media import MediaModel
         from tensorfuzz.models.huggingface.tasks import TextModel
+        from tensorfuzz.models.torch.decoder import beside_an_export, is_decoder
 
         source, self._context = self.name or str(self.path), context
         # A checkpoint that is stored in low precision would otherwise round as the export does.
@@ -88,6 +93,8 @@ class HuggingFace(Plugin):
         loaded = load(request, context.note)
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
+        self._is_decoder, self._text = is_decoder(loaded.model), None
+        self._text = beside_an_export(self.decoder, context, self.max_new_tokens)
         self._chosen = choose_layers(self.layers, self._model.layers)
         self._unchecked, self._memory = loaded.unchecked, None
         is_copy, self._ladder = low_precision_format(self.precision), Ladder(context.note)
@@ -116,6 +123,15 @@ class HuggingFace(Plugin):
         return narrowing_of(model, False, usage)
 
     @hookimpl
+    def decoder(self) -> Decoder | None:
+        from tensorfuzz.models.torch.decoder import TransformersDecoder
+
+        if self._text:
+            return self._text.decoder
+        model = self._model.submodules[""]
+        return TransformersDecoder(model, self._processor) if self._is_decoder else None
+
+    @hookimpl
     def vocabulary(self) -> Vocabulary | None:
         return vocabulary_of(self._processor)
 
@@ -128,8 +144,11 @@ class HuggingFace(Plugin):
 
     @hookimpl
     def describe(self) -> ModelInfo:
+        if self._text:
+            return self._text.describe()
         info = replace(
             self._model.takes,
+            traits=(DECODER,) if self._is_decoder else (),
             layers=tuple(name for name in self._model.layers if name not in self._chosen)
             + tuple(self._model.vocabularies),
             vocabularies=self._model.vocabularies,
@@ -150,6 +169,8 @@ class HuggingFace(Plugin):
         from tensorfuzz.models.huggingface.outputs import joined
         from tensorfuzz.models.torch.tensors import to_numpy
 
+        if self._text:
+            return self._text.predict(inputs, layers)
         return joined(self._model.parts(inputs, [*self._chosen, *layers]), to_numpy)
 
     @hookimpl
@@ -159,7 +180,7 @@ class HuggingFace(Plugin):
         outputs, model = self.predict(inputs, layers), self._model
         if "risks" in watch:
             self._context.note("This back end cannot watch risky operations.")
-        if "decisions" not in watch:
+        if self._text or "decisions" not in watch:
             return Trace(outputs, {})
 
         def tapped(allowed: frozenset[str]) -> Trace:

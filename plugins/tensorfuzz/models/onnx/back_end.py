@@ -9,15 +9,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from pydantic import PrivateAttr
+from pydantic import PositiveInt, PrivateAttr
 
-from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Visit, Weight, hookimpl
+from tensorfuzz import (
+    Arrays,
+    Context,
+    ModelInfo,
+    Plugin,
+    Processor,
+    Trace,
+    Visit,
+    Vocabulary,
+    Weight,
+    hookimpl,
+)
 from tensorfuzz.metrics.gaps import gaps
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.sdk import Batcher, choose_layers
 from tensorfuzz.sdk.copies import Precision, keeping_needs_precision, verify_copy
+from tensorfuzz.sdk.decoders import Decoder, require_memory
+from tensorfuzz.sdk.decoders.runner import MAX_NEW_TOKENS, DecoderRunner
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
@@ -42,6 +55,10 @@ class Onnx(Plugin):
     """Inner tensors to add to the outputs, by name or pattern."""
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
+    as_decoder: bool = True
+    """Treat a graph that takes `past_key_values` as a language model, and keep its cache for it."""
+    max_new_tokens: PositiveInt = MAX_NEW_TOKENS
+    """How much a language model writes under `run`. It always takes the likeliest token."""
 
     _note: Callable[[str], None] = PrivateAttr()
     _graph: "Graph" = PrivateAttr()
@@ -56,6 +73,8 @@ class Onnx(Plugin):
     _chosen: tuple[str, ...] = ()
     _wanted: tuple[str, ...] = ()
     _batcher: Batcher = PrivateAttr()
+    _text: DecoderRunner | None = None
+    """It runs a language model's rows, which the graph cannot take as they are."""
 
     _keeps_in_a_copy = keeping_needs_precision(allows_float64=True)
 
@@ -63,6 +82,8 @@ class Onnx(Plugin):
     def setup(self, context: Context) -> None:
         require("onnx", "onnx", "onnxruntime")
         _switch_telemetry_off(context.note)
+        from tensorfuzz.models.onnx.decoder.layout import is_decoder
+        from tensorfuzz.models.onnx.decoder.model import OnnxDecoder, weight_count
         from tensorfuzz.models.onnx.graph import Graph
         from tensorfuzz.models.onnx.session import OrtRunner, provider_for
         from tensorfuzz.models.onnx.tapping import Tapping
@@ -72,12 +93,18 @@ class Onnx(Plugin):
         graph = self._graph = Graph(self.path, self.precision, on_cpu, self.keep_float32)
         if not self.batched:
             graph.take_single_examples()
+        if reads_text := self.as_decoder and is_decoder(graph):
+            require_memory(self.path.name, weight_count(graph))
         self._session = (
             self._exposing(tuple(graph.outputs))
             if graph.is_rounded or graph.is_doubled
             else OrtRunner(self.path, self.device, graph.labels)
         )
-        self._as_it_is = self._plain = self._walk = None
+        self._as_it_is = self._plain = self._walk = self._text = self._tapping = None
+        if reads_text:
+            decoder = OnnxDecoder(self.path, graph, self._session, self._mode)
+            self._text = DecoderRunner(decoder, context.comparing, self.max_new_tokens)
+            return
         self._tapping = (
             Tapping(graph, self._edited, context.note) if self.risky_operations else None
         )
@@ -91,6 +118,8 @@ class Onnx(Plugin):
 
     @hookimpl
     def describe(self) -> ModelInfo:
+        if self._text:
+            return self._text.describe()
         return ModelInfo(
             inputs=self._graph.inputs,
             layers=tuple(name for name in self._graph.hidden if name not in self._chosen),
@@ -98,9 +127,7 @@ class Onnx(Plugin):
             takes_one_row=self._batcher.takes_one_row,
             max_batch_size=1 if self._graph.couples_rows else None,
             walks_any_batch=self._graph.couples_rows,
-            mode=f"ONNX Runtime, {self.device}"
-            + (f", true {self._graph.precision}" if self._graph.is_rounded else "")
-            + (", float64" if self._graph.is_doubled else ""),
+            mode=self._mode,
             precision=self._graph.precision or ("int8" if self._graph.is_quantised else None),
             coupling="quantisation scales" if self._graph.couples_rows else None,
             weight_count=sum(math.prod(each.dims) for each in self._graph.constants.values()),
@@ -109,18 +136,26 @@ class Onnx(Plugin):
 
     @hookimpl
     def processor(self, model: ModelInfo) -> Processor | None:
-        return beside(self.path, model, self._note)
+        return None if self._text else beside(self.path, model, self._note)
+
+    @hookimpl
+    def decoder(self) -> Decoder | None:
+        return self._text.decoder if self._text else None
+
+    @hookimpl
+    def vocabulary(self) -> Vocabulary | None:
+        return self._text.vocabulary() if self._text else None
 
     @hookimpl
     def verify(self, batches: Sequence[Arrays]) -> None:
-        if self.precision:
+        if self.precision and not self._text:
             verify_copy(self, batches, self._context)
 
     @hookimpl
     def remark(self, inputs: Arrays) -> str | None:
         from tensorfuzz.models.onnx.session import OrtRunner
 
-        if self.precision or not self._graph.is_rounded:
+        if self._text or self.precision or not self._graph.is_rounded:
             return None
         self._as_it_is = self._as_it_is or OrtRunner(self.path, self.device, self._graph.labels)
         true, own = (
@@ -140,6 +175,8 @@ class Onnx(Plugin):
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        if self._text:
+            return self._text.predict(inputs, layers)
         self._wanted = (*self._chosen, *layers)
         return self._batcher(inputs)
 
@@ -149,9 +186,11 @@ class Onnx(Plugin):
         return self._tapping.trace(inputs, outputs, watch) if self._tapping else Trace(outputs, {})
 
     @hookimpl
-    def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> dict[str, str]:
+    def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> dict[str, str] | None:
         from tensorfuzz.models.onnx.causes import find_causes
 
+        if self._text:
+            return None
         fed = self._graph.typed(inputs)
         tensors = self._exposing(self._graph.computed).run(fed)
         return find_causes(self._graph, fed | tensors, outputs)
@@ -172,6 +211,15 @@ class Onnx(Plugin):
             self.path, self.device, self._graph.labels, optimise=False
         )
         return self._batcher.through(lambda rows: plain.run(self._graph.typed(rows)), inputs)
+
+    @property
+    def _mode(self) -> str:
+        words = ["ONNX Runtime", self.device]
+        if self._graph.is_rounded:
+            words.append(f"true {self._graph.precision}")
+        if self._graph.is_doubled:
+            words.append("float64")
+        return ", ".join(words)
 
     def _walked(self) -> "Walk":
         from tensorfuzz.models.onnx.walk import Walk

@@ -32,8 +32,14 @@ class Walk:
         """Results that do not depend on the inputs, each with what it was made from."""
 
     def run(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> dict[str, Array]:
+        return self.run_as_given(self._graph.typed(inputs), weights, visit)
+
+    def run_as_given(
+        self, inputs: Arrays, weights: Arrays | None, visit: Visit | None
+    ) -> dict[str, Array]:
+        """A float16 input may then be given in float32, and is not rounded."""
         values: dict[str, Any] = {}
-        for name, column in self._graph.typed(inputs).items():
+        for name, column in inputs.items():
             values[name] = _upcast(column)
             if visit and column.dtype.kind in "fiu":
                 floats = format_of(self._graph, name)

@@ -74,6 +74,10 @@ class Weights:
             elif is_float and name in self._used and not self._is_scale(name):
                 yield name, float_weight(stored)
 
+    @property
+    def names(self) -> list[str]:
+        return list(self._constants)
+
     def real(self, name: str) -> Array:
         return self.grids[name].real(self._levels(name))
 

@@ -11,7 +11,7 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, ModelInfo, Plugin, Processor, Trace, Visit, Weight, hookimpl
 from tensorfuzz.models.common.extras import require
-from tensorfuzz.models.common.processors import beside, of_a_live_model
+from tensorfuzz.models.common.processors import beside, of_a_live_model, tokeniser_of_a_live_model
 from tensorfuzz.models.common.transformers_models import (
     is_transformer,
     wants_the_encoder,
@@ -20,6 +20,8 @@ from tensorfuzz.models.common.transformers_models import (
 from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.sdk import low_precision_format, path_or
 from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
+from tensorfuzz.sdk.decoders import Decoder
+from tensorfuzz.sdk.decoders.runner import DECODER, MAX_NEW_TOKENS, DecoderRunner
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes
@@ -59,6 +61,8 @@ class Torch(Plugin):
     _model: Any = None
     _source_of_copy: SourceOfCopy | None = None
     _context: Context = PrivateAttr()
+    _is_decoder: bool = False
+    _text: DecoderRunner | None = None
 
     _has_one_source = path_or("module")
     _keeps_in_a_copy = keeping_needs_precision()
@@ -74,6 +78,7 @@ class Torch(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         require("torch", "torch")
+        from tensorfuzz.models.torch.decoder import beside_an_export, is_decoder
         from tensorfuzz.models.torch.files import load
         from tensorfuzz.models.torch.passes import Passes
         from tensorfuzz.models.torch.subject import Subject
@@ -107,6 +112,8 @@ class Torch(Plugin):
             else None
         )
         self._subject.enter()
+        self._is_decoder, self._text = is_decoder(model) and not self.training, None
+        self._text = beside_an_export(self.decoder, context, MAX_NEW_TOKENS)
         if self._subject.couples_rows:
             context.note(
                 "The model takes quantisation scales from its batch, so it runs a row at a time."
@@ -129,14 +136,29 @@ class Torch(Plugin):
 
     @hookimpl
     def describe(self) -> ModelInfo:
-        return replace(self._info, takes_one_row=self._passes.takes_one_row)
+        if self._text:
+            return self._text.describe()
+        traits = (DECODER,) if self._is_decoder else ()
+        return replace(self._info, takes_one_row=self._passes.takes_one_row, traits=traits)
+
+    @hookimpl
+    def decoder(self) -> Decoder | None:
+        from tensorfuzz.models.torch.decoder import TransformersDecoder
+
+        if self._text:
+            return self._text.decoder
+        if not (self._is_decoder and self._subject):
+            return None
+        return TransformersDecoder(self._subject.model, tokeniser_of_a_live_model(self._model))
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
-        return self._passes.predict(inputs, layers)
+        return (self._text or self._passes).predict(inputs, layers)
 
     @hookimpl
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: frozenset[str]) -> Trace:
+        if self._text:
+            return Trace(self._text.predict(inputs, layers), {})
         return self._passes.trace(inputs, layers, watch)
 
     @hookimpl

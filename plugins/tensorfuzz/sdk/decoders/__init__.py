@@ -1,5 +1,6 @@
 """For back ends of language models. docs/language-models.md says how to write one."""
 
+from tensorfuzz.sdk.decoders.back_end import DecoderBackEnd
 from tensorfuzz.sdk.decoders.interface import (
     ChatTemplate,
     Decoder,
@@ -9,13 +10,16 @@ from tensorfuzz.sdk.decoders.interface import (
     TokeniserStep,
     Tokens,
 )
+from tensorfuzz.sdk.decoders.memory import require_memory
 
 __all__ = [
     "ChatTemplate",
     "Decoder",
+    "DecoderBackEnd",
     "Setting",
     "SettingName",
     "Tokeniser",
     "TokeniserStep",
     "Tokens",
+    "require_memory",
 ]

@@ -71,12 +71,18 @@ class Tokeniser(ABC):
     def decode(self, tokens: Tokens) -> str:
         """Special tokens are spelt out, and bytes that are no character become U+FFFD."""
 
+    def is_copy_of(self, other: "Tokeniser") -> bool:
+        """Tell whether this is the other one, as that one's own library saves it."""
+        return False
+
 
 class Decoder(ABC):
     """A language model that reads tokens from left to right, and keeps a cache as it goes."""
 
     tokeniser: Tokeniser | None = None
     weight_count: int
+    mode: str = ""
+    """The runtime, and how it is run. It is shown and recorded."""
     rounds: bool = False
     """Some weights or results are held in less than float32. Then it needs `twin`."""
     noise: float = 0
@@ -118,6 +124,16 @@ class Decoder(ABC):
 
     def with_setting(self, name: SettingName, value: Any) -> "Decoder | None":
         """Return this twin with one setting changed, if it can be, to test that as a cause."""
+        return None
+
+    def jittered(self, random_seed: int) -> "Decoder | None":
+        """Return this model with the last bits of its inner results varied, if it can be. That
+        shows how much an input magnifies float32's own rounding."""
+        return None
+
+    def first_overflow(self, tokens: Tokens) -> str | None:
+        """Of a twin: name the first result that is too large for the format that the model holds
+        it in, if it can tell."""
         return None
 
     def close(self) -> None:  # noqa: B027 - Most have nothing to release.

@@ -1,0 +1,1 @@
+"""ONNX language models that take a cache, as Optimum and onnxruntime-genai write them."""
