@@ -7,6 +7,9 @@ PYTEST_ARGS ?= --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 # The tests run in two processes, whose idle threads would spin on each other's core.
 quick test test-lowest: export OMP_NUM_THREADS = 1
 
+# The tests of tensorfuzz-gguf need llama.cpp, which pip compiles. This leaves out what they do not.
+export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/llama.cmake
+
 .PHONY: demo quick test test-lowest lint
 
 demo: $(VENV)/.installed

@@ -1,0 +1,1 @@
+"""A TensorFuzz back end that runs GGUF language models in llama.cpp."""
