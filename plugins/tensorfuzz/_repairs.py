@@ -1,10 +1,10 @@
 """What a repair works with, and what comes of it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tensorfuzz.engine import Finding
+from tensorfuzz.engine import Arrays, Context, Finding, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,3 +47,16 @@ class Repair:
     """For each float16 layer: its largest value on the seeds, and on all that was searched out."""
     code: str | None = field(default=None, repr=False)
     """Python that makes the repaired model without TensorFuzz."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """One version of the model, loaded beside its reference. It is replayed or searched, once."""
+
+    context: Context
+    replay: Callable[[], Result]
+    """Try the seeds and the given findings."""
+    search: Callable[[], Result]
+    """Search with the run's budget and a new random seed."""
+    closest: Callable[[], list[Arrays]]
+    """After a search: the rows that came nearest to failing, each as a batch of one."""

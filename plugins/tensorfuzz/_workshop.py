@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,9 @@ import tomli_w
 
 from tensorfuzz import engine
 from tensorfuzz._copies import no_source, precision_of, source_of
-from tensorfuzz.engine import ConfigError, Finding, Trial
+from tensorfuzz._repairs import Trial
+from tensorfuzz._resolving import resolved
+from tensorfuzz.engine import Config, ConfigError, Finding, LoadedRun, Result, unless_interrupted
 
 _BUDGETS = ("seconds", "executions")
 _NOT_FOR_A_TRIAL = ("baseline", "regressions", "max_findings", "run_dir", "reporters")
@@ -28,17 +31,17 @@ class Workshop:
         self.output, self.quiet = output, quiet
         self.rounds = rounds
         """The most searches."""
-        self._folder, self._trials = folder, engine.Trials(folder, given)
-        self.run = self._trials.result
-        self._settings = settings = _for_trials(self._trials.settings, given)
-        self.model: Mapping[str, Any] = self._trials.model_table(settings)
+        self._folder = folder
+        self.run, stored, self._files = engine.take_up(folder, given)
+        self._config = config = engine.validate(Config, _for_trials(stored, given), self._files)
+        self.model: Mapping[str, Any] = engine.model_table(config, self._files)
         """The model's table. `use` is its back end, and paths are absolute."""
-        self.preset = engine.load_preset(engine.Registry(), settings.get("search", "guided"))
+        self.preset = engine.load_preset(engine.Registry(), config.search)
         defaults = self.preset.for_traits({"compare", *self.run.plan.traits}).objectives
-        self._chosen = engine.by_name("objective", settings.get("objectives"), defaults)
+        self._chosen = engine.by_name("objective", config.objectives, defaults)
         # What failed must pass, but for the plain comparison that `compare` takes the place of.
         failed = {each.objective for each in self.run.findings} & self.preset.objectives.keys()
-        settings["objectives"] = {name: name for name in sorted(failed)} | self._chosen
+        self._objectives = {name: name for name in sorted(failed)} | self._chosen
         self._searches = 0
         self._searched: dict[str, Any] = {}
 
@@ -48,19 +51,27 @@ class Workshop:
     ) -> Iterator[Trial]:
         """`changes` go over the model's table. Each search has a new random seed."""
         reporters = {name: {"enabled": False} for name in self.preset.reporters}
-        settings = self._settings | {
+        settings: dict[str, Any] = {
+            "objectives": self._objectives,
             "model": {**self.model, **changes},
             "reporters": reporters | ({"repair": reporter} if reporter else {}),
-            "random_seed": int(self._settings.get("random_seed", 0)) + 1 + self._searches,
+            "random_seed": self._config.random_seed + 1 + self._searches,
         }
         if findings:  # A replay has no budget, and is over too soon for workers to help.
             settings |= dict.fromkeys(_BUDGETS) | engine.IN_PROCESS
-        with self._trials.load(settings, findings, self._note_search) as trial:
-            yield trial
+        with engine.load(self._config.model_copy(update=settings), self._files, findings) as run:
+            yield Trial(
+                context=run.context,
+                replay=lambda: unless_interrupted(run.replay()),
+                search=partial(self._search, run),
+                closest=run.closest,
+            )
 
-    def _note_search(self, trial: Trial) -> None:
+    def _search(self, run: LoadedRun) -> Result:
         self._searches += 1
-        self._searched = trial.settings()
+        # The seeds will come from the stored run, which suggests no limits.
+        self._searched = resolved(run, self._files, None, seed_limits={})
+        return unless_interrupted(run.search())
 
     def config(self) -> bytes:
         """Return the latest trial that was searched, as TOML that `run` and `compare` take."""

@@ -1,7 +1,8 @@
 """What policies and commands need of the engine. It is open to any package, and provisional: these
 names may change from one release to the next."""
 
-from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, read_toml
+from tensorfuzz_core.config.self_reference import is_self
+from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, read_toml, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows, stacked
 from tensorfuzz_core.findings.sample import PASSED, grades
@@ -10,16 +11,17 @@ from tensorfuzz_core.host.assembly import Assembler, by_name
 from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import GROUPS, BrokenPluginError, Registry, distribution_of
-from tensorfuzz_core.run.api import fuzz
-from tensorfuzz_core.run.resolving import resolved_toml
+from tensorfuzz_core.run.api import fuzz, unless_interrupted
+from tensorfuzz_core.run.loading import LoadedRun, load, model_table, take_up
 from tensorfuzz_core.run.resuming import replay_run, resume_run, shrink_run
 from tensorfuzz_core.run.retesting import FailureGroup, Graded, Retester
 from tensorfuzz_core.run.starting import loading_for, start
-from tensorfuzz_core.run.trials import Trial, Trials
-from tensorfuzz_core.spec.arrays import prefixed, row_count, take, under
+from tensorfuzz_core.spec.arrays import Arrays, prefixed, row_count, take, under
+from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError, printable, suggest, summarize
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.hookspecs import SPECS
+from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.policy_hooks import RowLimits
 from tensorfuzz_core.spec.results import Finding, Result
 from tensorfuzz_core.storage.database import Database, packed, unpacked
@@ -35,24 +37,26 @@ __all__ = [
     "PASSED",
     "SPECS",
     "Adaptation",
+    "Arrays",
     "Assembler",
     "BrokenPluginError",
     "Component",
     "Config",
     "ConfigError",
+    "Context",
     "Database",
     "Example",
     "FailureGroup",
     "Finding",
     "Graded",
+    "InputConfig",
     "Lazy",
+    "LoadedRun",
     "Registry",
     "Regressions",
     "Result",
     "Retester",
     "RowLimits",
-    "Trial",
-    "Trials",
     "UserFiles",
     "by_name",
     "corpus_rows",
@@ -60,9 +64,12 @@ __all__ = [
     "equal_rows",
     "fuzz",
     "grades",
+    "is_self",
     "live_keys",
+    "load",
     "load_preset",
     "loading_for",
+    "model_table",
     "opened",
     "packed",
     "plain",
@@ -72,7 +79,6 @@ __all__ = [
     "read_toml",
     "recorded",
     "replay_run",
-    "resolved_toml",
     "resume_run",
     "row_count",
     "shrink_run",
@@ -82,9 +88,12 @@ __all__ = [
     "summarize",
     "summary_json",
     "take",
+    "take_up",
     "to_json",
     "under",
+    "unless_interrupted",
     "unpacked",
+    "validate",
     "whole",
     "worst_rows",
     "write_errors",

@@ -1,104 +1,27 @@
 """Turns failing rows into findings: one for each group, confirmed alone and without taps."""
 
-from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Any, Self
 
 import numpy as np
 
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
+from tensorfuzz_core.findings.group import Batch, Group
 from tensorfuzz_core.findings.nudging import nudged
 from tensorfuzz_core.findings.reproducer import Evidence, Failure, Reproducer, severity_of
 from tensorfuzz_core.findings.sample import Sample, grades
 from tensorfuzz_core.findings.triage import Key, Triage
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, take
+from tensorfuzz_core.spec.arrays import Array
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.results import Finding
-from tensorfuzz_core.spec.shapes import shape_groups
 
 # Rounding differs between batch sizes, so one row of a group may hold where another does not.
-_TRIES_PER_STEP = 8
+_TRIES_PER_BATCH = 8
 _ROWS_BEFORE_SLOWING, _ROWS_BEFORE_CRAWLING = 300, 900
 _CRAWLING_GROWTH = 1.1
-_WORSE_EXAMPLES = 4
-_STORED = ("spent", "hits_at_last_try", "is_cause", "random", "shrunk")
-
-
-@dataclass(kw_only=True)
-class Group(Failure):
-    finding: Finding
-    """Of the best example so far."""
-    execution: int
-    hits: int = 0
-    confirmed: bool = False
-    shrunk: bool = False
-    spent: int = 0
-    """Rows run in trying to confirm it."""
-    hits_at_last_try: int = 0
-    seed_ids: set[int] = field(default_factory=set)
-    """Those that its rows descend from."""
-    failing_seeds: set[int] = field(default_factory=set)
-    """Those that fail as they are."""
-    worst: Example | None = None
-    """The most severe row, or else the first: neither confirmed nor shrunk."""
-    worse_examples: deque[Example] = field(default_factory=lambda: deque(maxlen=_WORSE_EXAMPLES))
-    """Ever more severe rows. They are confirmed when the run ends, as every step may add one."""
-
-    @property
-    def counted(self) -> Finding:
-        return replace(
-            self.finding, execution=self.execution, hits=self.hits, seeds_reached=len(self.seed_ids)
-        )
-
-    def save_state(self) -> dict[str, Any]:
-        """Return what the finding itself does not hold."""
-        seeds = {"seed_ids": sorted(self.seed_ids), "failing_seeds": sorted(self.failing_seeds)}
-        return {name: getattr(self, name) for name in _STORED} | seeds
-
-    @classmethod
-    def from_state(cls, state: dict[str, Any], objective: Objective, finding: Finding) -> Self:
-        return cls(
-            objective=objective,
-            name=finding.group,
-            finding=finding,
-            execution=finding.execution,
-            hits=finding.hits,
-            seed_ids=set(state["seed_ids"]),
-            failing_seeds=set(state["failing_seeds"]),
-            **{name: state[name] for name in _STORED},
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Batch:
-    """Rows that have been run and judged by one objective."""
-
-    run: Execution
-    judgement: Judgement
-    ids: Array
-    lineage_of: Callable[[int], tuple[str, ...]]
-    with_mates: bool
-
-    def evidence(self, row: int, group: str) -> Evidence:
-        run = self.run.take(np.array([row]))
-        example = Example(
-            inputs=frozen(run.inputs),
-            seed_id=int(run.seed_ids[0]),
-            severity=severity_of(self.judgement, row, group),
-            lineage=self.lineage_of(row),
-            mates=self._mates(row) if self.with_mates else None,
-        )
-        return Evidence(example=example, run=run)
-
-    def _mates(self, row: int) -> Arrays | None:
-        groups = shape_groups(self.run.inputs) or [np.arange(len(self.run))]
-        others = next(rows for rows in groups if row in rows)
-        others = others[self.run.ran[others] & (others != row)]
-        return frozen(take(self.run.inputs, others)) if len(others) else None
 
 
 class Findings:
@@ -143,8 +66,9 @@ class Findings:
         lineage_of: Callable[[int], tuple[str, ...]],
     ) -> Array:
         """Take in a batch's failures. Return a mask of the rows that hit a group not yet found."""
-        hits, are_seeds = [], ids[0] <= len(self.objectives[0].passed_seeds)
-        # Rows that share an id were run only to be looked at again, or as another's mates.
+        hits = []
+        are_seeds = ids[0] <= len(self.objectives[0].passed_seeds)  # They have the first ids.
+        # Rows that share an id were run only to be looked at again, or to fill another's batch.
         if not are_seeds and ids[-1] - ids[0] == len(ids) - 1:
             self.sample.add(run, dict(zip(self.objectives, judgements, strict=True)))
         for objective, judgement in zip(self.objectives, judgements, strict=True):
@@ -186,7 +110,7 @@ class Findings:
             severity = group.finding.severity
             worst_first = np.inf if severity is None else -severity
             place = self.objectives.index(group.objective)
-            return place * by_objective, worst_first, place, group.execution
+            return place if by_objective else 0, worst_first, place, group.execution
 
         groups = (group for group in self.groups.values() if group.confirmed == confirmed)
         return [group.counted for group in sorted(groups, key=rank)]
@@ -224,9 +148,8 @@ class Findings:
             group.worst = replace(row.example, severity=float(graded.max()))
 
     def _keep_if_worse(self, group: Group, batch: Batch, row: int) -> None:
-        if (
-            severity := severity_of(batch.judgement, row, group.name)
-        ) is None or group.finding.is_seed:
+        severity = severity_of(batch.judgement, row, group.name)
+        if severity is None or group.finding.is_seed:
             return
         standing = (group.worse_examples[-1] if group.worse_examples else group.finding).severity
         if standing is None or severity > standing:
@@ -262,7 +185,7 @@ class Findings:
         is_due = group.hits >= _CRAWLING_GROWTH * group.hits_at_last_try
         if is_due or group.spent < _ROWS_BEFORE_CRAWLING:
             yield rows[0], first
-        for row in rows[1:_TRIES_PER_STEP]:
+        for row in rows[1:_TRIES_PER_BATCH]:
             if group.spent < _ROWS_BEFORE_SLOWING:
                 yield row, batch.evidence(row, group.name).example
         # A seed is reported as it is. With a random model, more tries only give luck more chances.

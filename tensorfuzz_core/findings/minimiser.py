@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from tensorfuzz_core.findings.groups import Group
+from tensorfuzz_core.findings.group import Group
 from tensorfuzz_core.findings.reproducer import Evidence, Reproducer
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.spec.arrays import Arrays, as_column

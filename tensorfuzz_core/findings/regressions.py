@@ -69,18 +69,15 @@ class Regressions:
         return {**self.inputs, **prefixed(_SEED, self.seeds), **prefixed(_MATES, self.mates)}
 
     def batch(self, row: int) -> Arrays:
-        """Return a row after its mates."""
-        own, mates = (
-            take(self.inputs, slice(row, row + 1)),
-            {n: c[row] for n, c in self.mates.items()},
-        )
+        """Return a row after the other rows of its batch."""
+        own = take(self.inputs, slice(row, row + 1))
+        mates = {name: column[row] for name, column in self.mates.items()}
         return concatenate([mates, own]) if mates and row_count(mates) else own
 
     def fitted(self, seeds: Arrays, varying: Collection[str]) -> "Regressions":
         """Return the rows with the names and types that the run's seeds have."""
-        names = dict(
-            zip(seeds, self.inputs if len(seeds) == len(self.inputs) == 1 else seeds, strict=True)
-        )
+        is_lone = len(seeds) == len(self.inputs) == 1  # A lone column may go by any name.
+        names = dict(zip(seeds, self.inputs if is_lone else seeds, strict=True))
         ours, theirs = _layout(seeds, varying), _layout(self.inputs, [names[n] for n in varying])
         if any(theirs.get(names[name]) != layout for name, layout in ours.items()):
             raise ConfigError(f"The earlier findings hold {theirs}, and the seeds hold {ours}.")

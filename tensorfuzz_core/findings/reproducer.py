@@ -26,7 +26,7 @@ _REPEATS = 10
 _REPEATS_IF_RANDOM = 60
 # For a large model that gave the very same bits on every repeat so far.
 _REPEATS_IF_STEADY = 2
-_OVERTIME_SECONDS = 2.0  # For confirming what the last step has found.
+_OVERTIME_SECONDS = 2.0  # For confirming what the last iteration has found.
 _SEEDS_BESIDE = 16
 
 
@@ -44,10 +44,9 @@ class Failure:
     @property
     def id(self) -> str:
         # It names a file, so it holds nothing that a path or a shell would act on.
-        digest = sha256(f"{self.objective.name}\0{self.name}".encode(errors="replace")).hexdigest()[
-            :8
-        ]
-        return f"{re.sub(r'[^A-Za-z0-9_]+', '-', self.objective.name)[:40].strip('-')}-{digest}"
+        digest = sha256(f"{self.objective.name}\0{self.name}".encode(errors="replace")).hexdigest()
+        stem = re.sub(r"[^A-Za-z0-9_]+", "-", self.objective.name)[:40].strip("-")
+        return f"{stem}-{digest[:8]}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,17 +82,20 @@ class Reproducer:
         self._is_steady: bool | None = None
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
-        """Run a row once, without taps: alone, or after its mates."""
+        """Run a row once, without taps: alone, or after the other rows of its batch."""
         mates = example.mates and fitted_like(example.mates, example.inputs)
         batch = concatenate([mates, example.inputs]) if mates else example.inputs
         count, started = row_count(batch), time.monotonic()
         self.rows_run += count
         run = self._executor.execute(batch, example.seed_ids.repeat(count))
         self.row_seconds = time.monotonic() - started
-        self._overtime -= 0 if self.time_left() else self.row_seconds
+        if not self.time_left():
+            self._overtime -= self.row_seconds
         with self._charged():
             judgement = failure.objective.judge(run, steering=False)
-        hit, run = judgement.groups_hit(-1), run.take(np.array([-1])) if mates else run
+        hit = judgement.groups_hit(-1)
+        if mates:
+            run = run.take(np.array([-1]))
         if not (hit if failure.is_cause else failure.name in hit):
             return None
         causes = None
@@ -118,28 +120,28 @@ class Reproducer:
             if repeat == 1:  # Between two repeats, so that a row cannot lean on its own traces.
                 self._check_for_state(failure.objective, example.seed_id)
             if not (evidence := self.fails(failure, example, explain=repeat == repeats - 1)):
-                failure.random |= 0 < repeat < repeats - 1
-                self._is_steady = False if repeat else self._is_steady
+                if repeat > 0:  # It failed before. The last repeat may only have had another cause.
+                    self._is_steady = False
+                    failure.random |= repeat < repeats - 1
                 return None
             runs.append(evidence.run)
         if self._is_steady is not False:
             self._is_steady = all(are_identical(runs[0], run) for run in runs[1:])
-        return (
-            evidence if self._is_steady or repeats >= _REPEATS else self.confirm(failure, example)
-        )
+        if not self._is_steady and repeats < _REPEATS:  # The few repeats were not enough after all.
+            return self.confirm(failure, example)
+        return evidence
 
     def _with_fewest_mates(self, failure: Failure, example: Example) -> Example:
         if not example.mates or self.fails(failure, replace(example, mates=None), explain=False):
             return replace(example, mates=None)
         mates = example.mates
         while (half := row_count(mates) // 2) and self._overtime > 0:
-            halves = (take(mates, slice(half, None)), take(mates, slice(half)))
-            held = (
-                h for h in halves if self.fails(failure, replace(example, mates=h), explain=False)
-            )
-            if (fewer := next(held, None)) is None:
+            for fewer in (take(mates, slice(half, None)), take(mates, slice(half))):
+                if self.fails(failure, replace(example, mates=fewer), explain=False):
+                    mates = fewer
+                    break
+            else:
                 break
-            mates = fewer
         return replace(example, mates=mates)
 
     def _check_for_state(self, objective: Objective, seed_id: int) -> None:
@@ -206,7 +208,7 @@ class Reproducer:
         diagnosis = self._diagnosis(failure, evidence) if confirmed else Diagnosis()
         details = [failure.objective.detail(run, failure.name, example.mates)]
         if run.errors[0] is not None and failure.objective.takes_errors:
-            whose = "The reference raised " * bool(run.ran[0] and not run.complete[0])
+            whose = "The reference raised " if run.ran[0] and not run.complete[0] else ""
             accounts = [whose + summarize(run.errors[0])]
         elif confirmed:
             runners = self._executor.runners if run.complete[0] else ()

@@ -17,7 +17,7 @@ from tensorfuzz_core.spec.arrays import TEXT, Array, Arrays, take
 from tensorfuzz_core.spec.shapes import shape_groups
 
 _ROWS_FOR_EACH_CAUSE = 1200
-_MISSES_IN_A_STEP, _MISSES_IN_ALL = 4, 32
+_MISSES_IN_A_BATCH, _MISSES_IN_ALL = 4, 32
 _SPOT_CHECK_ROWS = 16
 _SPOT_CHECK_GROWTH = 1.2
 
@@ -44,7 +44,7 @@ class Triage:
         rows = np.flatnonzero(judgement.failed)
         symptoms = _symptoms(run, judgement)[rows]
         before = self._reproducer.rows_run
-        sure = self._explain_strangers(run, judgement, rows, symptoms)
+        sure = self._explain_unknown(run, judgement, rows, symptoms)
         self._hits += len(rows)
         if self._hits >= self._next_check:
             self._next_check = int(self._hits * _SPOT_CHECK_GROWTH)
@@ -96,21 +96,22 @@ class Triage:
         matches = [symptoms[:, always].all(axis=1) for always in self._always.values()]
         return np.array(matches, bool).reshape(len(matches), len(symptoms))
 
-    def _explain_strangers(
+    def _explain_unknown(
         self, run: Execution, judgement: Judgement, rows: Array, symptoms: Array
     ) -> dict[int, list[str]]:
         sure: dict[int, list[str]] = {}
         misses = 0
         while self._may_ask:
             strange = np.asarray((symptoms & ~self._seen).any(axis=1))
-            if misses < _MISSES_IN_A_STEP and self._misses < _MISSES_IN_ALL:
+            if misses < _MISSES_IN_A_BATCH and self._misses < _MISSES_IN_ALL:
                 strange |= ~self._matches(symptoms).any(axis=0)
             strange[list(sure)] = False
             if not strange.any():
                 break
             at = int(strange.argmax())
             sure[at] = self._explain(run, judgement, rows[at])
-            misses, self._misses = misses + (not sure[at]), self._misses + (not sure[at])
+            if not sure[at]:
+                misses, self._misses = misses + 1, self._misses + 1
         return sure
 
     def _spot_check(
@@ -125,7 +126,9 @@ class Triage:
         if groups := shape_groups(take(run.inputs, rows[chosen])):
             chosen = chosen[max(groups, key=len)]
         causes = self._reproducer.causes(self._objective, take(run.inputs, rows[chosen]), outputs)
-        for at in chosen.tolist()[:: -1 if self._objective.diagnoses else 1]:
+        if self._objective.diagnoses:  # The diagnosis was that of the last row.
+            chosen = chosen[::-1]
+        for at in chosen.tolist():
             if causes.keys() - self._always.keys():
                 sure[at] = self._explain(run, judgement, rows[at])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import count
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ from tensorfuzz_core.spec.errors import ConfigError, summarize
 
 class Assembler:
     def __init__(self, files: UserFiles) -> None:
-        self.files = files
+        self._files = files
         self.registry = Registry()
         self.problems: list[str] = []
         """Why reporters were left out."""
@@ -56,7 +57,7 @@ class Assembler:
         return []
 
     def seeds(self, value: Any) -> Component:
-        routing = Routing("seeds", "seeds", self.files.of("seeds"), self.registry)
+        routing = Routing("seeds", "seeds", self._files.of("seeds"), self.registry)
         is_table = isinstance(value, Mapping) and (
             "use" in value or isinstance(value.get("path"), str | PathLike)
         )
@@ -70,14 +71,14 @@ class Assembler:
 
     def model(self, key: str, value: Any) -> tuple[Component, Adaptation]:
         """Build the model or the reference, named as the user knows it."""
-        routing = Routing("model", key, self.files.of(key), self.registry)
+        routing = Routing("model", key, self._files.of(key), self.registry)
         use, options = routing.plugin_for(*_split(value))
         ours = {name: options.pop(name) for name in Adaptation.model_fields if name in options}
-        adaptation = validate(Adaptation, ours, self.files.of(key), key)
+        adaptation = validate(Adaptation, ours, self._files.of(key), key)
         source = options.get("path") or options.get("name")
         name = Path(source).name if isinstance(source, str | PathLike) else _name_of(use)
         if is_code_reference(written := use):
-            name, use = Path(use).name, self.files.of(key).load(use)
+            name, use = Path(use).name, self._files.of(key).load(use)
         if isinstance(use, type) and not issubclass(use, Plugin):
             raise ConfigError(f"The {key} {name!r} is a class. Give an instance or a function.")
         if claim := None if isinstance(use, str | type | Plugin) else routing.claim_on(use):
@@ -86,7 +87,7 @@ class Assembler:
         if is_code_reference(written):
             # The claim is made again from this. Not every back end's option takes a file.py:name.
             table.pop(claim.option if claim else "use")
-            table["use"] = self.files.of(key).absolute(written)
+            table["use"] = self._files.of(key).absolute(written)
         table |= self._anchored(key, ours, adaptation)
         return component, adaptation
 
@@ -126,7 +127,7 @@ class Assembler:
     ) -> Component:
         source, written = None, use
         if is_code_reference(use):
-            use, written = self.files.of(key).load(use), self.files.of(key).absolute(use)
+            use, written = self._files.of(key).load(use), self._files.of(key).absolute(use)
         elif isinstance(use, str):
             written = self.registry.name_for(kind, use)
             use, source = self.registry.load(kind, use)
@@ -135,7 +136,7 @@ class Assembler:
             raise ConfigError(f"The {kind} {name!r} takes no options, but has {sorted(options)}.")
         try:
             if isinstance(use, type):
-                use = validate(use, options, self.files.of(key), key) if is_model else use()
+                use = validate(use, options, self._files.of(key), key) if is_model else use()
         except ConfigError:
             raise
         except Exception as error:
@@ -161,7 +162,7 @@ class Assembler:
     def _anchored(self, key: str, options: Mapping[str, Any], plugin: object) -> dict[str, Any]:
         def anchor(written: Any, taken: Any) -> Any:
             if is_code_reference(written) and callable(taken):
-                return self.files.of(key).absolute(written)
+                return self._files.of(key).absolute(written)
             if isinstance(written, list) and isinstance(taken, list | tuple):
                 return [*map(anchor, written, taken)] if len(written) == len(taken) else written
             return str(taken.absolute()) if isinstance(taken, Path) else written
@@ -198,7 +199,8 @@ def by_name(kind: str, value: Any, defaults: Mapping[str, object]) -> dict[str, 
         # A function that happens to share a default's name must not displace it.
         is_registered = isinstance(use, str) and use == name
         taken = {*named, *(() if is_registered else defaults)}
-        for number in range(2, len(taken) + 2):
-            name = f"{stem}-{number}" if name in taken else name
+        numbers = count(2)
+        while name in taken:
+            name = f"{stem}-{next(numbers)}"
         named[name] = item
     return named

@@ -30,7 +30,8 @@ class Randomness:
         self, iteration: int, owner: Component | str, share: int = 0
     ) -> np.random.Generator:
         # Jumping along one stream is several times as fast as seeding a new one.
-        if (name := _name(owner) + f"/{share}" * bool(share)) not in self._streams:
+        name = f"{_name(owner)}/{share}" if share else _name(owner)
+        if name not in self._streams:
             bits = self._seeded(name)
             self._streams[name] = bits, bits.state
         bits, start = self._streams[name]

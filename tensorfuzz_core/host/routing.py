@@ -46,7 +46,9 @@ class Routing:
             package = str(live.__globals__.get("__name__")).partition(".")[0]
             classes.append(f"<{package}.{live.__code__.co_name}>")
         classes += [f"<{package}.*>" for package in packages_used(live)]
-        claims = (self._best("object", n.__eq__) for n in classes + ["<callable>"] * callable(live))
+        if callable(live):
+            classes.append("<callable>")
+        claims = (self._best("object", name.__eq__) for name in classes)
         return next(filter(None, claims), None)
 
     def _exists(self, name: str) -> bool:

@@ -65,7 +65,7 @@ def fuzz(
         seconds: A budget. It is 60 if neither this nor `executions` is given.
         executions: A budget, in rows run.
         max_findings: Stop at this many findings.
-        batch_size: Rows in each step, in place of the preset's choice.
+        batch_size: Rows in each iteration, in place of the preset's choice.
         random_seed: The same seed and settings give the same run.
         run_dir: A new folder for the findings. Without it, nothing is written.
         allow_flaky: Count a run as clean if its only failures do not repeat.

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.findings.groups import Group
+from tensorfuzz_core.findings.group import Group
 from tensorfuzz_core.findings.minimiser import minimise, shrinking_allowance
 from tensorfuzz_core.run import caveats, checkpoint
 from tensorfuzz_core.run.interrupts import Interrupts
@@ -77,6 +77,7 @@ class Campaign:
 
         def work() -> str:
             self._prepared.regression_check.replay(with_seeds=True)
+            self._announced = self._search.findings.count
             return "replayed"
 
         return self._carry_out(work, measure=False)
@@ -90,6 +91,7 @@ class Campaign:
             )
             for confirmed in (True, False)
         )
+        extra = search.findings.reproducer.rows_run + search.evaluator.executor.rows_rerun
         decisions, last_new_branch = search.coverage.report()
         return Result(
             findings=findings,
@@ -99,8 +101,7 @@ class Campaign:
             seconds=search.budget.seconds,
             corpus_size=len(search.corpus),
             run_dir=self._plan.run_dir,
-            extra_executions=search.findings.reproducer.rows_run
-            + search.evaluator.executor.rows_rerun,
+            extra_executions=extra,
             dropped=search.stats.dropped,
             approaches=search.stats.approaches.listed(),
             yields=search.scheduler.yields(),
@@ -122,10 +123,10 @@ class Campaign:
                 if measure and not self._interrupts.requested:
                     self._measurements = dict(self._measure())
             except KeyboardInterrupt:
-                return self._finish("interrupted", between_steps=False)
+                return self._finish("interrupted", is_whole=False)
             except BaseException as error:
                 with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
-                    self._finish("error", between_steps=False)
+                    self._finish("error", is_whole=False)
                     if isinstance(error, FatalInputError):
                         error.args = (f"{error} {self._save_fatal(error.inputs)}",)
                 raise
@@ -143,17 +144,17 @@ class Campaign:
     def _loop(self) -> str:
         search, budget = self._search, self._search.budget
         # Freeing one large block tells glibc to reuse such blocks. Otherwise it would hand each
-        # step's arrays back to the system, and a fifth of the time would go on page faults.
+        # batch's arrays back to the system, and a fifth of the time would go on page faults.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
         with budget.clock_running():
             if not search.stats.started:
                 self._prepared.regression_check.start_search()
-            self._between_steps()
+            self._between_iterations()
             while (reason := budget.stop_reason(search.findings.towards_the_limit)) is None:
                 if self._interrupts.requested:
                     return "interrupted"
-                self._timed_step()
-                self._between_steps()
+                self._timed_iteration()
+                self._between_iterations()
             search.stats.check_something_was_tested()
             self._minimise(search.findings.found, self._allowance)
         self._weigh()
@@ -169,7 +170,7 @@ class Campaign:
         executions, count = search.budget.executions, search.findings.count
         return shrinking_allowance(executions, count, search.evaluator.executor.is_large)
 
-    def _timed_step(self) -> None:
+    def _timed_iteration(self) -> None:
         search = self._search
         budget, reproducer = search.budget, search.findings.reproducer
         seconds, executions, extra = budget.seconds, budget.executions, reproducer.rows_run
@@ -195,7 +196,7 @@ class Campaign:
                     "The time ran out while shrinking. `tensorfuzz shrink` goes on."
                 )
 
-    def _between_steps(self) -> None:
+    def _between_iterations(self) -> None:
         now, news = time.monotonic(), self._search.findings.found[self._announced :]
         # Only a finding that a resumed run would still have is announced.
         if news or now >= self._save_due:
@@ -218,16 +219,16 @@ class Campaign:
         took = time.monotonic() - started
         self._save_due = started + max(_CHECKPOINT_SECONDS, (1 + _WORK_FOR_A_SAVE) * took)
 
-    def _state(self, between_steps: bool = True) -> Contents:
-        if not between_steps:
+    def _state(self, is_whole: bool = True) -> Contents:
+        if not is_whole:  # The search was stopped in the middle of an iteration.
             return checkpoint.capture_groups(self._search.findings)
         return checkpoint.capture(self._search, self._prepared.lifecycle.components)
 
-    def _finish(self, stop_reason: str, between_steps: bool = True) -> Result:
+    def _finish(self, stop_reason: str, is_whole: bool = True) -> Result:
         with self._interrupts.shielded():
             result = self.result(stop_reason)
             if self.store:
-                self.store.save(result, self._state(between_steps))
+                self.store.save(result, self._state(is_whole))
                 self.store.save_summary(result)
             self._announce()
             self._reporting.send("on_progress", progress=self._progress())

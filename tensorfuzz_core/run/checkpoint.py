@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.findings.groups import Findings, Group
+from tensorfuzz_core.findings.group import Group
+from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.search.loop import Search
@@ -35,7 +36,7 @@ _STEERING = {
 
 
 def capture(search: Search, components: list[Component]) -> Contents:
-    """Call this only between steps."""
+    """Call this only between iterations."""
     parts = {name: Part(partial(_state_of, keeper)) for name, keeper in _keepers(search).items()}
     for chunk in search.corpus.chunks():
         parts[f"{CORPUS}/{chunk.first_id}"] = Part(chunk.arrays, chunk)
@@ -46,7 +47,7 @@ def capture(search: Search, components: list[Component]) -> Contents:
 
 
 def capture_groups(findings: Findings) -> Contents:
-    """These go with every result, even one from the middle of a step, so no finding is lost."""
+    """These go with every result, even one from the middle of an iteration, so none is lost."""
     groups = findings.groups.values()
     record = {
         "all": {group.id: group.save_state() for group in groups},

@@ -1,4 +1,4 @@
-"""Lets Ctrl-C and SIGTERM end a run between two steps, where its state is whole."""
+"""Lets Ctrl-C and SIGTERM end a run between two iterations, where its state is whole."""
 
 import os
 import signal
@@ -15,7 +15,7 @@ _DEFAULTS: dict[int, Any] = {
 
 
 class Interrupts:
-    """A second signal, or a step that outlasts the grace, raises KeyboardInterrupt at once."""
+    """A second signal, or an iteration that outlasts the grace, raises KeyboardInterrupt."""
 
     def __init__(self) -> None:
         self.requested = False

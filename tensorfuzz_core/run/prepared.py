@@ -39,6 +39,12 @@ class Prepared:
     baseline: Component | None
     """The policy that holds it."""
 
+    @property
+    def in_use(self) -> list[Component]:
+        """A mutator that has no column to change sits the run out."""
+        others = [each for each in self.lifecycle.components if each.kind != "mutator"]
+        return others + self.search.scheduler.mutators
+
     def closest(self, objective: int) -> tuple[list[Arrays], list[Arrays]]:
         """Return the closest row so far for each signal of an objective, and the seed of each."""
         leaders, inputs = self.search.elites.view, self.search.corpus.view.inputs
@@ -49,21 +55,18 @@ class Prepared:
 
     def plan(self, task: Any, run_dir: Path | None, live: tuple[str, ...]) -> Plan:
         config, search = self.config, self.search
-        reference = search.evaluator.executor.reference
-        components = self.lifecycle.components
-        in_use = [c for c in components if c.kind != "mutator"] + search.scheduler.mutators
+        evaluator = search.evaluator
+        reference = evaluator.executor.reference
         return Plan(
             task=task,
-            model=search.evaluator.executor.model.summary,
+            model=evaluator.executor.model.summary,
             reference=reference.summary if reference else None,
             seed_count=search.corpus.seed_count,
-            columns=dict(search.evaluator.limits.columns),
-            objectives={
-                objective.name: objective.criterion for objective in search.evaluator.objectives
-            },
+            columns=dict(evaluator.limits.columns),
+            objectives={each.name: each.criterion for each in evaluator.objectives},
             search=config.search,
             pipeline={
-                kind: tuple(component.name for component in in_use if component.kind == kind)
+                kind: tuple(component.name for component in self.in_use if component.kind == kind)
                 for kind in ("sampler", "mutator", "coverage", "index")
             },
             seconds=config.time_limit,

@@ -74,9 +74,7 @@ def _to_replay(
     }
     failures = _chosen((*saved.findings, *saved.flaky), ids)
     # Every seed is run, whatever the budget was, and every failure is looked at.
-    settings |= (
-        {"seeds": settings.get("seeds", seeds)} | dict.fromkeys(sameness.BUDGETS) | IN_PROCESS
-    )
+    settings = {"seeds": seeds, **settings} | dict.fromkeys(sameness.BUDGETS) | IN_PROCESS
     config = validate(Config, settings, files)
     preparation = Preparation(
         config, files, cleanup, stored=saved.plan, console_only="reporters" not in given
@@ -149,7 +147,7 @@ def stored_seeds(database: Database) -> StoredSeeds:
 
 def _chosen(findings: Sequence[Finding], ids: Collection[str]) -> list[Finding]:
     known = [each.id for each in findings]
-    for unknown in sorted(set(ids) - set(known)):
+    if (unknown := min(set(ids) - set(known), default=None)) is not None:
         raise ConfigError(f"The run has no finding {unknown!r}. {suggest(unknown, known)}")
     return [each for each in findings if each.id in ids or not ids]
 

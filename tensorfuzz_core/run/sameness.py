@@ -53,10 +53,10 @@ def source_digests(settings: Mapping[str, Any], files: UserFiles) -> dict[str, s
             source = source.get("path") or source.get("function") or source.get("use")
         if not isinstance(source, str | PathLike):
             continue
-        file, _, name = (
-            str(source).rpartition(":") if is_code_reference(source) else (source, "", "")
-        )
-        path = files.of(key).resolve(fspath(file or source))
+        file, name = fspath(source), ""
+        if is_code_reference(source):
+            file, _, name = file.rpartition(":")
+        path = files.of(key).resolve(file or fspath(source))
         digest = hashlib.sha256(name.encode())
         for each in sorted(path.iterdir()) if path.is_dir() else [path]:
             if each.is_file() and each.suffix != ".toml":

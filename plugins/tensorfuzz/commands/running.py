@@ -11,10 +11,11 @@ import click
 
 from tensorfuzz import ConfigError, Result
 from tensorfuzz._copies import with_precision
+from tensorfuzz._resolving import resolved_toml
 from tensorfuzz.commands import exiting
 from tensorfuzz.commands.overrides import override
 from tensorfuzz.commands.salvaging import report_failed_start
-from tensorfuzz.engine import read_toml, resolved_toml, start
+from tensorfuzz.engine import read_toml, start
 
 _NEW_FOLDER = click.Path(path_type=Path)
 _SHARED = (
