@@ -16,7 +16,7 @@ from tensorfuzz_core.run.loading import LoadedRun, load, model_table, take_up
 from tensorfuzz_core.run.resuming import replay_run, resume_run, shrink_run
 from tensorfuzz_core.run.retesting import FailureGroup, Graded, Retester
 from tensorfuzz_core.run.starting import loading_for, start
-from tensorfuzz_core.spec.arrays import Arrays, prefixed, row_count, take, under
+from tensorfuzz_core.spec.arrays import Arrays, as_column, prefixed, row_count, take, under
 from tensorfuzz_core.spec.descriptions import Context
 from tensorfuzz_core.spec.errors import ConfigError, printable, suggest, summarize
 from tensorfuzz_core.spec.example import Example
@@ -24,6 +24,7 @@ from tensorfuzz_core.spec.hookspecs import SPECS
 from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.policy_hooks import RowLimits
 from tensorfuzz_core.spec.results import Finding, Result
+from tensorfuzz_core.spec.shapes import fitted, row_shapes
 from tensorfuzz_core.storage.database import Database, packed, unpacked
 from tensorfuzz_core.storage.files import whole, write_errors, write_npz
 from tensorfuzz_core.storage.reading import corpus_rows, opened, read_result, worst_rows
@@ -58,10 +59,12 @@ __all__ = [
     "Retester",
     "RowLimits",
     "UserFiles",
+    "as_column",
     "by_name",
     "corpus_rows",
     "distribution_of",
     "equal_rows",
+    "fitted",
     "fuzz",
     "grades",
     "is_self",
@@ -81,6 +84,7 @@ __all__ = [
     "replay_run",
     "resume_run",
     "row_count",
+    "row_shapes",
     "shrink_run",
     "stacked",
     "start",

@@ -10,7 +10,9 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
 # A mutator sits out where there is no column of its kind.
 DEFAULTS = {
     "seeds": "drawn",
-    "domains": _each("usual_columns numbers one_hot attention_mask strings categories sizes"),
+    "domains": _each(
+        "usual_columns numbers one_hot attention_mask strings categories projection sizes"
+    ),
     "adapters": _each("preprocess postprocess columns channels padding pairing advice"),
     "sampler": "recent",
     "mutators": _each("noise characters resize choose missing"),

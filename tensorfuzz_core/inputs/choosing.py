@@ -40,6 +40,11 @@ def choose_mutated(
     for name in (chosen.keys() & suggested.keys()).difference(settled):
         merged[name] = _over(chosen[name], suggested[name], files)
     mutated = {n: each for n, each in merged.items() if _can_vary(seeds[n], each)} or merged
+    for name, limits in mutated.items():
+        if isinstance(limits.project, str):
+            if not callable(function := files.load(limits.project)):
+                raise ConfigError(f"inputs.{name}.project must be a function, or file.py:function.")
+            mutated[name] = limits.model_copy(update={"project": function})
     return mutated, settled
 
 

@@ -2,14 +2,12 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import Any
 
 import numpy as np
 
-from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.axes import Axes
-from tensorfuzz_core.inputs.projection import Projection
 from tensorfuzz_core.spec.arrays import Array, Arrays, flat, frozen, take
 from tensorfuzz_core.spec.descriptions import Column, Range
 from tensorfuzz_core.spec.errors import ConfigError
@@ -36,7 +34,6 @@ class Limits:
         mutated: Mapping[str, InputConfig],
         axes: Axes,
         max_length: int,
-        files: UserFiles,
         domains: Sequence[Component],
     ) -> None:
         """`max_length` is as much text as the models say that they read."""
@@ -44,11 +41,6 @@ class Limits:
         self.mutated = tuple(mutated)
         self._domains: dict[str, list[Component]] = {}
         self.columns = {n: self._constrain(n, mutated.get(n), domains, max_length) for n in seeds}
-        self._projections = {
-            name: Projection(name, config.project, seeds, files)
-            for name, config in mutated.items()
-            if config.project is not None
-        }
         own = {name: self.columns[name] for name in mutated}
         self.ranges = {name: column.range for name, column in own.items() if column.range}
         self.texts = {name: column.max_length for name, column in own.items() if column.max_length}
@@ -91,26 +83,32 @@ class Limits:
         """
         limited, valid = dict(rows), np.ones(len(seed_ids), bool)
         with np.errstate(over="ignore", invalid="ignore"):
-            for name, domains in self._domains.items():
-                for domain in (each for each in domains if each.has("project")):
-                    arguments = self._arguments(name, limited, seed_ids)
-                    result = domain.call("project", out=room and room[name], **arguments)
-                    values, is_valid = result if isinstance(result, tuple) else (result, True)
-                    if np.shape(values) != rows[name].shape:
-                        raise domain.fault(f"must keep the shape of {name!r} in project().")
-                    limited[name] = np.asarray(values, self.columns[name].dtype)
-                    valid &= is_valid
-            for name, project in self._projections.items():
-                projected, dtype = project(limited), limited[name].dtype
-                limited[name] = projected.astype(dtype)
-                if dtype.kind != "f":
-                    valid &= flat(limited[name] == projected).all(axis=1)
-                for domain in (each for each in self._domains[name] if each.has("contains")):
-                    valid &= domain.call("contains", **self._arguments(name, limited, seed_ids))
+            for name, domain in self._with("project"):
+                arguments = self._arguments(name, limited, seed_ids)
+                result = domain.call("project", out=room and room[name], **arguments)
+                valid &= self._take(result, domain, name, limited)
+            for name, domain in self._with("project_last"):
+                result = domain.call("project_last", name=name, rows=frozen(limited))
+                valid &= self._take(result, domain, name, limited)
+                for other in (each for each in self._domains[name] if each.has("contains")):
+                    valid &= other.call("contains", **self._arguments(name, limited, seed_ids))
         return frozen(limited), valid
 
+    def _with(self, hook: str) -> list[tuple[str, Component]]:
+        return [(name, d) for name, own in self._domains.items() for d in own if d.has(hook)]
+
+    def _take(self, result: Any, domain: Component, name: str, rows: dict[str, Array]) -> Any:
+        """Put a projection's values in `rows`, and return which of them are valid."""
+        values, valid = result if isinstance(result, tuple) else (result, True)
+        if np.shape(values) != rows[name].shape:
+            raise domain.fault(f"must keep the shape of {name!r} when it projects.")
+        rows[name] = np.asarray(values, self.columns[name].dtype)
+        return valid
+
     def _arguments(self, name: str, rows: Arrays, seed_ids: Array) -> dict[str, object]:
-        seeds = partial(_seeds_in_size, self.seeds[name], seed_ids, rows[name])
+        def seeds() -> Array:
+            return fitted(self.seeds[name][seed_ids], rows[name].shape[1:])
+
         return {"name": name, "values": rows[name], "seed_ids": seed_ids, "seeds": seeds}
 
     def starting_rows(self, count: int, note: Callable[[str], None]) -> Arrays:
@@ -133,7 +131,3 @@ class Limits:
             if moved.any():
                 note(f"{moved.sum()} of the seeds for {name!r} were moved to meet its limits.")
         return starting
-
-
-def _seeds_in_size(seeds: Array, seed_ids: Array, like: Array) -> Array:
-    return fitted(seeds[seed_ids], like.shape[1:])

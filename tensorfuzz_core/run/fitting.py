@@ -59,7 +59,7 @@ def fit(
     axes = Axes(*found)
     regressions = regressions.fitted(own, axes.by_column) if len(regressions) else regressions
     max_length = max(runner.info.max_length or 0 for runner in runners)
-    return Limits(seeds, mutated, axes, max_length, files, seeding.domains), regressions, seed_ids
+    return Limits(seeds, mutated, axes, max_length, seeding.domains), regressions, seed_ids
 
 
 def _load(seeding: Seeding, runners: list[Runner], note: Callable[[str], None]) -> Arrays:

@@ -97,10 +97,14 @@ class DomainSpec:
         """
 
     @hookspec
+    def project_last(self, name: str, rows: Arrays) -> Array | tuple[Array, Array]:
+        """Likewise, but once all columns have been through `project`, and with them all at hand."""
+
+    @hookspec
     def contains(
         self, name: str, values: Array, seed_ids: Array, seeds: Callable[[], Array]
     ) -> Array:
-        """Return a mask of the valid rows. Called after the user's own `project` function."""
+        """Return a mask of the valid rows. Called after any domain's `project_last`."""
 
     @hookspec
     def bounds(

@@ -5,7 +5,7 @@ import traceback
 from pathlib import Path
 
 from tensorfuzz import Arrays, Plugin, hookimpl
-from tensorfuzz.sdk import summarize
+from tensorfuzz.engine import summarize
 
 # By what the error's type and message hold. The first that fits is given.
 _ADVICE = {

@@ -10,7 +10,7 @@ from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, ConfigError, InputSpec, ModelInfo, Plugin, hookimpl
 from tensorfuzz.adapters.columns import bind
-from tensorfuzz.sdk import as_column, row_count
+from tensorfuzz.engine import as_column, row_count
 
 _Function = Callable[..., Any]
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tensorfuzz import Array, Arrays, ConfigError, InputConfig, ModelInfo
 from tensorfuzz.domains.size_search import Place
-from tensorfuzz.sdk import row_shapes
+from tensorfuzz.engine import row_shapes
 
 
 def default_name(column: str, at: int) -> str:

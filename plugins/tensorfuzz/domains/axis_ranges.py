@@ -9,7 +9,7 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Axis, ConfigError
 from tensorfuzz.domains.axis_names import default_name
 from tensorfuzz.domains.size_search import Place
-from tensorfuzz.sdk import row_shapes, suggest
+from tensorfuzz.engine import row_shapes, suggest
 
 _MOST_ELEMENTS = 2**26
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuzz import Arrays, ModelInfo
 from tensorfuzz.domains.size_search import Place
-from tensorfuzz.sdk import fitted, row_count
+from tensorfuzz.engine import fitted, row_count
 
 Attempt = Callable[[Arrays], Arrays | str]
 """Runs one row, and returns its outputs or why there are none."""

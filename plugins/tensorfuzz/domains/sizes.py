@@ -12,7 +12,7 @@ from tensorfuzz.domains.axis_ranges import AxisRanges
 from tensorfuzz.domains.keys import goes_by_position
 from tensorfuzz.domains.size_probe import Attempt, SizeProbe
 from tensorfuzz.domains.size_search import FreeAxis, Place, find_sizes
-from tensorfuzz.sdk import row_shapes
+from tensorfuzz.engine import row_shapes
 
 _ADVICE = "To say that such sizes must work, give their range in `axes`."
 

@@ -18,9 +18,6 @@ from tensorfuzz.sdk.naming import as_array, choose_layers, name_outputs
 from tensorfuzz.sdk.signatures import Signature
 from tensorfuzz.sdk.sources import path_or
 from tensorfuzz.sdk.walks import Grid, dynamic_grid, float_weight, low_precision_format
-from tensorfuzz_core.spec.arrays import as_column
-from tensorfuzz_core.spec.errors import suggest, summarize
-from tensorfuzz_core.spec.shapes import fitted, row_shapes
 
 __all__ = [
     "Batcher",
@@ -28,10 +25,8 @@ __all__ = [
     "Ladder",
     "Signature",
     "as_array",
-    "as_column",
     "choose_layers",
     "dynamic_grid",
-    "fitted",
     "float_weight",
     "join_batches",
     "join_decisions",
@@ -40,9 +35,6 @@ __all__ = [
     "name_outputs",
     "path_or",
     "row_count",
-    "row_shapes",
     "single_rows",
-    "suggest",
-    "summarize",
     "without_batch_axis",
 ]
