@@ -33,9 +33,7 @@ class RegressionCheck:
         search, first = self.search, np.zeros(1, int)
         evaluator, limits = search.evaluator, search.evaluator.limits
         for objective in evaluator.objectives:
-            examples = objective.component.call("examples")
-            for at in range(row_count(examples) if examples else 0):
-                given = take(examples, slice(at, at + 1))
+            for given in objective.component.call("examples") or ():
                 row, is_valid = limits.enforce({**take(limits.seeds, first), **given}, first)
                 if is_valid[0] and search.budget.affordable(1):
                     run, ids = evaluator.execute(row, first), search.budget.spend(1)

@@ -213,8 +213,11 @@ class ObjectiveSpec(WatcherSpec):
         """
 
     @hookspec
-    def examples(self) -> Arrays | None:
-        """Optional. Return rows to try after the seeds. The first seed gives any other column."""
+    def examples(self) -> Sequence[Arrays]:
+        """Optional. Return rows to try after the seeds, each as a batch of one.
+
+        They are held to the limits, and the first seed gives any column that they lack.
+        """
 
     @hookspec
     def simplify(self, inputs: Arrays, group: str) -> Arrays | None:

@@ -17,6 +17,7 @@ from tensorfuzz.sdk.decoders.lengths import affordable_length, turning_points
 from tensorfuzz.sdk.decoders.runner import EXPORTED_DECODER, rows_as_tokens
 
 _PASSES = 8  # What a row costs, beside one pass. It takes four, and gets half of the attention.
+_WEIGHTS_IF_PAID_FOR = 2_000_000  # That checks about one short row in sixteen.
 _SEEDS_TO_CHECK = 2
 _DIAGNOSES = {
     STEPS: (
@@ -44,6 +45,8 @@ class Cache(Plugin):
     _feeding: Feeding = PrivateAttr()
     _ration: Ration = PrivateAttr()
     _seeds: list[list[int]] = PrivateAttr()
+    _longest: int = 0
+    """The most tokens that a row of the search has been checked with."""
 
     @hookimpl
     def setup(self, context: Context) -> None:
@@ -60,8 +63,9 @@ class Cache(Plugin):
             twin = pair_of(context).twin
         self._feeding = Feeding(model, twin.decoder if twin else None, self.tolerance)
         # Under `run` each row goes through the model anyway, and costs a pass or more.
-        is_paid_for = context.model.weight_count == model.weight_count
-        self._ration = Ration(1 if is_paid_for else model.weight_count, _PASSES)
+        is_paid_for = not (context.comparing and EXPORTED_DECODER in context.model.traits)
+        self._ration = Ration(_WEIGHTS_IF_PAID_FOR if is_paid_for else model.weight_count, _PASSES)
+        self._longest = 0
         seeds = rows_as_tokens(context.seeds, self._tokeniser)
         self._seeds = [each for each in seeds if len(each) > 1][:_SEEDS_TO_CHECK]
 
@@ -71,21 +75,15 @@ class Cache(Plugin):
         return f"the logits in steps{padded} are not those of one pass"
 
     @hookimpl
-    def examples(self) -> Arrays | None:
-        """The last few tokens of a row are fed singly, so these cross each limit in steps."""
-        lengths = [each + 2 for each in turning_points(self._model)]
-        if self._tokeniser is None or not lengths:
-            return None
-        texts = examples.texts_of_lengths(self._context, self._tokeniser, lengths)
-        return examples.as_rows(self._context, texts)
+    def examples(self) -> list[Arrays]:
+        """Return a row that passes every window and rope limit."""
+        lengths = [each + examples.PAST_A_LIMIT for each in turning_points(self._model)[-1:]]
+        return examples.of_lengths(self._context, self._tokeniser, lengths)
 
     @hookimpl
     def judge(self, inputs: Arrays, may_sample: bool) -> Verdict:
         rows = rows_as_tokens(inputs, self._tokeniser)
-        chosen = {at: tuple(tokens) for at, tokens in enumerate(rows)}
-        if may_sample:
-            seeds = {at: tokens for at, tokens in chosen.items() if rows[at] in self._seeds}
-            chosen = self._ration.choose(rows, affordable_length(self._model)) | seeds
+        chosen = self._sample(rows) if may_sample else dict(enumerate(map(tuple, rows)))
         failed = np.zeros((len(rows), len(_DIAGNOSES)), bool)
         for at, tokens in chosen.items():
             failed[at] = [self._feeding.fails(way, tokens) for way in _DIAGNOSES]
@@ -93,7 +91,8 @@ class Cache(Plugin):
 
     @hookimpl
     def simplify(self, inputs: Arrays, group: str) -> Arrays | None:
-        tokens, fails = self._tokens(inputs), partial(self._feeding.fails, group)
+        tokens = self._feeding.failing_start(group, self._tokens(inputs)) or ()
+        fails = partial(self._feeding.fails, group)
         return least_row(inputs, tokens, self._tokeniser, 2 * self._model.weight_count, fails)
 
     @hookimpl
@@ -115,22 +114,35 @@ class Cache(Plugin):
 
     @hookimpl
     def unchecked(self) -> list[str]:
-        if not self._feeding.obstacle:
-            return []
-        accept = "To do without, set objectives.cache.enabled = false."
-        return [f"The cache cannot be checked, since {self._feeding.obstacle}. {accept}"]
+        feeding, accept = self._feeding, "To do without, set objectives.cache.enabled = false."
+        if feeding.obstacle:
+            return [f"The cache cannot be checked, since {feeding.obstacle}. {accept}"]
+        if feeding.raised:
+            return [f"The cache was not checked on some rows: one pass raised {feeding.raised}"]
+        return []
 
     @hookimpl
     def save_state(self) -> Arrays:
-        return self._ration.save_state()
+        return {**self._ration.save_state(), "longest": np.array(self._longest)}
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._ration.load_state(state)
+        self._longest = int(state["longest"])
 
     @hookimpl
     def close(self) -> None:
         self._feeding.close()
 
+    def _sample(self, rows: list[list[int]]) -> dict[int, tuple[int, ...]]:
+        """A few seeds, and the first row to pass each limit, are checked whatever they cost."""
+        chosen = self._ration.choose(rows, affordable_length(self._model))
+        points = turning_points(self._model)
+        for at, tokens in enumerate(rows):
+            if tokens in self._seeds or any(self._longest <= each < len(tokens) for each in points):
+                chosen[at] = tuple(tokens)
+            self._longest = max(self._longest, len(chosen.get(at, ())))
+        return chosen
+
     def _tokens(self, row: Arrays) -> list[int]:
-        return examples.tokens_of(row, self._tokeniser)
+        return rows_as_tokens(row, self._tokeniser)[0]

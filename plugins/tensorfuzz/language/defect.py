@@ -54,11 +54,9 @@ class DecoderDefect(PairObjective):
         return "the logits without rounding, the tokens, the chat template or the metadata differ"
 
     @hookimpl
-    def examples(self) -> Arrays | None:
-        texts = self._tokenisers.examples() if self._tokenisers else []
-        return examples.as_rows(
-            self._context, texts + examples.for_networks(self._context, self._pair)
-        )
+    def examples(self) -> list[Arrays]:
+        context, texts = self._context, self._tokenisers.examples() if self._tokenisers else []
+        return [*examples.of_texts(context, texts), *examples.for_networks(context, self._pair)]
 
     @hookimpl
     def judge(self, inputs: Arrays, reference: Arrays, may_sample: bool) -> Verdict:

@@ -1,16 +1,22 @@
 """Feeds a decoder the same tokens in several ways, which must all give the same logits."""
 
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 import numpy as np
 
 from tensorfuzz import Array
-from tensorfuzz.language.logits import errors, one_pass
+from tensorfuzz.language.logits import (
+    ModelRaisedError,
+    blaming_the_model,
+    errors,
+    one_pass,
+    vocabulary_size,
+)
 from tensorfuzz.language.network import holds_nearby
 from tensorfuzz.language.wording import place, top_tokens
 from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.sdk.decoders import Decoder, Tokeniser, Tokens
-from tensorfuzz.sdk.decoders.lengths import context_length
+from tensorfuzz.sdk.decoders.lengths import context_length, turning_points
 from tensorfuzz.sdk.decoders.runner import logits_of
 
 STEPS, PADDING = "decoding in steps", "padding on the left"
@@ -31,17 +37,30 @@ class Feeding:
         self._logits = lru_cache(3)(_last_logits)
         self._fails = lru_cache(_REMEMBERED)(self._fails_afresh)
         self.obstacle: str | None = None
+        """Why no more rows are checked."""
+        self.raised: str | None = None
+        """What the model raised on some row even in one pass, so that it could not be checked."""
 
     def fails(self, way: str, tokens: Tokens) -> bool:
+        return self.failing_start(way, tokens) is not None
+
+    def failing_start(self, way: str, tokens: Tokens) -> tuple[int, ...] | None:
+        """Only a row's last tokens are fed singly, so it is also cut just past each limit."""
+        whole = self._fitted(tokens)
+        points = turning_points(self._model) if way == STEPS else []
+        starts = [*(whole[: point + 1] for point in points if point < len(whole)), whole]
         try:
-            return self._fails(way, self._fitted(tokens))
+            return next((each for each in starts if self._fails(way, each)), None)
         except NotImplementedError as reason:
             self.obstacle = str(reason)
-            return False
+            return None
 
     def detail(self, way: str, tokens: Tokens, tokeniser: Tokeniser | None) -> str:
-        tokens = self._fitted(tokens)
-        ours, whole = (self._logits(self._judged, each, tokens) for each in (way, _ONE_PASS))
+        tokens = self.failing_start(way, tokens) or self._fitted(tokens)
+        try:
+            ours, whole = (self._logits(self._judged, each, tokens) for each in (way, _ONE_PASS))
+        except ModelRaisedError as error:
+            return f"with {way} the model raises {error}"
         gaps = errors(ours, whole)
         at = int((gaps > self._tolerance).argmax())
         where = place(tokeniser, tokens, len(tokens) - len(gaps) + at)
@@ -57,12 +76,27 @@ class Feeding:
             self._own_twin.close()
 
     def _fitted(self, tokens: Tokens) -> tuple[int, ...]:
-        return tuple(tokens[: context_length(self._model) - _PADDING_TOKENS - 1])
+        known = tuple(each for each in tokens if each < self._vocabulary_size)
+        return known[: context_length(self._model) - _PADDING_TOKENS - 1]
+
+    @cached_property
+    def _vocabulary_size(self) -> int:
+        return vocabulary_size(self._model)
 
     def _fails_afresh(self, way: str, tokens: tuple[int, ...]) -> bool:
         is_possible = len(tokens) > 1 if way == STEPS else tokens and self._model.takes_padding
-        if self.obstacle or not is_possible or not self._differs(way, tokens):
+        if self.obstacle or not is_possible:
             return False
+        try:
+            self._logits(self._judged, _ONE_PASS, tokens)
+        except ModelRaisedError as error:
+            self.raised = str(error)
+            return False
+        try:
+            if not self._differs(way, tokens):
+                return False
+        except ModelRaisedError:
+            return True
         if self._judged.rounds:
             return self._turn_to_the_twin() and self._fails_afresh(way, tokens)
         again = _last_logits(self._judged, _ONE_PASS, tokens)
@@ -87,6 +121,7 @@ class Feeding:
         return True
 
 
+@blaming_the_model()
 def _last_logits(decoder: Decoder, way: str, tokens: tuple[int, ...]) -> Array:
     steps = min(_SINGLE_STEPS, len(tokens) - 1)
     if way == _ONE_PASS:

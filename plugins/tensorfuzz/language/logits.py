@@ -1,11 +1,12 @@
 """Sets streams of logits side by side. They are reduced as they come, and never kept."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz import Array
+from tensorfuzz import Array, TensorFuzzError
 from tensorfuzz.sdk.decoders import Decoder, Tokens
 
 _POSITIONS_AT_ONCE = 32
@@ -22,9 +23,30 @@ class Rounding(NamedTuple):
     """The model has NaN or infinity where the source has none."""
 
 
+class ModelRaisedError(Exception):
+    """That is a finding. An error of the source or of a twin is not, and stops the run."""
+
+
+@contextmanager
+def blaming_the_model() -> Iterator[None]:
+    try:
+        yield
+    except (TensorFuzzError, MemoryError, NotImplementedError):
+        raise
+    except Exception as error:
+        message = " ".join(str(error).split())
+        raise ModelRaisedError(f"{type(error).__name__}: {message:.300}") from error
+
+
 def one_pass(decoder: Decoder, tokens: Tokens, last: int | None = None) -> Iterator[Array]:
     decoder.start(len(tokens))
     yield from decoder.feed(tokens, last)
+
+
+def vocabulary_size(decoder: Decoder) -> int:
+    """A tokeniser may have more tokens than that, such as one that stands for an image."""
+    (block,) = one_pass(decoder, [0])
+    return int(block.shape[1])
 
 
 def side_by_side(*streams: Iterable[Array]) -> Iterator[list[Array]]:

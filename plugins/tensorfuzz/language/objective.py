@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pydantic import PrivateAttr
 
 from tensorfuzz import Arrays, Context, Plugin, hookimpl
-from tensorfuzz.language.examples import tokens_of
 from tensorfuzz.language.pair import Pair, pair_of
 from tensorfuzz.language.ration import Ration
 from tensorfuzz.sdk.decoders import Tokens
@@ -46,7 +45,7 @@ class PairObjective(Plugin):
 
     def _tokens(self, row: Arrays) -> tuple[int, ...]:
         """Both networks read the source's tokens, so a tokeniser's fault stays its own."""
-        return self._pair.fitted(tokens_of(row, self._pair.tokeniser))
+        return self._pair.fitted(rows_as_tokens(row, self._pair.tokeniser)[0])
 
     def _to_measure(
         self, inputs: Arrays, may_sample: bool

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz import Array, ConfigError, Context, TensorFuzzError
+from tensorfuzz import Array, ConfigError, Context
 from tensorfuzz.language import logits, thresholds
-from tensorfuzz.language.logits import Rounding, errors_between, one_pass
+from tensorfuzz.language.logits import ModelRaisedError, Rounding, errors_between, one_pass
 from tensorfuzz.language.twin import Twin, build_twin
 from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.sdk.decoders import Decoder, Tokens
@@ -37,6 +37,7 @@ class Pair:
             raise ConfigError(f"The reference must run in float32, and {reason}.") from reason
         self.tokeniser = source.tokeniser or model.tokeniser
         self.context_length = context_length(model, source)
+        self._vocabulary_size = logits.vocabulary_size(self.source)
         self.measure = lru_cache(_REMEMBERED)(self._measure)
         self.noise_floor = lru_cache(_REMEMBERED)(self._noise_floor)
         self.first_overflow = lru_cache(_REMEMBERED)(self._first_overflow)
@@ -57,7 +58,8 @@ class Pair:
             self.obstacle = str(reason)
 
     def fitted(self, tokens: Tokens) -> tuple[int, ...]:
-        return tuple(tokens[: self.context_length])
+        """Leave out what the source itself cannot read."""
+        return tuple(each for each in tokens if each < self._vocabulary_size)[: self.context_length]
 
     @cached_property
     def on_seeds(self) -> list[Measurement]:
@@ -97,7 +99,7 @@ class Pair:
                 roundings.append(logits.rounding(ours, theirs))
                 if twin:
                     errors.append(logits.errors(unrounded[0] if unrounded else ours, theirs))
-        except _ModelRaisedError as error:
+        except ModelRaisedError as error:
             nothing = np.zeros(0, bool)
             return Measurement(np.zeros(0), Rounding(np.zeros(0), nothing, nothing), str(error))
         rounding = Rounding(*map(np.concatenate, zip(*roundings, strict=True)))
@@ -123,18 +125,9 @@ class Pair:
         return np.asarray(thresholds.MARGIN * np.max([np.zeros(len(tokens)), *moves], axis=0))
 
 
-class _ModelRaisedError(Exception):
-    """That is a finding. An error of the source or of the twin is not, and stops the run."""
-
-
 def _guarded(model: Decoder, tokens: Tokens) -> Iterator[Array]:
-    try:
+    with logits.blaming_the_model():
         yield from one_pass(model, tokens)
-    except (TensorFuzzError, MemoryError):
-        raise
-    except Exception as error:
-        message = " ".join(str(error).split())
-        raise _ModelRaisedError(f"{type(error).__name__}: {message:.300}") from error
 
 
 def _spread_over(seeds: Sequence[tuple[int, ...]], weight_count: int) -> list[tuple[int, ...]]:

@@ -41,9 +41,8 @@ class OnnxDecoder(Decoder):
         self.takes_padding = "attention_mask" in graph.inputs and not pads_right
         self._run: Callable[[Arrays], Arrays] = session.run
         self._walk = cache(partial(Walk, graph))
-        self._nodes = {
-            name: node.name for node in graph.written.node for name in (*node.input, *node.output)
-        }
+        self._readers = {name: node.name for node in graph.written.node for name in node.input}
+        self._makers = {node.output[0]: node.name for node in graph.written.node}
         self._weights: Arrays | None = None
         """The twin's."""
         self._tokens_in_a_call = 1 if self._layout.takes_one_token else _FEWEST_TOKENS_IN_A_CALL
@@ -105,7 +104,7 @@ class OnnxDecoder(Decoder):
     def _label(self, name: str) -> str:
         """Exporters name a weight by a number, and its node after its layer."""
         stored, _, result = name.partition("/levels of ")
-        node = self._nodes.get(result or stored)
+        node = self._makers.get(result) or self._readers.get(stored)
         return f"{node} (its weight {stored})" if node and node not in stored else name
 
     def _visit(self, tokens: Tokens, visit: Visit) -> None:
