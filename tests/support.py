@@ -134,6 +134,10 @@ COMMAND = str(Path(sys.executable).with_name("tensorfuzz"))
 
 
 def command(*arguments, **environment):
+    if "PYTHONPATH" in environment and "PYTHONPATH" in os.environ:  # The project may be on it.
+        environment["PYTHONPATH"] = os.pathsep.join(
+            [str(environment["PYTHONPATH"]), os.environ["PYTHONPATH"]]
+        )
     return subprocess.run(
         [COMMAND, *map(str, arguments)],
         capture_output=True,

@@ -5,11 +5,10 @@ other modules hold the built-in plugins, which are chosen by name and are not me
 """
 
 from tensorfuzz import testing
-from tensorfuzz._api import compare, repair
+from tensorfuzz._api import compare, fuzz, repair, replay, resume
 from tensorfuzz._repairs import Narrowing, Repair, Trial
 from tensorfuzz._workshop import Workshop
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
-from tensorfuzz_core.run.api import fuzz, replay, resume
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import (
     Axis,

@@ -1,16 +1,91 @@
-"""`compare` and `repair`, which are made of the engine's searches and of plugins."""
+"""The way in from Python."""
 
+from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from tensorfuzz import engine
 from tensorfuzz._copies import with_precision
+from tensorfuzz._interrupts import unless_interrupted
 from tensorfuzz._repairs import Repair
 from tensorfuzz._workshop import Workshop
-from tensorfuzz.engine import Result
+from tensorfuzz.engine import DEFAULT_SEARCH, Result
 
 DEFAULT_ROUNDS = 8
+
+
+def fuzz(
+    model: Any,
+    seeds: Any = None,
+    *,
+    reference: Any = None,
+    regressions: Any = None,
+    inputs: Mapping[str, Mapping[str, Any]] | None = None,
+    axes: Mapping[str, Any] | None = None,
+    objectives: Any = None,
+    mutators: Any = None,
+    reporters: Any = None,
+    sampler: Any = None,
+    coverage: Any = None,
+    index: Any = None,
+    decisions: bool | None = None,
+    search: str = DEFAULT_SEARCH,
+    seconds: float | None = None,
+    executions: int | None = None,
+    max_findings: int | None = None,
+    batch_size: int | None = None,
+    random_seed: int = 0,
+    run_dir: str | PathLike[str] | None = None,
+    allow_flaky: bool = False,
+    corpus_memory: int | str = "1 GiB",
+    workers: int = 1,
+    cluster: str | None = None,
+    worker_timeout: float = 60,
+    **unknown: Any,
+) -> Result:
+    """Search for inputs on which `model` fails. The keywords are the keys of a config file.
+
+    Args:
+        model: A file, "file.py:name", "scheme://name", a table, a live model or any callable.
+        seeds: Valid inputs, one row each: an array, a mapping of columns, a path or a table.
+            Without them, some are drawn from the model's input description and the range.
+        reference: A second model, for objectives that compare the two.
+        regressions: Earlier findings to try first: exported files or run directories.
+        inputs: The columns to mutate, each with its limits, such as `range`, `max_change`,
+            `choices` and `shape`. The name "*" stands for the columns that would be mutated anyway.
+        axes: The sizes of the axes that vary, as `{"width": (8, 64)}`.
+        objectives: What counts as failure, besides `nonfinite`, `crash`, `batch_dependence`
+            and, with a reference, `disagreement`. A list, or a mapping by name. A component is a
+            name, a table, an instance or a function.
+        mutators: Added to the preset's, or tuning them. `{"enabled": False}` removes one.
+        reporters: Added to `console` and `html`, likewise.
+        sampler: Replaces the preset's.
+        coverage: Replaces the preset's.
+        index: Replaces the preset's.
+        decisions: Seek out the ways through the model's decisions that no row has taken. By
+            default this is on wherever `coverage` is and the sampler follows closeness.
+        search: A preset: "guided", "paper", "random" or "walk".
+        seconds: A budget. It is 60 if neither this nor `executions` is given.
+        executions: A budget, in rows run.
+        max_findings: Stop at this many findings.
+        batch_size: Rows in each iteration, in place of the preset's choice.
+        random_seed: The same seed and settings give the same run.
+        run_dir: A new folder for the findings. Without it, nothing is written.
+        allow_flaky: Count a run as clean if its only failures do not repeat.
+        corpus_memory: The most memory that the corpus may take.
+        workers: Processes that mutate and run the model. More than one needs the extra `ray`.
+        cluster: The address of a Ray cluster to put the workers on. Default: this machine.
+        worker_timeout: Seconds after which a worker counts as hung.
+        unknown: Refused, with the nearest spelling.
+
+    Raises:
+        ConfigError: The settings, seeds or model are not usable.
+        TensorFuzzError: A plugin failed, or the run could not be saved.
+    """
+    settings = dict(locals())
+    del settings["unknown"]
+    return unless_interrupted(engine.start(settings | unknown, Path()))
 
 
 def compare(
@@ -35,7 +110,36 @@ def compare(
         settings: `reference`, limits, budgets and so on.
     """
     given = {"model": model, "seeds": seeds, "baseline": baseline, **settings, "compare": True}
-    return engine.fuzz(**with_precision(given, precision))
+    return fuzz(**with_precision(given, precision))
+
+
+def resume(
+    run_dir: str | PathLike[str], model: Any = None, seeds: Any = None, **settings: Any
+) -> Result:
+    """Go on with a stored run, to its own budget or to a larger one.
+
+    The keywords are those of `fuzz()`. Give again whatever was a Python object, such as a live
+    model or an objective; the run holds the rest, and its seeds. Budgets are totals for the whole
+    run.
+
+    Raises:
+        ConfigError: The run is in use, or its model, seeds or settings have changed.
+        TensorFuzzError: The run is damaged, a plugin failed, or the run could not be saved.
+    """
+    return unless_interrupted(engine.resume_run(Path(run_dir), _given(model, seeds, settings)))
+
+
+def replay(
+    run_dir: str | PathLike[str], model: Any = None, seeds: Any = None, **settings: Any
+) -> Result:
+    """Try a stored run's failures again, and return those that still fail. Nothing is written.
+
+    Where one has gone, a brief search checks that its edge has not just moved.
+
+    The keywords are those of `fuzz()`, and replace the run's own. A `model` that is not a table
+    keeps the options of the run's model.
+    """
+    return unless_interrupted(engine.replay_run(Path(run_dir), _given(model, seeds, settings)))
 
 
 def repair(
@@ -56,9 +160,14 @@ def repair(
         quiet: Show no progress.
         settings: Keywords of `fuzz()` that replace the run's own, such as a live `model`.
     """
-    given = {key: value for key, value in settings.items() if value is not None}
+    given = _given(None, None, settings)
     workshop = Workshop(
         Path(run_dir), None if output is None else Path(output), rounds, quiet, given
     )
     done: Repair = workshop.preset.policy("repair").call("repair", workshop=workshop)
     return done
+
+
+def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any]:
+    every = {"model": model, "seeds": seeds, **settings}
+    return {key: value for key, value in every.items() if value is not None}

@@ -10,9 +10,10 @@ import tomli_w
 
 from tensorfuzz import engine
 from tensorfuzz._copies import no_source, precision_of, source_of
+from tensorfuzz._interrupts import unless_interrupted
 from tensorfuzz._repairs import Trial
 from tensorfuzz._resolving import resolved
-from tensorfuzz.engine import Config, ConfigError, Finding, LoadedRun, Result, unless_interrupted
+from tensorfuzz.engine import Config, ConfigError, Finding, LoadedRun, Result
 
 _BUDGETS = ("seconds", "executions")
 _NOT_FOR_A_TRIAL = ("baseline", "regressions", "max_findings", "run_dir", "reporters")

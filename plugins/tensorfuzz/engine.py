@@ -1,8 +1,15 @@
-"""What policies and commands need of the engine. It is open to any package, and provisional: these
-names may change from one release to the next."""
+"""What the Python API, the commands and the policies need of the engine. It is open to any package,
+and provisional: these names may change from one release to the next."""
 
 from tensorfuzz_core.config.self_reference import is_self
-from tensorfuzz_core.config.settings import EVERY_INPUT, IN_PROCESS, Config, read_toml, validate
+from tensorfuzz_core.config.settings import (
+    DEFAULT_SEARCH,
+    EVERY_INPUT,
+    IN_PROCESS,
+    Config,
+    read_toml,
+    validate,
+)
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows, stacked
 from tensorfuzz_core.findings.sample import PASSED, grades
@@ -11,7 +18,6 @@ from tensorfuzz_core.host.assembly import Assembler, by_name
 from tensorfuzz_core.host.component import Component, Lazy
 from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.registry import GROUPS, BrokenPluginError, Registry, distribution_of
-from tensorfuzz_core.run.api import fuzz, unless_interrupted
 from tensorfuzz_core.run.loading import LoadedRun, load, model_table, take_up
 from tensorfuzz_core.run.resuming import replay_run, resume_run, shrink_run
 from tensorfuzz_core.run.retesting import FailureGroup, Graded, Retester
@@ -32,6 +38,7 @@ from tensorfuzz_core.storage.records import plain, summary_json, to_json
 from tensorfuzz_core.storage.settings import live_keys, recorded
 
 __all__ = [
+    "DEFAULT_SEARCH",
     "EVERY_INPUT",
     "GROUPS",
     "IN_PROCESS",
@@ -65,7 +72,6 @@ __all__ = [
     "distribution_of",
     "equal_rows",
     "fitted",
-    "fuzz",
     "grades",
     "is_self",
     "live_keys",
@@ -95,7 +101,6 @@ __all__ = [
     "take_up",
     "to_json",
     "under",
-    "unless_interrupted",
     "unpacked",
     "validate",
     "whole",

@@ -1,21 +1,16 @@
 """Gets a search ready. Cheap checks come first, so most mistakes show before a model loads."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tensorfuzz_core.config.self_reference import reference_of
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
-from tensorfuzz_core.execution.bench import PairBench
-from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
-from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.regressions import Regressions
-from tensorfuzz_core.findings.reproducer import Reproducer
-from tensorfuzz_core.findings.sample import Sample
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.lifecycle import Lifecycle
@@ -24,22 +19,16 @@ from tensorfuzz_core.host.presets import load_preset
 from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.host.reporting import Reporting
 from tensorfuzz_core.inputs.seeding import Seeding, StoredSeeds
+from tensorfuzz_core.run.building import build_search, describe_run
 from tensorfuzz_core.run.prepared import Prepared, StoredObjective
 from tensorfuzz_core.run.regression_check import RegressionCheck
 from tensorfuzz_core.run.retesting import Retester
 from tensorfuzz_core.run.seed_run import Seeded, run_seeds
-from tensorfuzz_core.search.approaches import Approaches
 from tensorfuzz_core.search.corpus import CorpusStore
-from tensorfuzz_core.search.coverage import Coverage
-from tensorfuzz_core.search.elites import EliteArchive
-from tensorfuzz_core.search.evaluator import Evaluator
 from tensorfuzz_core.search.gradients import Gradients
-from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.search.mutation import MutationStage
-from tensorfuzz_core.search.scheduler import Scheduler, find_targets
-from tensorfuzz_core.search.statistics import Statistics
-from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged, take
-from tensorfuzz_core.spec.experiments import Diagnosis
+from tensorfuzz_core.search.scheduler import find_targets
+from tensorfuzz_core.spec.arrays import take
 from tensorfuzz_core.spec.results import Plan
 
 if TYPE_CHECKING:
@@ -90,11 +79,20 @@ class Preparation:
             Objective(each, seeded.limits, seeded.run, seeded.executor)
             for each in self._pipeline.objectives
         ]
-        self._describe_run(seeding, seeded)
+        describe_run(self._lifecycle, self._config, self._pipeline, seeding, seeded, self._localise)
         gradients = self._probe_gradients(seeded, objectives)
         self._set_up_plugins(earlier or {})
         stage = self._mutation_stage(seeding, seeded, gradients)
-        search = self._search(seeded, objectives, stage, baseline)
+        search = build_search(
+            self._lifecycle,
+            self._config,
+            self._pipeline,
+            seeded,
+            objectives,
+            stage,
+            self._pool,
+            baseline,
+        )
         regression_check = RegressionCheck(search, seeded.regressions, seeded.regression_seed_ids)
         if baseline:
             baseline.call("check_baseline", retester=Retester(regression_check))
@@ -153,38 +151,6 @@ class Preparation:
         self._pipeline.suit_outputs(seeded.typical.model.outputs)
         return seeded
 
-    def _describe_run(self, seeding: Seeding, seeded: Seeded) -> None:
-        """Gather what the remaining plugins are told in `setup`."""
-        limits, executor = seeded.limits, seeded.executor
-        typical, complete = seeded.typical, seeded.complete
-        summaries, thresholds = executor.model.info.summaries, dict[str, Array]()
-        for runner in self.runners:
-            if runner.component.has("thresholds"):
-                thresholds |= runner.thresholds(typical.inputs)
-        self._lifecycle.learn(
-            columns=dict(limits.columns),
-            stated_ranges=tuple(filter(seeding.has_stated_range, limits.mutated)),
-            seeds=limits.widest_seeds,
-            thresholds=frozen(thresholds),
-            vocabulary=joint_vocabulary(self.runners if limits.texts else []),
-            seed_outputs=_with_all(summaries, typical.model.outputs, complete.model.outputs),
-            seed_risks=seeded.run.model.risks,
-            seed_decisions=seeded.run.model.decisions,
-            layers=executor.model.layers,
-            model=executor.model.info,
-            steering=self._pipeline.steering,
-            is_timed=self._config.executions is None,
-            decoders=cache(self._decoders),
-            objectives=tuple(each.plugin for each in self._pipeline.objectives),
-        )
-        if executor.reference:
-            self._lifecycle.learn(
-                reference=executor.reference.info,
-                reference_names={new: old for old, new in executor.reference_names.items()},
-                seed_reference=_with_all(summaries, typical.reference or {}, complete.reference),
-                bench=PairBench(executor, seeded.run, self._localise),
-            )
-
     def _probe_gradients(self, seeded: Seeded, objectives: list[Objective]) -> Gradients | None:
         """Return the gradients, if a mutator takes them and the models give them."""
         takers = [each for each in self._pipeline.mutators if each.wants("mutate", "gradient")]
@@ -227,53 +193,6 @@ class Preparation:
             self._pool.equip(stage, seeds)
         return stage
 
-    def _search(
-        self,
-        seeded: Seeded,
-        objectives: list[Objective],
-        stage: MutationStage,
-        baseline: Component | None,
-    ) -> Search:
-        pipeline, lifecycle, note = self._pipeline, self._lifecycle, self.reporting.note
-
-        def diagnose(row: Arrays, seed: Arrays) -> Diagnosis:
-            policy = pipeline.preset.policy("diagnose")
-            found = policy.call("diagnose", context=lifecycle.context, inputs=row, seeds=seed)
-            return found or Diagnosis()
-
-        reproducer = Reproducer(
-            seeded.executor,
-            seeded.limits,
-            note,
-            seeded.budget.time_to_work,
-            diagnose,
-            stage.targets,
-        )
-        findings = Findings(
-            reproducer,
-            objectives,
-            self._config.max_findings,
-            Sample(seeded.sizing.input_bytes),
-            baseline,
-        )
-        evaluator = Evaluator(seeded.executor, objectives, seeded.limits, seeded.run)
-        decisions = pipeline.decisions if seeded.run.model.decisions else None
-        coverage = Coverage(pipeline.coverage, pipeline.index, decisions, note)
-        return Search(
-            sampler=pipeline.sampler,
-            scheduler=Scheduler(pipeline.scheduler, list(stage.targets), seeded.sizing),
-            stage=self._pool or stage,
-            evaluator=evaluator,
-            coverage=coverage,
-            elites=EliteArchive(evaluator, coverage.signal_names),
-            corpus=seeded.corpus,
-            findings=findings,
-            stats=Statistics(Approaches(seeded.complete.model.risks)),
-            budget=seeded.budget,
-            observers=[c for c in lifecycle.components if c.kind != "mutator" and c.has("observe")],
-            randomness=lifecycle.randomness,
-        )
-
     @cached_property
     def runners(self) -> list[Runner]:
         """The model, and the reference if there is one."""
@@ -303,10 +222,6 @@ class Preparation:
         preparing = partial(Preparation, theirs, self._files, stored=self._stored)
         return Pool(self._config, preparing, self._cleanup, self.reporting.note)
 
-    def _decoders(self) -> list[object]:
-        found = [self._localise(each.component).call("decoder") for each in self.runners]
-        return [*found, None][:2]
-
     def _localise(self, model: Component) -> Component:
         """Return a model that is loaded in this process, though the search may use workers."""
         if not self._pool:
@@ -316,9 +231,3 @@ class Preparation:
         local.call("setup", context=self._lifecycle.context_for(local, partner=partner))
         self._cleanup.callback(local.call, "close")
         return local
-
-
-def _with_all(names: Collection[str], some: Arrays, every: Arrays | None) -> Arrays:
-    """A summary has one shape for every seed, though the outputs that it sums up do not."""
-    whole = {n: each for n, each in (every or {}).items() if n in names and not is_ragged(each)}
-    return frozen({**some, **whole})
