@@ -150,7 +150,10 @@ FAMILIES = {
     "phi3": Family(
         {"rope_parameters": _LONG_ROPE, "original_max_position_embeddings": 256},
         {
-            "long rope factors": _edited("rope_factors_long.weight", np.ones_like),
+            # The source has no such tensor, so only the first layer that reads it can be named.
+            "long rope factors": _edited("rope_factors_long.weight", np.ones_like)._replace(
+                culprit="in layer 0"
+            ),
             "swapped gate and up": _edited("blk.1.ffn_up.weight", lambda v: np.roll(v, _WIDTH, 0)),
         },
     ),

@@ -64,8 +64,8 @@ def of_logits(pair: Pair, check: NetworkCheck, tokens: Tokens) -> Diagnosis:
                 advice=f"Set {each.ours.key} as the source has it.",
             )
     ours, theirs = twin.decoder.states(tokens), pair.source.states(tokens)
-    departure = layers.first_departure(ours, theirs, check.tolerance)
-    tensors = damaged_tensors(twin)
+    departure = layers.first_departure(ours, theirs, check.tolerance, pair.model.noise)
+    tensors = damaged_tensors(twin) | dict(_out_of_order(twin.tensors))
     sentences, culprits = [], list[str]()
     if departure:
         layer, match = departure
@@ -116,8 +116,20 @@ def _misplaced(tensors: Mapping[str, Recovered], layer: int | None) -> Iterator[
             # Fresh norms are alike in every layer, so only a matrix shows where it is from.
             if own.is_matrix:
                 yield name, f"holds the source's {elsewhere[0]}"
+        elif known and own.form not in (each.form for each in known):
+            yield name, f"holds the source's {own.form}, and the other layers {known[0].form}"
         elif known and not len(own.damaged) and np.asarray(own.origins).tobytes() not in orders:
             yield name, "has its rows in another order than in the other layers"
+
+
+def _out_of_order(tensors: Mapping[str, Recovered]) -> Iterator[tuple[str, str]]:
+    """Outside the layers, a matrix's rows stand for tokens or positions, and keep their order."""
+    for name, each in tensors.items():
+        moved = np.flatnonzero((each.origins >= 0) & (each.origins != np.arange(each.rows)))
+        is_of_no_layer = all(layers.layer_in(n) is None for n in each.sources)
+        if each.is_matrix and is_of_no_layer and moved.size:
+            more = f", and {moved.size:,} rows in all are out of place" if moved.size > 1 else ""
+            yield name, f"row {moved[0]} holds the source's row {each.origins[moved[0]]}{more}"
 
 
 def _listed(tensors: Mapping[str, str]) -> str:

@@ -141,7 +141,9 @@ class DecoderDefect(PairObjective):
 
     def _until_parting(self, inputs: Arrays) -> Tokens:
         tokens = self._tokens(inputs)
-        return tokens[: (self._network.parts_at(tokens) or 0) + 1]
+        start = tokens[: (self._network.parts_at(tokens) or 0) + 1]
+        # With LongRoPE, an input's length changes even its first positions.
+        return tokens if self._network.parts_at(start) is None else start
 
     def _mark(self, failed: Array, rows: int | slice, groups: list[str]) -> None:
         for group in groups:

@@ -5,7 +5,7 @@ The two runtimes name and arrange their results differently, so these are matche
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -38,12 +38,12 @@ def layer_in(name: str) -> int | None:
 
 
 def first_departure(
-    ours: Mapping[str, Array], theirs: Mapping[str, Array], tolerance: float
+    ours: Mapping[str, Array], theirs: Mapping[str, Array], tolerance: float, noise: float
 ) -> Departure | None:
     stages = _stages(_matches(ours, theirs))
     before = [_LEAST_ERROR, *np.maximum.accumulate([stage[-1].error for stage in stages])]
     jumps = [
-        stage[-1].error / max(earlier, _LEAST_ERROR, tolerance / _JUMP**2)
+        stage[-1].error / max(earlier, _LEAST_ERROR, tolerance / _JUMP**2, noise)
         for stage, earlier in zip(stages, before, strict=False)
     ]
     if not jumps:
@@ -51,12 +51,32 @@ def first_departure(
     at = next((at for at, jump in enumerate(jumps) if jump > _JUMP), int(np.argmax(jumps)))
     stage = stages[at]
     least = max(_JUMP / 2 * max(before[at], _LEAST_ERROR), stage[-1].error / _JUMP**2)
+    layer = layer_in(stage[-1].theirs)
+    if at and layer is not None:
+        alike = _as_in(stages[at - 1], layer, ours, theirs, _JUMP * before[at])
+        if first := next((each for each in alike if each.error > least), None):
+            return Departure(layer, first)
     # Inside a layer, the runtime may not show a result at all. Its nearest match is then another.
     exact = {each.ours for each in stage if each.error <= least}
     inner = (each for each in stage if least < each.error < _RELATED and each.ours not in exact)
-    layer = layer_in(stage[-1].theirs)
     own = (each for each in inner if layer_in(each.ours) in (layer, None))
     return Departure(layer, next(own, stage[-1]))
+
+
+def _as_in(
+    sound: list[Match],
+    layer: int,
+    ours: Mapping[str, Array],
+    theirs: Mapping[str, Array],
+    most: float,
+) -> Iterator[Match]:
+    """Pair a layer's results as those of a sound one paired. Once a result is wrong, the nearest
+    to the source's may well be another."""
+    for each in sound:
+        if each.error <= most and layer_in(each.ours) == layer_in(each.theirs) is not None:
+            own, other = (_NUMBER.sub(str(layer), n, count=1) for n in (each.ours, each.theirs))
+            if own in ours and other in theirs:
+                yield from _matches({own: ours[own]}, {other: theirs[other]})
 
 
 def _matches(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> list[Match]:

@@ -60,3 +60,5 @@ IN_ORDER = 0.9
 that a few fit even in a wrong order."""
 ALIKE = 0.7
 """A damaged row is described by the source row that it correlates with, if by this much."""
+ALIKE_AS_A_VECTOR = 0.999
+"""A vector must be all but a scaled or shifted copy. Any two smooth tables are somewhat alike."""

@@ -31,6 +31,8 @@ class Recovered:
     """The rows that are no rounding of any source row, and are not mere padding."""
     damage: str | None
     """A clause such as "row 7 is zero", or if all is damaged a predicate such as "is zero"."""
+    form: str = "as it is"
+    """Or "transposed", or "plus one": how it holds the source's tensor. Each may be right."""
     is_matrix: bool = False
 
     @property
@@ -84,18 +86,19 @@ class Recovery:
 
     def _vector(self, stored: Rows, is_rounded: bool) -> tuple[Array, Recovered]:
         values, count = stored.values.copy(), len(stored.values)
-        origins, sources = np.full(count, -1), []
+        origins, sources, form = np.full(count, -1), [], Recovered.form
         meant = np.full(count, np.nan, np.float32)
         for stretch in self._vectors.stretches(stored):
             meant[stretch.elements] = stretch.vector.values[stretch.origins]
             origins[stretch.elements] = np.where(stretch.is_sound, stretch.origins, -1)
             sources.append(stretch.vector.name)
+            form = "plus one" if stretch.vector.added else form
         values[origins >= 0] = meant[origins >= 0]
         damaged = np.flatnonzero(origins < 0)
         if not sources:
             alike = [each for each in self._vectors.all if len(each.values) == count]
             best = max(alike, key=lambda each: damage.likeness(values, each.values), default=None)
-            if best and damage.likeness(values, best.values) >= limits.ALIKE:
+            if best and damage.likeness(values, best.values) >= limits.ALIKE_AS_A_VECTOR:
                 meant, sources = best.values, [best.name]
         elif len(sources) == 1:
             damaged = damaged[~(np.isnan(meant[damaged]) & (values[damaged] == 0))]  # Padding.
@@ -111,6 +114,7 @@ class Recovery:
             origins=origins,
             damaged=damaged,
             damage=words,
+            form=form,
         )
 
     def _stack(self, stored: Rows, is_rounded: bool) -> tuple[Array, Recovered]:
@@ -154,6 +158,7 @@ class Recovery:
             origins=origins.ravel(),
             damaged=np.array(damaged, int),
             damage=words,
+            form="transposed" if by_columns != pool.is_transposed else Recovered.form,
             is_matrix=True,
         )
 

@@ -39,8 +39,8 @@ class Place(NamedTuple):
 class Pool:
     """The source's matrices whose rows have one length."""
 
-    def __init__(self, matrices: list[Matrix]) -> None:
-        self.matrices = matrices
+    def __init__(self, matrices: list[Matrix], is_transposed: bool) -> None:
+        self.matrices, self.is_transposed = matrices, is_transposed
         self._starts = np.cumsum([0, *(len(matrix.rows) for matrix in matrices)])
 
     def find(self, probe: Rows, anywhere: bool) -> Place | None:
@@ -85,7 +85,7 @@ def pools(source: Mapping[str, Array]) -> dict[tuple[int, bool], Pool]:
         for is_transposed in False, True:
             for matrix in _matrices(name, np.squeeze(tensor), is_transposed):
                 groups[matrix.rows.shape[1], is_transposed].append(matrix)
-    return {key: Pool(matrices) for key, matrices in groups.items()}
+    return {key: Pool(matrices, key[1]) for key, matrices in groups.items()}
 
 
 def nearest(stored: Array, rows: Array, source: Array) -> Array:

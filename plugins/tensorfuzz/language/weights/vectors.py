@@ -75,7 +75,8 @@ class Vectors:
 
 
 def _fits(stored: Rows, source: Array, added: int) -> Array:
-    steps = stored.steps()
+    # A converter may add one and take it away again, in float32.
+    steps = stored.steps() + FORMATS["float32"].eps
     if added:  # The weight may have been rounded before the sum, as well as after it.
         steps = steps + FORMATS[stored.format].eps * np.abs(source - added)
     return np.asarray(np.abs(stored.values - source) <= limits.NEAREST * steps)
