@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice, product
 
 from rapidfuzz.distance import Prefix
 
@@ -27,6 +27,11 @@ _CAUSES = {
     "merges": "The two join a word's pieces in another way",
 }
 _MOST_EXAMPLES = 8
+# One of each class of character that pre-tokenisers and normalisers are known to tell apart.
+_CLASSES = (
+    *("a", "A", "the", "1", "1234", " ", "  ", "\n", "\t", "\r", ".", "/", "_", "'s", "'S"),
+    *("\xe9", "e\u0301", "\xa0", "\xb2", "\u0663", "\u0416", "\u4e2d", "\U0001f600"),
+)
 
 
 class TokeniserCheck:
@@ -41,10 +46,11 @@ class TokeniserCheck:
         return steps if ours == theirs else [*steps, self._step(ours, theirs)]
 
     def examples(self) -> list[str]:
-        """Return the tokens, special ones first, whose own text the two read differently."""
+        """Return some texts that the two read differently, from a sweep of likely ones."""
         theirs = self._theirs
         special = (each.pieces[n] for each in (theirs, self._ours) for n in each.special)
-        texts = dict.fromkeys([*special, *(theirs.decode([n]) for n in self._suspects())])
+        borders = ("".join(each) for n in (1, 2, 3) for each in product(_CLASSES, repeat=n))
+        texts = chain(special, borders, (theirs.decode([n]) for n in self._suspects()))
         differing = (text for text in texts if len(self.steps_at_fault(text)) > self._frames_differ)
         return list(islice(differing, _MOST_EXAMPLES))
 
