@@ -1,7 +1,6 @@
 """A GGUF file in llama.cpp, and its twin."""
 
 import copy
-import re
 import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,18 +10,17 @@ from typing import IO, Any
 from tensorfuzz import Array, ConfigError, Weight
 from tensorfuzz.sdk.decoders import Decoder, Setting, SettingName, Tokens
 from tensorfuzz_gguf.file import GgufFile
-from tensorfuzz_gguf.runtime import VERSION, Model, Node, Session, be_quiet
+from tensorfuzz_gguf.gelu import ExactGelu
+from tensorfuzz_gguf.graph import States, Watcher
+from tensorfuzz_gguf.runtime import VERSION, Model, Session, be_quiet
 from tensorfuzz_gguf.settings import ARITHMETIC, settings_of
 from tensorfuzz_gguf.tokeniser import GgufTokeniser
-from tensorfuzz_gguf.trial import try_file
+from tensorfuzz_gguf.trial import Trial, try_file
 from tensorfuzz_gguf.weights import weights_of
 
-# llama.cpp looks these up in a float16 table, even in a float32 model.
-_TABULATED = {"GELU", "GELU_QUICK", "GEGLU", "GEGLU_QUICK"}
-_NOISE_OF_A_TABLE = 4e-4
+# A table that stays in the twin. The usual position was off by 3e-4 to 9e-4 in five models.
+_NOISE_OF_A_TABLE = 1e-3
 _LEAST_CONTEXT = 256  # llama.cpp rounds a context's size up to a multiple of this.
-# Views and results without a name of their own, and those that span the positions.
-_NO_STATE = re.compile(r"\(|^(node_|leaf_|cache_|kq-|kq_|$)")
 _OPEN_FILES = Path("/proc/self/fd")
 
 
@@ -31,8 +29,9 @@ class GgufDecoder(Decoder):
 
     rounds = True
 
-    def __init__(self, file: GgufFile, threads: int, noise: float) -> None:
-        self._file, self._threads, self.noise = file, threads, noise
+    def __init__(self, file: GgufFile, threads: int, trial: Trial) -> None:
+        self._file, self._threads, self._has_tables = file, threads, trial.has_tables
+        self.noise = _NOISE_OF_A_TABLE if trial.keeps_tables else 0
         self._model = Model(file.path, {})
         self._session: Session | None = None
         self._temporary: IO[bytes] | None = None
@@ -47,12 +46,11 @@ class GgufDecoder(Decoder):
     def open(cls, file: GgufFile, threads: int) -> "GgufDecoder":
         if (kind := file.metadata.get("general.type", "model")) != "model":
             raise ConfigError(f"{file.path} is no language model: its general.type is {kind!r}.")
-        trial = try_file(file.path)
+        trial = try_file(file.path, file.architecture)
         if trial.problem:
             raise ConfigError(f"{file.path} {trial.problem}.")
         be_quiet()
-        is_tabulated = not _TABULATED.isdisjoint(trial.operations)
-        return cls(file, threads, _NOISE_OF_A_TABLE if is_tabulated else 0)
+        return cls(file, threads, trial)
 
     def start(self, length: int, padding: int = 0) -> None:
         if padding:
@@ -62,7 +60,7 @@ class GgufDecoder(Decoder):
             self._session.clear()
         else:
             self._end_session()
-            self._session = Session(self._model, size, self._threads, exact=not self.rounds)
+            self._session = self._new_session(size)
 
     def feed(self, tokens: Tokens, last: int | None = None) -> Iterator[Array]:
         if self._session is None:
@@ -88,24 +86,15 @@ class GgufDecoder(Decoder):
         return twin
 
     def states(self, tokens: Tokens) -> Mapping[str, Array]:
-        found: dict[str, Array] = {}
-
-        def keep(node: Node) -> None:
-            if _NO_STATE.search(node.name) or (values := node.values()) is None:
-                return
-            # A name is used again, as Qcur-3 is before and after the rope.
-            again = re.sub(r"(-\d+)?$", rf".{node.operation.lower()}\1", node.name, count=1)
-            found.setdefault(again if node.name in found else node.name, values)
-
-        size, exact = self._context_size(len(tokens)), not self.rounds
-        session = Session(self._model, size, self._threads, exact, watchable=True)
+        states = States()
+        session = self._new_session(self._context_size(len(tokens)), states)
         try:
             list(_feed(session, tokens[:-1], last=0))
-            session.watchers.append(keep)
+            states.is_on = True
             session.read(tokens[-1:], outputs=1)
         finally:
             session.close()
-        return found
+        return states.found
 
     def with_setting(self, name: SettingName, value: Any) -> Decoder | None:
         if name not in ARITHMETIC or name not in self.settings:
@@ -129,6 +118,12 @@ class GgufDecoder(Decoder):
         other._file, other._model = file, Model(file.path, overrides)
         other._session = other._temporary = None
         return other
+
+    def _new_session(self, size: int, *watchers: Watcher) -> Session:
+        exact = not self.rounds
+        if exact and self._has_tables:
+            watchers = ExactGelu(self._file.architecture), *watchers
+        return Session(self._model, size, self._threads, exact, watchers)
 
     def _context_size(self, length: int) -> int:
         """Sizes double, so that a context serves many inputs and is still quick to clear."""

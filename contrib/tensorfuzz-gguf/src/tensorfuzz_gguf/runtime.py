@@ -3,11 +3,10 @@
 This module does not import TensorFuzz, so that the trial's process starts quickly.
 """
 
-import ctypes
 import logging
 import os
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,46 +14,17 @@ import llama_cpp
 import numpy as np
 from numpy.typing import NDArray
 
+from tensorfuzz_gguf.graph import Watch, Watcher
+
 VERSION = llama_cpp.__version__
 _MOST_LOGITS = 2**24  # In one batch.
 _LEAST_BATCH, _USUAL_BATCH = 32, 512
 _FLOAT32 = llama_cpp.GGML_TYPE_F32
 
 
-def _ggml(name: str, result: Any, *more: Any) -> Any:
-    """Return a function on a tensor. The binding declares none, but its library links to them."""
-    function = llama_cpp.llama_cpp._lib[name]
-    function.argtypes, function.restype = [ctypes.c_void_p, *more], result
-    return function
-
-
-_name = _ggml("ggml_get_name", ctypes.c_char_p)
-_operation = _ggml("ggml_op_desc", ctypes.c_char_p)
-_size = _ggml("ggml_nelements", ctypes.c_int64)
-_is_contiguous = _ggml("ggml_is_contiguous", ctypes.c_bool)
-_copy = _ggml("ggml_backend_tensor_get", None, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_size_t)
-
-
 def be_quiet() -> None:
     """The binding prints each message whose level this logger lets through."""
     logging.getLogger("llama-cpp-python").setLevel(logging.CRITICAL + 1)
-
-
-class Node:
-    """A result in the graph, while it is being watched."""
-
-    def __init__(self, address: int) -> None:
-        self._address = address
-        self.name: str = _name(address).decode(errors="replace")
-        self.operation: str = _operation(address).decode()
-
-    def values(self) -> NDArray[np.float32] | None:
-        kind = ctypes.c_int.from_address(self._address).value  # A tensor's first field.
-        if kind != _FLOAT32 or not _is_contiguous(self._address):
-            return None
-        values = np.empty(_size(self._address), np.float32)
-        _copy(self._address, values.ctypes.data, 0, values.nbytes)
-        return values
 
 
 class Model:
@@ -106,13 +76,12 @@ class Session:
     """
 
     def __init__(
-        self, model: Model, size: int, threads: int, exact: bool, watchable: bool = False
+        self, model: Model, size: int, threads: int, exact: bool, watchers: Sequence[Watcher] = ()
     ) -> None:
         self._model, self.size, self._length = model, size, 0
         most = _MOST_LOGITS // max(1, model.vocabulary_size)
         self.batch_size = min(max(most, _LEAST_BATCH), _USUAL_BATCH, size)
-        self.watchers = list[Callable[[Node], None]]()
-        """If it is `watchable`: these are given every result of the graph."""
+        self._watch = Watch(watchers)
         options = llama_cpp.llama_context_default_params()
         options.n_ctx, options.n_batch, options.n_ubatch = size, self.batch_size, self.batch_size
         options.n_threads = options.n_threads_batch = threads
@@ -120,8 +89,8 @@ class Session:
         if exact:
             options.type_k = options.type_v = _FLOAT32
             options.flash_attn_type = llama_cpp.LLAMA_FLASH_ATTN_TYPE_DISABLED
-        if watchable:
-            options.cb_eval = self._callback = _callback(self.watchers)
+        if watchers:
+            options.cb_eval = self._watch.callback
         if not (handle := llama_cpp.llama_init_from_model(model.handle, options)):
             raise RuntimeError(f"llama.cpp could not make a context for {size:,} tokens")
         self._handle, self._batch = handle, llama_cpp.llama_batch_init(self.batch_size, 0, 1)
@@ -150,25 +119,15 @@ class Session:
             batch.token[at], batch.pos[at] = int(token), self._length + at
             batch.n_seq_id[at], batch.seq_id[at][0] = 1, 0
             batch.logits[at] = at >= count - outputs
-        if status := llama_cpp.llama_decode(self._handle, batch):
+        status = llama_cpp.llama_decode(self._handle, batch)
+        self._watch.raise_any()
+        if status:
             raise RuntimeError(f"llama_decode returned {status}")
         self._length += count
         if not outputs:
             return np.empty((0, width), np.float32)
         logits = llama_cpp.llama_get_logits(self._handle)
         return np.ctypeslib.as_array(logits, (outputs, width)).copy()
-
-
-def _callback(watchers: list[Callable[[Node], None]]) -> Any:
-    def on_node(address: int, is_asking: bool, user_data: Any) -> bool:
-        """It is first asked whether it wants the node, and is then given it, to say "go on"."""
-        if is_asking:
-            return bool(watchers)
-        for watcher in watchers:
-            watcher(Node(address))
-        return True
-
-    return llama_cpp.ggml_backend_sched_eval_callback(on_node)
 
 
 def _free(handle: Any, batch: Any, model: Model) -> None:
