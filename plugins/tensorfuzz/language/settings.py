@@ -14,8 +14,6 @@ _HARMS: dict[SettingName, str] = {
     "end_tokens": "Replies then end at the wrong token.",
     "stop_tokens": "A reply then runs on past its end.",
 }
-# Logits show this one only faintly, and not at all through a runtime's own approximations.
-_FAINT: dict[SettingName, str] = {"norm_epsilon": "Every norm is then a little off."}
 # Files hold numbers in float32, or in float16.
 _SAME_NUMBER = 5e-3
 
@@ -34,17 +32,13 @@ class Difference(NamedTuple):
         return Diagnosis(
             kind="defect",
             culprits=(self.ours.key,),
-            cause=f"{self}. {(_HARMS | _FAINT)[self.name]}",
+            cause=f"{self}. {_HARMS[self.name]}",
             advice=f"Set {self.ours.key} to {_shown(self.theirs.value)}.",
         )
 
 
 def in_metadata(model: Decoder, source: Decoder) -> list[Difference]:
-    found = [
-        each
-        for each in _differences(model, source)
-        if each.name in _HARMS or (model.noise and each.name in _FAINT and each.ours.value)
-    ]
+    found = [each for each in _differences(model, source) if each.name in _HARMS]
     # A wrong end token is most often why the runtime does not stop.
     has_wrong_end = any(each.name == "end_tokens" for each in found)
     return [each for each in found if not (has_wrong_end and each.name == "stop_tokens")]
