@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import accumulate
 from typing import Self
 
@@ -172,6 +173,11 @@ class Executor:
         self.rows_rerun += row_count(inputs)
         with np.errstate(all="ignore"):
             return self.model.run_together(inputs)
+
+    def in_float64(self, rows: Arrays) -> Arrays:
+        self.rows_rerun += row_count(rows)
+        call = partial(self.model.component.call_unguarded, "in_float64", layers=self.model.layers)
+        return self.model.apart(lambda inputs: call(inputs=inputs)).run(rows).outputs
 
     @property
     def output_bytes(self) -> int:

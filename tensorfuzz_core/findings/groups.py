@@ -104,13 +104,14 @@ class Findings:
         return fresh
 
     def listed(self, confirmed: bool, by_objective: bool) -> list[Finding]:
-        """Return the findings: the most severe first, or else the earliest."""
+        """Return the findings: the most severe first, then the surest bugs, then the earliest."""
 
-        def rank(group: Group) -> tuple[int, float, int, int]:
+        def rank(group: Group) -> tuple[int, float, int, int, int]:
             severity = group.finding.severity
             worst_first = np.inf if severity is None else -severity
             place = self.objectives.index(group.objective)
-            return place if by_objective else 0, worst_first, place, group.execution
+            doubt = {"unstable": 0, "singular": 2}.get(group.finding.kind, 1)
+            return place if by_objective else 0, worst_first, place, doubt, group.execution
 
         groups = (group for group in self.groups.values() if group.confirmed == confirmed)
         return [group.counted for group in sorted(groups, key=rank)]

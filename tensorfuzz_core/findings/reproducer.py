@@ -207,6 +207,8 @@ class Reproducer:
         accounts: list[str] = []
         diagnosis = self._diagnosis(failure, evidence) if confirmed else Diagnosis()
         details = [failure.objective.detail(run, failure.name, example.mates)]
+        kind, more = (confirmed and self._classified(failure, evidence)) or (diagnosis.kind, None)
+        details.append(more)
         if run.errors[0] is not None and failure.objective.takes_errors:
             whose = "The reference raised " if run.ran[0] and not run.complete[0] else ""
             accounts = [whose + summarize(run.errors[0])]
@@ -227,7 +229,7 @@ class Reproducer:
             severity=example.severity,
             detail=". ".join(filter(None, details)) or None,
             cause=" ".join(filter(None, [diagnosis.cause, *accounts])) or None,
-            kind=diagnosis.kind,
+            kind=kind,
             culprits=tuple(diagnosis.culprits),
             advice=diagnosis.advice,
             layers=tuple(diagnosis.layers),
@@ -241,6 +243,15 @@ class Reproducer:
             reference=one_row(run.reference, 0) if run.reference and run.complete[0] else None,
             mates=example.mates,
         )
+
+    def _classified(self, failure: Failure, evidence: Evidence) -> tuple[str, str] | None:
+        run, component = evidence.run, failure.objective.component
+        own = run.model.outputs
+        if component.has("classify") and len(evidence.causes or ()) > 1:
+            bad = [name for name in own if not _is_finite(own[name])]
+            own = {n: own[n] for n in bad if failure.name in self._explain(run.inputs, [n])}
+        found = component.call("classify", inputs=run.inputs, outputs=own, seed_ids=run.seed_ids)
+        return found and (str(found[0]), str(found[1]))
 
     def _diagnosis(self, failure: Failure, evidence: Evidence) -> Diagnosis:
         objective, row = failure.objective, evidence.run.inputs

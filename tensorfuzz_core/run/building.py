@@ -56,6 +56,8 @@ def describe_run(
         model=executor.model.info,
         steering=pipeline.steering,
         is_timed=config.executions is None,
+        enforce=limits.enforce,
+        in_float64=executor.in_float64 if executor.model.component.has("in_float64") else None,
         decoders=cache(partial(_decoders, executor.runners, localise)),
         objectives=tuple(each.plugin for each in pipeline.objectives),
     )

@@ -212,6 +212,10 @@ class Context:
     """The run's objectives, for those that work together and read each other's options."""
     bench: Bench | None = None
     """For experiments on the two models, if there is a reference."""
+    enforce: Callable[[Arrays, Array], tuple[Arrays, Array]] | None = None
+    """Given rows and their seeds' positions, returns them within the limits, and which are."""
+    in_float64: Callable[[Arrays], Arrays] | None = None
+    """Runs rows through the back end's hook of that name, if it has one. Errors come through."""
     decoders: Callable[[], list[Any]] = lambda: [None, None]
     """Returns what the hook `decoder` gives for the model and for the reference, or None."""
     baseline: Mapping[str, Mapping[str, Any]] | None = None

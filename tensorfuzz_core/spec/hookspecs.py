@@ -213,6 +213,10 @@ class ObjectiveSpec(WatcherSpec):
         """
 
     @hookspec
+    def classify(self, inputs: Arrays, outputs: Arrays, seed_ids: Array) -> tuple[str, str] | None:
+        """Optional. Return a finding's `kind`, and more `detail`. `outputs` are its cause's own."""
+
+    @hookspec
     def examples(self) -> Sequence[Arrays]:
         """Optional. Return rows to try after the seeds, each as a batch of one.
 

@@ -74,6 +74,10 @@ class ModelSpec(CommonSpec):
         """
 
     @hookspec
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        """Optional. Like `predict`, but in float64, to find the true value of a NaN or infinity."""
+
+    @hookspec
     def verify(self, batches: Sequence[Arrays]) -> None:
         """Optional. Check on a few seeds that this is the model that was asked for.
 

@@ -87,7 +87,7 @@ class Finding:
     mates: Arrays | None = field(default=None, repr=False)
     """If it takes other rows to fail: those that go before it in its batch, with a batch axis."""
     kind: str = ""
-    """For a model that differs from its reference: "defect", "overflow" and so on."""
+    """Such as "unstable" or "singular" for a NaN, and "defect" or "overflow" in a comparison."""
     culprits: tuple[str, ...] = ()
     """The layers or nodes that the error was shown to follow."""
     advice: str | None = field(default=None, repr=False)

@@ -26,6 +26,10 @@ class SharedNonFinite(NonFinite):
         return f"{super().criterion()}, even if the source has it too"
 
     @hookimpl
+    def classify(self) -> None:  # type: ignore[override]
+        """In a comparison, a kind says why the two models differ, and here they do not."""
+
+    @hookimpl
     def judge(  # type: ignore[override]
         self, inputs: Arrays, outputs: Arrays, reference: Arrays, seed_ids: Array
     ) -> Verdict:

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,6 +25,7 @@ from tensorfuzz.models.numerics.decision_log import DecisionLog, numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.eager import eager_causes
+from tensorfuzz.models.numerics.epsilons import own_type
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.sdk import (
     Batcher,
@@ -116,6 +117,14 @@ class PythonFunction(TensorFlowBackEnd):
         if not self._is_graph:
             return eager_causes(lambda: self._run(inputs), outputs, list(_watchers()))
         return super().explain(inputs, layers, outputs)
+
+    @hookimpl
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        if self._is_graph:
+            return self._batcher.through(partial(super().in_float64, layers=layers), inputs)
+        doubled = {n: c.astype(float) if c.dtype.kind == "f" else c for n, c in inputs.items()}
+        with _doubling_torch(own_type(inputs)):
+            return self._batcher.through(self._run, doubled)
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
@@ -229,6 +238,15 @@ class PythonFunction(TensorFlowBackEnd):
     def _invoke(self, columns: Mapping[str, Any]) -> Any:
         columns = without_batch_axis(columns, () if self.batched else columns)
         return self._signature.call(self.function, columns)
+
+
+def _doubling_torch(precision: str) -> AbstractContextManager[Any]:
+    """A function of arrays may hand them to a PyTorch module, whose weights are float32."""
+    if "torch" not in sys.modules:
+        return nullcontext()
+    from tensorfuzz.models.torch.doubling import Doubling
+
+    return Doubling(precision)
 
 
 def _watchers() -> Iterator[Any]:

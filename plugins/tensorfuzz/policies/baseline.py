@@ -21,6 +21,7 @@ from tensorfuzz.engine import (
     take,
     worst_rows,
 )
+from tensorfuzz.objectives.true_values import SINGULAR, UNSTABLE
 from tensorfuzz.policies import migrations
 from tensorfuzz.policies.naming import is_by_seed, site_of, without_place
 from tensorfuzz.policies.probing import beyond
@@ -188,7 +189,9 @@ def _difference(finding: Finding, like: list[Finding]) -> str | None:
     if migrations.lacks_kinds(like) and finding.kind:
         return None
     kinds = {each.kind for each in like}
-    if finding.kind not in kinds:
+    # One operation may be unstable on one row and singular on the next.
+    is_of_a_row = kinds | {finding.kind} <= {"", UNSTABLE, SINGULAR}
+    if finding.kind not in kinds and not is_of_a_row:
         return f"In the baseline it is of another kind: {', '.join(sorted(kinds))}."
     if new := _culprits(finding).difference(*map(_culprits, like)):
         return f"The baseline does not blame {', '.join(sorted(new))}."

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax.numpy as jnp
 import keras
 import numpy as np
 import pytest
@@ -142,6 +143,53 @@ def test_a_fault_in_a_torch_backward_pass_is_named():
     (finding,) = fuzz({"use": Norm(), "watch_gradients": True}).findings
     assert "sqrt" in finding.group.lower()
     assert "no finite gradient at 0" in finding.cause
+
+
+def cause_at(model, *values, **options):
+    seeds, limits = np.float32([values]), {"x": {"range": (-200, 200)}}
+    return fuzz(model | options, seeds, inputs=limits, executions=1).findings[0].cause
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"use": "torch", "module": lambda x: torch.acos(x / 2)},
+        {"use": "jax", "function": lambda x: jnp.arccos(x / 2)},
+        {"use": tf.function(lambda x: tf.acos(x / 2))},
+    ],
+)
+def test_a_gradient_is_blamed_on_the_operation_and_the_argument_that_the_user_wrote(model):
+    cause = cause_at(model, 0.5, 2, watch_gradients=True)
+    assert cause.lower().startswith("the gradient of acos")
+    assert "is infinite for the argument 1, at test_causes.py:" in cause
+    assert "clip the argument short of it" in cause
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "hint"),
+    [
+        (torch.sqrt, -1e-7, "Rounding can carry"),
+        (torch.sqrt, -5, None),
+        (lambda x: x / 1e-37, 100, "Keep the divisor"),
+        (lambda x: x * 1e36 / 1e-3, 100, None),
+        (lambda x: x**30.0, 100, None),
+    ],
+)
+def test_a_hint_is_given_only_if_it_fits(function, x, hint):
+    cause = cause_at({"use": "torch", "module": lambda x: function(x)}, x)
+    assert f"Hint: {hint}" in cause if hint else "Hint" not in cause
+
+
+def test_a_formula_in_the_framework_is_named_beside_the_users_line():
+    def divergence(x):
+        first, second = (torch.distributions.Poisson(rate) for rate in x.abs().T)
+        return torch.distributions.kl_divergence(first, second)
+
+    cause = cause_at({"use": "torch", "module": divergence}, 1, 0)
+    assert f"at {line_of('return torch.distributions.kl_divergence(first, second)')}" in cause
+    assert "(inside, at kl.py:" in cause
+    norm = {"use": "jax", "function": lambda x: jnp.linalg.norm(x, axis=1)}
+    assert "(inside, at linalg.py:" in cause_at(norm, 0, 0, watch_gradients=True)
 
 
 def test_a_fault_that_the_optimiser_makes_is_put_down_to_it():

@@ -209,6 +209,13 @@ class HuggingFace(Plugin):
         return causes
 
     @hookimpl
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        from tensorfuzz.models.torch.doubling import Doubling
+
+        with Doubling(self.precision or "float32"):
+            return self.predict(inputs, layers)
+
+    @hookimpl
     def weights(self) -> dict[str, Weight]:
         from tensorfuzz.models.torch.weights import weights_of
 

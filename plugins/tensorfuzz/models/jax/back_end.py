@@ -43,6 +43,7 @@ class Jax(Plugin):
     _context: Context = PrivateAttr()
     _subject: "Subject" = PrivateAttr()
     _batches: "Batches" = PrivateAttr()
+    _doubled: "Batches" = PrivateAttr()
     _batcher: Batcher = PrivateAttr()
     _is_checked: bool = False
     _untraced: PythonFunction | None = None
@@ -62,6 +63,7 @@ class Jax(Plugin):
         self._context = context
         self._subject = Subject(self.function, self.training, self.eager, self.batched)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
+        self._doubled = Batches(self._subject, self.watch_gradients, "float64", self.device)
         self._batcher = Batcher(self._batches.predict, context.note, batched=self.batched)
         self._is_checked, self._untraced = False, None
         self._ladder = Ladder(context.note, enabled=self.risky_operations)
@@ -137,6 +139,12 @@ class Jax(Plugin):
         return {
             n: text for each in batches for n, text in self._batches.explain(each, outputs).items()
         }
+
+    @hookimpl
+    def in_float64(self, inputs: Arrays) -> Arrays:
+        if self._untraced:
+            raise NotImplementedError("JAX cannot trace the model")
+        return self._batcher.through(self._doubled.predict, inputs)
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

@@ -1,7 +1,7 @@
 """Pads batches to a few sizes, since JAX compiles its programs again for each."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from tensorfuzz import Array, Arrays, ConfigError, Risk, Trace, Visit
 from tensorfuzz.models.common.weight_gradients import attribute_weight_gradients
 from tensorfuzz.models.jax.passes import Passes
 from tensorfuzz.models.jax.subject import Subject, Tensors
+from tensorfuzz.models.numerics.epsilons import epsilons_of, own_type
 from tensorfuzz.sdk import as_array, low_precision_format, row_count
 
 _SMALL_SIZES = (1, 2, 8, 32)
@@ -79,9 +80,11 @@ class Batches:
     def _padded(self, inputs: Arrays) -> Iterator[tuple[Passes, Tensors]]:
         count, is_float64 = row_count(inputs), self._precision == "float64"
         rows = np.arange(_size_for(count)) % count
+        own = own_type(inputs) if jax.config.jax_enable_x64 else "float32"
         with (
             jax.default_device(self._device),
             jax.enable_x64(is_float64 or jax.config.jax_enable_x64),
+            epsilons_of(own) if is_float64 else nullcontext(),
         ):
             tensors = {
                 n: jnp.asarray(c[rows], "float64" if is_float64 and c.dtype.kind == "f" else None)

@@ -1,9 +1,9 @@
 """A jaxpr as one list of operations, with its calls opened and its tensors named."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import count, islice
+from itertools import count, islice, takewhile
 from os.path import join
 from typing import Any
 
@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import Literal
 
 from tensorfuzz.models.numerics.operations import Operation, find
-from tensorfuzz.models.numerics.sites import Line, Site, own_line, users_line
+from tensorfuzz.models.numerics.sites import Line, Site, framework_line, own_line, users_line
 from tensorfuzz.sdk import low_precision_format
 
 _CALLS = (
@@ -44,6 +44,8 @@ class Op:
     site: Site
     bodies: list["Flat"]
     """A scan's body, a while's condition and body, or a cond's branches."""
+    call: Hashable
+    """The stack of the call that made it. The steps of its derivative have the same."""
     stays_float32: bool = False
     """It is inside a library's function that works in float32, whatever it is given."""
 
@@ -108,6 +110,7 @@ class _Flattening:
         ops: list[Op],
         around: Site,
         is_upcast: bool = False,
+        outer_call: Hashable = None,
     ) -> list[str]:
         jaxpr = getattr(closed, "jaxpr", closed)
         names = dict(zip(jaxpr.invars, given, strict=True))
@@ -121,10 +124,11 @@ class _Flattening:
 
         for equation in jaxpr.eqns:
             kind, options, site = equation.primitive.name, equation.params, _site(equation, around)
-            reads = list(map(name_of, equation.invars))
+            reads, call = list(map(name_of, equation.invars)), (outer_call, _call(equation))
+            stays_float32 = is_upcast or _is_upcast(equation)
             if kind in _CALLS:
                 called = options.get("jaxpr") or options["call_jaxpr"]
-                writes = self._open(called, reads, ops, site, is_upcast or _is_upcast(equation))
+                writes = self._open(called, reads, ops, site, stays_float32, call)
             else:
                 writes = [next(self._names) for _ in equation.outvars]
                 inner = (
@@ -134,9 +138,9 @@ class _Flattening:
                 )
                 if writes:  # What has no result only prints or checks, as the model's own run does.
                     bodies = [self.body(each, site) for each in inner]
-                    stays_float32 = is_upcast or _is_upcast(equation)
+                    operation = find("jax", kind)
                     ops.append(
-                        Op(equation, find("jax", kind), reads, writes, site, bodies, stays_float32)
+                        Op(equation, operation, reads, writes, site, bodies, call, stays_float32)
                     )
             names |= zip(equation.outvars, writes, strict=True)
         return list(map(name_of, jaxpr.outvars))
@@ -147,6 +151,17 @@ def _is_upcast(equation: Any) -> bool:
     traceback = equation.source_info.traceback
     codes = traceback.raw_frames()[0] if traceback else ()
     return any(code.co_filename.endswith(_UPCASTING.get(code.co_name, ())) for code in codes)
+
+
+def _call(equation: Any) -> Hashable:
+    """Return its stack, from the outside in, as far as JAX's rule for its derivative."""
+    traceback = equation.source_info.traceback
+    frames = list(zip(*traceback.raw_frames(), strict=True)) if traceback else []
+    return tuple(takewhile(lambda frame: not _is_rule(frame[0]), reversed(frames)))
+
+
+def _is_rule(code: Any) -> bool:
+    return bool(code.co_name.startswith("process_") and code.co_filename.endswith("ad.py"))
 
 
 def _with_results_rounded(flat: Flat) -> list[Op]:
@@ -175,7 +190,8 @@ def _site(equation: Any, around: Site) -> Site:
         for (code, _), place in zip(frames, places, strict=True)
     ]
     if (line := users_line(lines)) is None:
-        return site
+        return replace(site, framework_line=framework_line(lines) or around.framework_line)
+    site = replace(site, framework_line=framework_line(lines))
     own = own_line(lines) or around.caller or around.line
     return replace(
         site, line=line, column=places[lines.index(line)][3], caller=None if own == line else own

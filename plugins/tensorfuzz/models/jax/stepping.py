@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -9,9 +10,10 @@ import numpy as np
 
 from tensorfuzz import Array, Step, Visit
 from tensorfuzz.models.jax.compiled import rounded, stored
+from tensorfuzz.models.jax.derivatives import derivatives
 from tensorfuzz.models.jax.flat import Flat, Op
 from tensorfuzz.models.jax.taps import is_float
-from tensorfuzz.models.numerics.provenance import Provenance, Value, is_finite, spread
+from tensorfuzz.models.numerics.provenance import Forward, Provenance, Value, is_finite, spread
 from tensorfuzz.sdk import low_precision_format
 
 
@@ -98,7 +100,18 @@ def find_causes(
     wanted: Collection[str],
     precision: str | None,
 ) -> dict[str, str]:
-    provenance = Provenance()
+    provenance, given_to = Provenance(), dict[Op, list[Held]]()
+    own = [
+        each
+        for each, name in zip(flat.outputs, names, strict=True)
+        if not name.startswith("gradient/")
+    ]
+    sources = derivatives(flat, own) if len(own) < len(names) else {}
+
+    def forward(op: Op) -> Forward | None:
+        if not (source := sources[op]) or source not in given_to:
+            return None
+        return Forward(source.kind, source.operation, [value(g).array for g in given_to[source]])
 
     def value(held: Held) -> Value:
         if not jnp.issubdtype(held.value.dtype, jnp.inexact):
@@ -108,6 +121,7 @@ def find_causes(
         return Value(array.astype("float32" if shown == "bfloat16" else shown), held.label or {})
 
     def run_op(op: Op, given: list[Held]) -> list[Held]:
+        given_to[op], in_gradient = given, partial(forward, op) if op in sources else None
         results = [
             Held(rounded(each, op.format(precision)))
             for each in op.bind([each.value for each in given])
@@ -116,7 +130,9 @@ def find_causes(
             each
             if is_finite(array := value(each).array)
             else each._replace(
-                label=provenance.step(op.operation, op.site, [*map(value, given)], array)
+                label=provenance.step(
+                    op.operation, op.site, [*map(value, given)], array, in_gradient
+                )
             )
             for each in results
         ]

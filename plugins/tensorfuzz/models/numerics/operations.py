@@ -5,7 +5,7 @@ from enum import Enum, auto
 from functools import cache, partial
 from typing import NamedTuple
 
-from tensorfuzz.models.numerics import edges
+from tensorfuzz.models.numerics import edges, hints
 from tensorfuzz.models.numerics.edges import RESULT, Rule, above, nonzero
 
 
@@ -36,7 +36,7 @@ class Operation(NamedTuple):
     names: Mapping[str, str]
     """By framework, or under "all". Case and underscores do not count."""
     edges: Rule | None
-    hint: str | None
+    hint: hints.Hint | None
     limited: bool
     """Its value or its gradient stops being finite somewhere, in any format."""
     elementwise: bool
@@ -53,78 +53,69 @@ def _row(
     elementwise: bool,
     names: str,
     rule: Rule | None = None,
-    hint: str = "",
+    hint: hints.Hint | None = None,
     **own: str,
 ) -> Operation:
-    return Operation({"all": names, **own}, rule, hint or None, limited, elementwise)
+    return Operation({"all": names, **own}, rule, hint, limited, elementwise)
 
 
 _limited, _limited_mixing = partial(_row, True, True), partial(_row, True, False)
 _plain, _plain_mixing = partial(_row, False, True), partial(_row, False, False)
 
-_LOG = (
-    "Clip the argument above 0. For a probability, work from the logits instead, with "
-    "log_softmax or a loss that takes logits."
+_SOFTMAX = _plain_mixing(
+    "softmax", edges.softmax, hints.masked, torch="safe_softmax masked_softmax"
 )
-_EXP = "Subtract the maximum first, as softmax and logsumexp do, or clip the argument."
-_ROUNDING = "Rounding can carry a value just past the edge, so clip the argument."
-_EPSILON = "Add an epsilon that the type can hold, and clip the argument above 0."
-_DIVISOR = "Keep the divisor away from 0, with an epsilon that its type can hold."
-_POWER = "A fractional power needs a base of 0 or more, and a negative one a base that is not 0."
-_MASKED = (
-    "A row with every entry masked has no softmax. Leave one entry open, or mask with a large "
-    "finite number."
-)
-_EQUAL = (
-    "Where two eigenvalues or singular values are equal, their vectors have no gradient. Use a "
-    "method that needs no vectors, or add a little noise to the diagonal."
-)
-_SOFTMAX = _plain_mixing("softmax", edges.softmax, _MASKED, torch="safe_softmax masked_softmax")
 _TABLE = (
-    _limited("log log2 log10", above(0), _LOG),
-    _limited("log1p", above(-1), _LOG),
-    _limited("xlogy", above(0, position=1), _LOG),
-    _limited("xlog1py", above(-1, position=1), _LOG),
-    _limited("sqrt", above(0), _ROUNDING),
-    _limited("rsqrt", above(0), _EPSILON),
+    _limited("log log2 log10", above(0), hints.logarithm),
+    _limited("log1p", above(-1), hints.logarithm),
+    _limited("xlogy", above(0, position=1), hints.logarithm),
+    _limited("xlog1py", above(-1, position=1), hints.logarithm),
+    _limited("sqrt", above(0), hints.root),
+    _limited("rsqrt", above(0), hints.epsilon),
     _limited("lgamma digamma", above(0), torch="gammaln"),
-    _limited("acos asin atanh erfinv", edges.within_one, _ROUNDING, torch="arccos arcsin arctanh"),
-    _limited("acosh", above(1), _ROUNDING, torch="arccosh"),
-    _limited("exp expm1", edges.exponential, _EXP),
-    _limited("sinh cosh", partial(edges.exponential, size=abs), _EXP),
-    _limited("exp2", edges.overflow, _EXP, torch="rpow"),
-    _limited("pow", edges.power, _POWER, torch="ipow float_power", jax="integer_pow"),
+    _limited(
+        "acos asin atanh erfinv",
+        edges.within_one,
+        hints.inverse_function,
+        torch="arccos arcsin arctanh",
+    ),
+    _limited("acosh", above(1), hints.inverse_function, torch="arccosh"),
+    _limited("exp expm1", edges.exponential, hints.exponential),
+    _limited("sinh cosh", partial(edges.exponential, size=abs), hints.exponential),
+    _limited("exp2", edges.overflow, hints.exponential, torch="rpow"),
+    _limited("pow", edges.power, hints.power, torch="ipow float_power", jax="integer_pow"),
     _limited(
         "div mod fmod remainder floordiv",
         nonzero("divisor", 1),
-        _DIVISOR,
+        hints.divisor,
         tensorflow="RealDiv FloorMod Xdivy",
         torch="truediv itruediv divide true_divide floor_divide",
         jax="rem",
     ),
     _limited(
-        "reciprocal", nonzero("argument", 0), _DIVISOR, tensorflow="Inv", torch="rdiv rtruediv"
+        "reciprocal", nonzero("argument", 0), hints.divisor, tensorflow="Inv", torch="rdiv rtruediv"
     ),
     _limited("tan", edges.tangent),
-    _limited("angle", nonzero("argument", 0)),
-    _limited("atan2", nonzero("two arguments", 0, 1), torch="arctan2"),
+    _limited("angle", nonzero("argument", 0), hints.length),
+    _limited("atan2", nonzero("two arguments", 0, 1), hints.length, torch="arctan2"),
     _limited_mixing(
         "norm",
         nonzero("norm", RESULT),
+        hints.length,
         tensorflow="EuclideanNorm",
         torch="vector_norm matrix_norm",
         onnx="ReduceL2",
     ),
     _limited_mixing("std", nonzero("std", RESULT)),
-    _limited_mixing("normalize", edges.length, _DIVISOR, torch="rms_norm"),
-    _limited_mixing("cosine_similarity", edges.lengths, _DIVISOR),
-    _limited_mixing("layer_norm group_norm instance_norm", edges.spread, _EPSILON),
+    _limited_mixing("normalize", edges.length, hints.divisor, torch="rms_norm"),
+    _limited_mixing("cosine_similarity", edges.lengths, hints.divisor),
+    _limited_mixing("layer_norm group_norm instance_norm", edges.spread, hints.epsilon),
     _limited_mixing("cdist pdist dist pairwise_distance", nonzero("distance", RESULT)),
-    _limited("logit binary_cross_entropy", edges.within_unit, _LOG),
-    _limited_mixing("kl_div", above(0, position=1, what="target"), _LOG),
-    _limited_mixing("gaussian_nll_loss", above(0, position=2, what="variance"), _EPSILON),
-    _limited_mixing("poisson_nll_loss", edges.exponential, _EXP),
-    _limited_mixing("eigh svd", edges.gaps, _EQUAL, tensorflow="SelfAdjointEigV2"),
+    _limited("logit binary_cross_entropy", edges.within_unit, hints.logarithm),
+    _limited_mixing("kl_div", above(0, position=1, what="target"), hints.logarithm),
+    _limited_mixing("gaussian_nll_loss", above(0, position=2, what="variance"), hints.epsilon),
+    _limited_mixing("poisson_nll_loss", edges.exponential, hints.exponential),
+    _limited_mixing("eigh svd", edges.gaps, hints.equal_values, tensorflow="SelfAdjointEigV2"),
     _limited_mixing("logdet slogdet", edges.singularity),
     _limited_mixing("cholesky", edges.pivots),
     _limited_mixing(
@@ -138,7 +129,7 @@ _TABLE = (
     _plain("sigmoid", edges.sigmoid, torch="expit", jax="logistic"),
     _plain("tanh", edges.tanh),
     _SOFTMAX,
-    _plain_mixing("log_softmax", edges.masking, _MASKED, torch="logsumexp cross_entropy"),
+    _plain_mixing("log_softmax", edges.masking, hints.masked, torch="logsumexp cross_entropy"),
     _plain(
         "cast", edges.cast, torch="to to_copy type type_as half float", jax="convert_element_type"
     ),

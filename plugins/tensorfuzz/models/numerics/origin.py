@@ -1,19 +1,16 @@
 """Where a NaN or infinity began. Every account of one is made from these facts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 
 from tensorfuzz import Array
+from tensorfuzz.models.numerics.hints import Facts, Hint
 from tensorfuzz.models.numerics.sites import Site
 
 _LONGEST_CODE = 120
-_BACKWARD = (
-    "Roots, norms and angles have no finite gradient at 0, even in a branch that `where` drops. "
-    "Add an epsilon to the argument."
-)
 _OVERFLOW = "float16 ends at 65,504. Keep this step in float32, or scale its argument first."
 _REWRITTEN = "The optimiser merges constants, which can round an epsilon away. Clip instead."
 
@@ -25,10 +22,12 @@ class Origin:
     """One element."""
     arguments: Sequence[Array] = ()
     how: Literal["made", "stored", "rewritten"] = "made"
-    hint: str | None = None
-    """The operation's usual one."""
+    hint: Hint | None = None
     masks: Sequence[Site] = ()
     """Where the infinities among its arguments come from."""
+    in_gradient: bool = False
+    differentiated: str | None = None
+    """The operation of the forward pass, if it is known. `arguments` and `hint` are then its."""
 
     @property
     def is_mask(self) -> bool:
@@ -36,21 +35,28 @@ class Origin:
         return self.how == "stored" and not np.isnan(self.result)
 
     def __str__(self) -> str:
-        site = self.site
-        title = site.title if site.node or not site.backward else f"T{site.title[1:]}"
-        text = f"{title} {self._what_happens()}"
+        site, text = self.site, f"{self._subject()} {self._what_happens()}"
         if line := site.caller or site.line:
             text += f", at {line}"
             if line.code:
                 text += f": `{line.code[:_LONGEST_CODE]}`"
-        if site.caller:
-            text += f" (inside, at {site.line})"
+        if inner := [*filter(None, [site.caller and site.line, site.framework_line])]:
+            code = inner[-1].code[:_LONGEST_CODE]
+            text += f" (inside, at {' and '.join(map(str, inner))}{code and f': `{code}`'})"
         text += "."
         if self.masks:
             text += f" The infinity comes from {self.masks[0].place}."
         if hint := self._hint():
             text += f" Hint: {hint}"
         return text
+
+    def _subject(self) -> str:
+        site = replace(self.site, backward=False)
+        if self.differentiated:
+            named = replace(site, operation=self.differentiated, path_tells=False, node=None)
+            return f"The gradient of {named.title}" + (f" ({site.node})" if site.node else "")
+        is_backward = self.in_gradient or self.site.backward
+        return f"In the gradient, {site.title}" if is_backward else site.title
 
     def _what_happens(self) -> str:
         result = _number(self.result)
@@ -63,14 +69,22 @@ class Origin:
                 f"As written, it is given {given}"
             )
         arguments = "arguments" if len(self.arguments) > 1 else "argument"
-        return f"gives {result} for the {arguments} {given}" if given else f"gives {result}"
+        outcome = f"gives {result}"
+        if self.differentiated:  # The result is only a part of the gradient, so it has no sign.
+            outcome = "is NaN" if np.isnan(self.result) else "is infinite"
+        return f"{outcome} for the {arguments} {given}" if given else outcome
 
     def _hint(self) -> str | None:
         if self.how != "made":
             return _REWRITTEN if self.how == "rewritten" else None
         at_zero = any(each.size == 1 and each == 0 for each in self.arguments)
         overflowed = self.result.dtype == np.float16 and np.isinf(self.result) and not at_zero
-        return _BACKWARD if self.site.backward else _OVERFLOW if overflowed else self.hint
+        if overflowed:
+            return _OVERFLOW
+        # Advice on a step inside a gradient is of no use, since the user did not write that step.
+        if not self.hint or ((self.in_gradient or self.site.backward) and not self.differentiated):
+            return None
+        return self.hint(Facts(self.arguments, self.result, bool(self.differentiated)))
 
 
 def _number(value: Array) -> str:

@@ -4,10 +4,11 @@ A value that never reaches an output, like the -inf of an attention mask, is the
 """
 
 from collections import deque
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from types import MappingProxyType
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -29,6 +30,14 @@ class Value(NamedTuple):
     marks: Marks = MappingProxyType({})
 
 
+class Forward(NamedTuple):
+    """The operation whose gradient is being computed, and what it was given."""
+
+    name: str
+    operation: Operation
+    arguments: Sequence[Array]
+
+
 def is_finite(array: Array) -> bool:
     return array.dtype.kind not in "fc" or bool(np.isfinite(array).all())
 
@@ -44,9 +53,14 @@ class Provenance:
         self._results: deque[Value] = deque(maxlen=_REMEMBERED_RESULTS)
 
     def step(
-        self, operation: Operation, site: Site, arguments: Sequence[Value], result: Array
+        self,
+        operation: Operation,
+        site: Site,
+        arguments: Sequence[Value],
+        result: Array,
+        forward: Callable[[], Forward | None] | None = None,
     ) -> Marks:
-        """Return the marks of a result that is not finite."""
+        """Return the marks of a result that is not finite. `forward` is for a gradient's steps."""
         numbers = [each.array for each in arguments if each.array.dtype.kind in "fc"]
         bad = [self._marked(each, site) for each in arguments if not is_finite(each.array)]
         by_element = operation.elementwise and all(_fits(each, result) for each in numbers)
@@ -65,7 +79,10 @@ class Provenance:
             at = np.unravel_index(made.argmax(), made.shape)
             shown = [np.broadcast_to(n, result.shape)[at] if by_element else n for n in numbers]
             masks = [] if all(map(is_finite, shown)) else [o.site for v in bad for o in v.marks]
-            origin = self._first(Origin(site, result[at], shown, hint=operation.hint, masks=masks))
+            origin = Origin(site, result[at], shown, hint=operation.hint, masks=masks)
+            if forward:
+                origin = _in_gradient(origin, forward(), result, at)
+            origin = self._first(origin)
             marks[origin] = made | marks.get(origin, False)
         self._results.append(Value(result, marks))
         return marks
@@ -109,6 +126,18 @@ class Provenance:
 
     def _first(self, cause: Origin) -> Origin:
         return self._origins.setdefault((cause.site.place, cause.is_mask), cause)
+
+
+def _in_gradient(origin: Origin, forward: Forward | None, result: Array, at: Any) -> Origin:
+    """Speak of the user's operation and its arguments, and not of a step in its derivative."""
+    if forward is None:
+        return replace(origin, in_gradient=True)
+    shown = [each for each in forward.arguments if each.dtype.kind in "fc"]
+    if forward.operation.elementwise and all(_fits(each, result) for each in shown):
+        shown = [np.broadcast_to(each, result.shape)[at] for each in shown]
+    return replace(
+        origin, arguments=shown, hint=forward.operation.hint, differentiated=forward.name
+    )
 
 
 def _union(masks: Iterable[Array]) -> Array:

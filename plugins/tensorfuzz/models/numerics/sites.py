@@ -1,12 +1,13 @@
 """Where an operation stands in the model, and in the user's source."""
 
 import linecache
+import re
 import sysconfig
 import traceback
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from itertools import dropwhile, islice, pairwise
+from itertools import dropwhile, islice, pairwise, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,14 @@ _OURS = str(Path(__file__).parents[1])
 _GO_BETWEEN = (str(Path(_OURS, "torch", "keeping.py")), str(Path(_OURS, "numerics", "probe.py")))
 _FRAMEWORKS = {"tensorflow", "keras", "tf_keras", "torch", "numpy", "optree", "jax", "flax"}
 _PACKAGE_FOLDERS = ("site-packages", "dist-packages")
+# The parts of the frameworks that hold formulas of their own. The rest only passes calls along.
+_FORMULAS = re.compile(
+    r"/torch/(distributions/|signal/|masked/|(nn/)?functional\.py|nn/modules/(?!module|container))"
+    r"|/keras/src/(losses|metrics|activations|layers/\w+|backend/\w+/(nn|image|linalg)\.py)"
+    r"|/tensorflow/python/ops/(nn_impl\.py|losses/|image_ops_impl\.py|signal/)"
+    r"|/jax/_src/(scipy/|nn/|third_party/|image/|numpy/linalg\.py)"
+    r"|/flax/(linen|nnx/nn)/(?!module|transforms)"
+)
 
 
 class Line(NamedTuple):
@@ -42,6 +51,8 @@ class Site:
     """The path of the innermost layer, whoever wrote it."""
     caller: Line | None = None
     """The user's own line, if `line` is in an installed package."""
+    framework_line: Line | None = None
+    """The line of a formula in the framework itself, such as a loss or a distribution."""
     backward: bool = False
     path_tells: bool = False
     """The path ends in the operation's name, which then need not be repeated."""
@@ -90,6 +101,12 @@ def own_line(stack: Iterable[Line]) -> Line | None:
     )
 
 
+def framework_line(stack: Iterable[Line]) -> Line | None:
+    """Return the innermost line of a framework's own formulas that the user's line has led to."""
+    inner = takewhile(lambda line: _is_library(line.file), stack)
+    return next((line for line in inner if _FORMULAS.search(Path(line.file).as_posix())), None)
+
+
 @cache
 def _is_library(file: str) -> bool:
     parts = Path(file).parts
@@ -109,12 +126,13 @@ def running_site(
     lines = [Line(frame.f_code.co_filename, frame.f_lineno or 0) for frame in frames]
     layers = (id(each.f_locals.get("self")) for each in frames if each.f_code.co_name == "forward")
     within = next(filter(None, map(paths.get, layers)), None) if paths else None
+    site = Site(
+        operation=operation, layer=layer, within=within, framework_line=framework_line(lines)
+    )
     if (line := users_line(lines)) is None:
-        return Site(operation=operation, layer=layer, within=within)
+        return site
     caller = own_line(lines) if set(Path(line.file).parts) & set(_PACKAGE_FOLDERS) else None
     frame = frames[lines.index(line)]
     # The end of the call, since those of a chain such as x.log().log() all start together.
     column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[3]
-    return Site(
-        operation=operation, layer=layer, line=line, column=column, within=within, caller=caller
-    )
+    return replace(site, line=line, column=column, caller=caller)

@@ -5,6 +5,7 @@ import math
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -38,6 +39,8 @@ if TYPE_CHECKING:
     from tensorfuzz.models.onnx.tapping import Tapping
     from tensorfuzz.models.onnx.walk import Walk
 
+_MOST_WEIGHTS_TO_DOUBLE = 50_000_000
+
 
 class Onnx(Plugin):
     """An .onnx file on ONNX Runtime."""
@@ -65,6 +68,7 @@ class Onnx(Plugin):
     _session: "GraphRunner" = PrivateAttr()
     _as_it_is: "OrtRunner | None" = None
     _plain: "OrtRunner | None" = None
+    _doubled: "Onnx | None" = None
     _walk: "Walk | None" = None
     _context: Context = PrivateAttr()
     _inner: "dict[tuple[str, ...], GraphRunner]" = PrivateAttr()
@@ -101,6 +105,7 @@ class Onnx(Plugin):
             else OrtRunner(self.path, self.device, graph.labels)
         )
         self._as_it_is = self._plain = self._walk = self._text = self._tapping = None
+        self._doubled = None
         if reads_text:
             decoder = OnnxDecoder(self.path, graph, self._session, self._mode)
             self._text = DecoderRunner(decoder, context.comparing, self.max_new_tokens)
@@ -194,6 +199,17 @@ class Onnx(Plugin):
         fed = self._graph.typed(inputs)
         tensors = self._exposing(self._graph.computed).run(fed)
         return find_causes(self._graph, fed | tensors, outputs)
+
+    @hookimpl
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        if self._text or self.describe().weight_count > _MOST_WEIGHTS_TO_DOUBLE:
+            raise NotImplementedError("the model is too large for a copy in float64")
+        if self._doubled is None:
+            options = {"batched": self.batched, "layers": self.layers, "risky_operations": False}
+            doubled = Onnx(path=self.path, precision="float64", **options)  # type: ignore[arg-type]
+            doubled.setup(replace(self._context, note=lambda text: None))
+            self._doubled = doubled
+        return self._doubled.predict(inputs, layers)
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:

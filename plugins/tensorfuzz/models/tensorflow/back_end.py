@@ -92,6 +92,11 @@ class TensorFlowBackEnd(Plugin):
             return self._graph(inputs, layers).explain(inputs, outputs)
 
     @hookimpl
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        with self._on_device():
+            return self._graph(inputs, layers).in_float64(inputs)
+
+    @hookimpl
     def weights(self) -> dict[str, Weight]:
         return self._traced().walk.weights()
 

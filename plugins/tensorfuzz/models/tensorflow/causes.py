@@ -12,14 +12,28 @@ from tensorflow.python.framework import op_callbacks
 from tensorfuzz import Arrays
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.numerics.origin import Origin
-from tensorfuzz.models.numerics.provenance import Marks, Provenance, Value, is_finite, spread
-from tensorfuzz.models.numerics.sites import Line, Site, running_site, users_line
+from tensorfuzz.models.numerics.provenance import (
+    Forward,
+    Marks,
+    Provenance,
+    Value,
+    is_finite,
+    spread,
+)
+from tensorfuzz.models.numerics.sites import (
+    Line,
+    Site,
+    framework_line,
+    own_line,
+    running_site,
+    users_line,
+)
+from tensorfuzz.models.tensorflow.derivatives import BACKWARD, differentiated
 from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import GraphCopy
 
 _READS = ("ReadVariableOp", "_EagerConst")
-_BACKWARD = re.compile(r"(^|/)gradient(_tape|s)(_\d+)?/")
 # Keras numbers these as a process makes more models, and a finding's id must not follow that.
 _UNNAMED_MODEL = re.compile(r"(?<![^/])(functional|sequential)(_\d+)*/")
 _CALLED_FUNCTION = re.compile(r"__inference_(.*)_\d+")
@@ -41,7 +55,17 @@ class GraphCauses:
         def watch(op: Any, path: str, given: Sequence[Held], results: Sequence[Any]) -> list[Marks]:
             if is_limited(op.type):
                 limited[op] = path, given
-            return _marks(provenance, op.type, partial(site_of, op, path), given, results)
+            source = partial(forward, op) if BACKWARD.search(path) else None
+            return _marks(provenance, op.type, partial(site, op, path), given, results, source)
+
+        def site(op: Any, path: str) -> Site:
+            return site_of(op, path, differentiated(op, limited))
+
+        def forward(op: Any) -> Forward | None:
+            if (source := differentiated(op, limited)) is None:
+                return None
+            arguments = [_value(each).array for each in limited[source][1]]
+            return Forward(source.type, find("tensorflow", source.type), arguments)
 
         tensors = {name: to_tensor(inputs[name], spec.dtype) for name, spec in specs.items()}
         outputs = self._interpreter.run(tensors, watch)
@@ -107,6 +131,7 @@ def _marks(
     site: Callable[[], Site],
     given: Sequence[Held],
     results: Sequence[Any],
+    forward: Callable[[], Forward | None] | None = None,
 ) -> list[Marks]:
     def of(result: Any) -> Marks:
         if result.dtype == tf.variant:  # A loop's list of tensors.
@@ -116,7 +141,8 @@ def _marks(
             return {}
         if lists := [g.label for g in given if g.label and g.tensor.dtype == tf.variant]:
             return spread(lists)
-        return provenance.step(find("tensorflow", kind), site(), list(map(_value, given)), array)
+        arguments = list(map(_value, given))
+        return provenance.step(find("tensorflow", kind), site(), arguments, array, forward)
 
     return list(map(of, results))
 
@@ -134,8 +160,19 @@ def short_path(path: str) -> str:
     return _UNNAMED_MODEL.sub("", path)
 
 
-def site_of(op: Any, path: str) -> Site:
+def site_of(op: Any, path: str, forward: Any = None) -> Site:
+    """A gradient takes the lines of its `forward` operation, since nobody wrote its own."""
     path = short_path(path)
-    backward, tells = bool(_BACKWARD.search(path)), op.type in path.rpartition("/")[2]
-    line = users_line(Line(frame.filename, frame.lineno) for frame in reversed(op.traceback or ()))
-    return Site(operation=op.type, node=path, line=line, backward=backward, path_tells=tells)
+    backward, tells = bool(BACKWARD.search(path)), op.type in path.rpartition("/")[2]
+    stack = reversed((forward or op).traceback or ())
+    lines = [Line(frame.filename, frame.lineno) for frame in stack]
+    line, own = users_line(lines), own_line(lines)
+    return Site(
+        operation=op.type,
+        node=path,
+        line=line,
+        caller=None if own == line else own,
+        framework_line=framework_line(lines),
+        backward=backward,
+        path_tells=tells,
+    )

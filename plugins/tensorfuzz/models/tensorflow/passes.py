@@ -13,6 +13,7 @@ from tensorfuzz import Array, Arrays, Trace
 from tensorfuzz.models.common.weight_gradients import attribute_weight_gradients
 from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
+from tensorfuzz.models.tensorflow.doubling import Doubling
 from tensorfuzz.models.tensorflow.gradient_outputs import with_gradients
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import has_xla, types_within, without_xla
@@ -181,6 +182,12 @@ class GraphModel:
             return eager_causes(lambda: self.run_directly(inputs), outputs, [EagerWatcher])
         with self.state.kept():
             return self._causes.find(inputs, outputs)
+
+    def in_float64(self, inputs: Arrays) -> Arrays:
+        if self._program is None:
+            raise NotImplementedError("the model cannot be traced")
+        with self.state.kept():
+            return Doubling(self._program).predict(inputs)
 
     @cached_property
     def walk(self) -> Walk:

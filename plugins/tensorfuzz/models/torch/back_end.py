@@ -179,6 +179,12 @@ class Torch(Plugin):
         return self._passes.explain(inputs, layers, outputs)
 
     @hookimpl
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        if self._text:
+            raise NotImplementedError("the model writes text")
+        return self._passes.in_float64(inputs, layers)
+
+    @hookimpl
     def weights(self) -> dict[str, Weight]:
         from tensorfuzz.models.torch.weights import weights_of
 

@@ -14,8 +14,10 @@ from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.decision_log import as_arrays, weighed
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.numerics.edges import Tap
+from tensorfuzz.models.numerics.epsilons import own_type
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.torch.causes import Watcher
+from tensorfuzz.models.torch.doubling import Doubling
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
@@ -101,6 +103,19 @@ class Passes:
             name: watcher.value(each) for name, each in outputs.items() if torch.is_tensor(each)
         }
         return provenance.causes(values, wanted) if values.keys() & set(wanted) else {}
+
+    def in_float64(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
+        def run(rows: Arrays) -> Arrays:
+            with self._subject.fed_as(torch.float64):
+                outputs = self._outputs(rows, layers, doubling)
+            return {name: to_numpy(each) for name, each in outputs.items()}
+
+        doubling = Doubling(own_type(inputs, self._subject.precision))
+        randomness = self._randomness
+        try:
+            return self._batcher.through(run, inputs)
+        finally:
+            self._randomness = randomness
 
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:
         def run(rows: Arrays) -> Arrays:

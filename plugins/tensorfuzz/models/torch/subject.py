@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves
 from tensorfuzz import Arrays, ConfigError, ModelInfo
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
+from tensorfuzz.models.numerics.epsilons import epsilons_of
 from tensorfuzz.models.torch.calling import ByExport, BySignature
 from tensorfuzz.models.torch.compiled import compile_alike, uses_dynamo
 from tensorfuzz.models.torch.keeping import keep_float32
@@ -176,6 +177,15 @@ class Subject:
             self._dtype = dtype
             raise
 
+    @contextmanager
+    def fed_as(self, dtype: Any) -> Iterator[None]:
+        """Within this, float inputs are given this type."""
+        usual, self._dtype = self._dtype, dtype
+        try:
+            yield
+        finally:
+            self._dtype = usual
+
     def tensors(self, inputs: Arrays) -> dict[str, Any]:
         declared = self._calling.info.inputs or {}
         made = {}
@@ -206,7 +216,11 @@ class Subject:
         tensors = without_batch_axis(tensors, self._unbatched)
         # Copies, since a module may change its input in place.
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
-        with self._recording(layers) as hidden:
+        is_copy = self.precision == "float64"
+        with (
+            self._recording(layers) as hidden,
+            epsilons_of("float32") if is_copy else nullcontext(),
+        ):
             result = self.model(*positional, **named)
         named = name_outputs(result)
         return {n: o if torch.is_tensor(o) else as_array(n, o) for n, o in named.items()} | hidden
