@@ -12,7 +12,6 @@ from tensorfuzz.language.network import expectations
 from tensorfuzz.language.objective import PairObjective
 from tensorfuzz.language.options import DecoderBudgetOptions
 from tensorfuzz.language.wording import place
-from tensorfuzz.sdk.decoders.runner import rows_as_tokens
 
 _NEGLIGIBLE_KL = 1e-6
 
@@ -50,8 +49,8 @@ class DecoderBudget(PairObjective, DecoderBudgetOptions):
     def judge(self, inputs: Arrays, reference: Arrays) -> Verdict:
         is_worst = np.zeros(len(reference["tokens"]), bool)
         if any(self._is_broken.values()):
-            rows = rows_as_tokens(inputs, self._pair.tokeniser)
-            is_worst[:] = [tuple(row[: len(self._worst)]) == self._worst for row in rows]
+            rows = map(self._pair.fitted, self._pair.prompts.tokens(inputs))
+            is_worst[:] = [row[: len(self._worst)] == self._worst for row in rows]
         failed = is_worst[:, None] & np.array([*self._is_broken.values()])
         return Verdict(failed, group=list(self._is_broken))
 
@@ -84,7 +83,7 @@ class DecoderBudget(PairObjective, DecoderBudgetOptions):
             "kl": summary.mean_kl(pair),
             "top_token_agreement": summary.agreement(pair),
             "positions": sum(map(len, pair.survey)),
-            "worst_kl": pair.worst_kl,
+            "worst_kl": pair.tally.worst_kl,
             "seeds_checksum": self._checksum,
         }
 

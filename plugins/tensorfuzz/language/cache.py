@@ -11,10 +11,11 @@ from tensorfuzz.language import examples, thresholds
 from tensorfuzz.language.feeding import PADDING, STEPS, Feeding
 from tensorfuzz.language.least import least_row
 from tensorfuzz.language.pair import pair_of
+from tensorfuzz.language.prompts import Prompts
 from tensorfuzz.language.ration import Ration
-from tensorfuzz.sdk.decoders import Decoder, Tokeniser
+from tensorfuzz.sdk.decoders import Decoder
 from tensorfuzz.sdk.decoders.lengths import affordable_length, turning_points
-from tensorfuzz.sdk.decoders.runner import EXPORTED_DECODER, rows_as_tokens
+from tensorfuzz.sdk.decoders.runner import EXPORTED_DECODER
 
 _PASSES = 8  # What a row costs, beside one pass. It takes four, and gets half of the attention.
 _WEIGHTS_IF_PAID_FOR = 2_000_000  # That checks about one short row in sixteen.
@@ -41,7 +42,7 @@ class Cache(Plugin):
 
     _context: Context = PrivateAttr()
     _model: Decoder = PrivateAttr()
-    _tokeniser: Tokeniser | None = None
+    _prompts: Prompts = PrivateAttr()
     _feeding: Feeding = PrivateAttr()
     _ration: Ration = PrivateAttr()
     _seeds: list[list[int]] = PrivateAttr()
@@ -57,7 +58,7 @@ class Cache(Plugin):
                 "Transformers, an ONNX file with `past_key_values`, or a GGUF file."
             )
         self._context, self._model = context, model
-        self._tokeniser = (source and source.tokeniser) or model.tokeniser
+        self._prompts = Prompts(context, (source and source.tokeniser) or model.tokeniser)
         twin = None
         if context.comparing and EXPORTED_DECODER in context.model.traits:
             twin = pair_of(context).twin
@@ -66,7 +67,7 @@ class Cache(Plugin):
         is_paid_for = not (context.comparing and EXPORTED_DECODER in context.model.traits)
         self._ration = Ration(_WEIGHTS_IF_PAID_FOR if is_paid_for else model.weight_count, _PASSES)
         self._longest = 0
-        seeds = rows_as_tokens(context.seeds, self._tokeniser)
+        seeds = self._prompts.tokens(context.seeds)
         self._seeds = [each for each in seeds if len(each) > 1][:_SEEDS_TO_CHECK]
 
     @hookimpl
@@ -78,11 +79,11 @@ class Cache(Plugin):
     def examples(self) -> list[Arrays]:
         """Return a row that passes every window and rope limit."""
         lengths = [each + examples.PAST_A_LIMIT for each in turning_points(self._model)[-1:]]
-        return examples.of_lengths(self._context, self._tokeniser, lengths)
+        return examples.of_lengths(self._context, self._prompts, lengths)
 
     @hookimpl
     def judge(self, inputs: Arrays, may_sample: bool) -> Verdict:
-        rows = rows_as_tokens(inputs, self._tokeniser)
+        rows = self._prompts.tokens(inputs)
         chosen = self._sample(rows) if may_sample else dict(enumerate(map(tuple, rows)))
         failed = np.zeros((len(rows), len(_DIAGNOSES)), bool)
         for at, tokens in chosen.items():
@@ -93,11 +94,11 @@ class Cache(Plugin):
     def simplify(self, inputs: Arrays, group: str) -> Arrays | None:
         tokens = self._feeding.failing_start(group, self._tokens(inputs)) or ()
         fails = partial(self._feeding.fails, group)
-        return least_row(inputs, tokens, self._tokeniser, 2 * self._model.weight_count, fails)
+        return least_row(inputs, tokens, self._prompts, 2 * self._model.weight_count, fails)
 
     @hookimpl
     def detail(self, inputs: Arrays, group: str) -> str:
-        return self._feeding.detail(group, self._tokens(inputs), self._tokeniser)
+        return self._feeding.detail(group, self._tokens(inputs), self._prompts.tokeniser)
 
     @hookimpl
     def diagnose(self, inputs: Arrays, group: str) -> list[Diagnosis]:
@@ -145,4 +146,4 @@ class Cache(Plugin):
         return chosen
 
     def _tokens(self, row: Arrays) -> list[int]:
-        return rows_as_tokens(row, self._tokeniser)[0]
+        return self._prompts.tokens(row)[0]

@@ -8,7 +8,7 @@ from pydantic import Field, PrivateAttr
 
 from tensorfuzz import Array, Arrays, Diagnosis, Verdict, hookimpl
 from tensorfuzz.language import blame, chat, examples, settings, summary, tokenising
-from tensorfuzz.language.least import least_row, least_text, text_column
+from tensorfuzz.language.least import least_row, least_text
 from tensorfuzz.language.network import NetworkCheck
 from tensorfuzz.language.objective import PairObjective
 from tensorfuzz.language.pair import Pair
@@ -55,8 +55,9 @@ class DecoderDefect(PairObjective):
 
     @hookimpl
     def examples(self) -> list[Arrays]:
-        context, texts = self._context, self._tokenisers.examples() if self._tokenisers else []
-        return [*examples.of_texts(context, texts), *examples.for_networks(context, self._pair)]
+        texts = self._tokenisers.examples() if self._tokenisers else []
+        rows = examples.of_texts(self._pair.prompts, texts)
+        return rows + examples.for_networks(self._context, self._pair)
 
     @hookimpl
     def judge(self, inputs: Arrays, reference: Arrays, may_sample: bool) -> Verdict:
@@ -72,17 +73,17 @@ class DecoderDefect(PairObjective):
 
     @hookimpl
     def simplify(self, inputs: Arrays, group: str) -> Arrays | None:
-        pair, name = self._pair, text_column(inputs)
+        pair = self._pair
         if group in (_LOGITS, _RAISES):
             tokens = self._until_parting(inputs) if group == _LOGITS else self._tokens(inputs)
             fails = partial(self._fails_in, group)
-            return least_row(inputs, tokens, pair.tokeniser, pair.model.weight_count, fails)
-        if name is None:
+            return least_row(inputs, tokens, pair.prompts, pair.model.weight_count, fails)
+        if not pair.prompts.are_texts:
             return None
         text = ""
         if group not in (_WEIGHTS, *self._settings, *self._faults_of_text("")):
-            text = least_text(str(inputs[name][0]), lambda t: group in self._faults_of_text(t))
-        return {**inputs, name: np.array([text], "T")}
+            text = least_text(self._texts(inputs)[0], lambda t: group in self._faults_of_text(t))
+        return pair.prompts.row(text)
 
     @hookimpl
     def detail(self, inputs: Arrays, group: str) -> str:
@@ -114,7 +115,7 @@ class DecoderDefect(PairObjective):
 
     @hookimpl
     def measurements(self) -> dict[str, Any]:
-        return summary.of_the_method(self._pair, self._network.tolerance, self._context)
+        return summary.of_the_method(self._pair, self._network.tolerance)
 
     @hookimpl
     def unchecked(self) -> list[str]:
@@ -124,7 +125,7 @@ class DecoderDefect(PairObjective):
         return NetworkCheck(pair, self.tolerance).fails(tokens)
 
     def _texts(self, inputs: Arrays) -> list[str]:
-        return inputs[name].tolist() if (name := text_column(inputs)) else []
+        return self._pair.prompts.texts(inputs)
 
     def _faults_of_text(self, text: str) -> list[str]:
         steps = self._tokenisers.steps_at_fault(text) if self._tokenisers else []

@@ -3,20 +3,14 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-import numpy as np
-
 from tensorfuzz import Arrays
-from tensorfuzz.sdk.decoders import Tokeniser, Tokens
+from tensorfuzz.language.prompts import Prompts
+from tensorfuzz.sdk.decoders import Tokens
 
 _S = TypeVar("_S", str, list[int])
 _MOST_TRIES = 2000
 # For tries that run a network, in tokens times weights: 600 tokens for 135 million.
 _WORK, _TOKENS_FOR_A_CALL, _FEWEST_WEIGHTS = 8e10, 24, 2e7
-
-
-def text_column(inputs: Arrays) -> str | None:
-    texts = [name for name, column in inputs.items() if column.dtype.kind == "T"]
-    return texts[0] if texts and "input_ids" not in inputs else None
 
 
 def least(whole: _S, fails: Callable[[_S], bool], may_try: Callable[[_S], bool]) -> _S:
@@ -46,12 +40,12 @@ def least_text(text: str, fails: Callable[[str], bool]) -> str:
 def least_row(
     inputs: Arrays,
     tokens: Tokens,
-    tokeniser: Tokeniser | None,
+    prompts: Prompts,
     weight_count: int,
     fails: Callable[[Tokens], bool],
 ) -> Arrays | None:
     """For checks that run a network. `tokens` are the row's, or a start of them that fails too."""
-    if (name := text_column(inputs)) is None or tokeniser is None:
+    if (tokeniser := prompts.tokeniser) is None or not prompts.are_texts:
         return None  # The engine shrinks numbers itself, within their limits.
     left = _WORK / max(weight_count, _FEWEST_WEIGHTS)
 
@@ -63,10 +57,9 @@ def least_row(
     def fails_as_text(some: list[int]) -> bool:
         return fails(tokeniser.encode(tokeniser.decode(some)))
 
-    whole = tokeniser.encode(str(inputs[name][0]), framed=False)
+    whole = tokeniser.encode(prompts.texts(inputs)[0], framed=False)
     frame = set(tokeniser.encode(""))
     start = whole[: len(tokens) - (bool(tokens) and tokens[0] in frame)] or whole[:1]
     if len(start) < len(whole) and not fails_as_text(start):
         start = whole
-    text = tokeniser.decode(least(start, fails_as_text, may_try))
-    return {**inputs, name: np.array([text], "T")}
+    return prompts.row(tokeniser.decode(least(start, fails_as_text, may_try)))

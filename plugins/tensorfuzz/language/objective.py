@@ -9,7 +9,6 @@ from tensorfuzz.language.pair import Pair, pair_of
 from tensorfuzz.language.ration import Ration
 from tensorfuzz.sdk.decoders import Tokens
 from tensorfuzz.sdk.decoders.lengths import affordable_length
-from tensorfuzz.sdk.decoders.runner import rows_as_tokens
 
 
 class PairObjective(Plugin):
@@ -26,11 +25,12 @@ class PairObjective(Plugin):
 
     @hookimpl
     def save_state(self) -> Arrays:
-        return self._ration.save_state()
+        return {**self._ration.save_state(), **self._pair.tally.save_state()}
 
     @hookimpl
     def load_state(self, state: Arrays) -> None:
         self._ration.load_state(state)
+        self._pair.tally.load_state(state)
 
     @hookimpl
     def close(self) -> None:
@@ -45,14 +45,14 @@ class PairObjective(Plugin):
 
     def _tokens(self, row: Arrays) -> tuple[int, ...]:
         """Both networks read the source's tokens, so a tokeniser's fault stays its own."""
-        return self._pair.fitted(rows_as_tokens(row, self._pair.tokeniser)[0])
+        return self._pair.fitted(self._pair.prompts.tokens(row)[0])
 
     def _to_measure(
         self, inputs: Arrays, may_sample: bool
     ) -> Iterator[tuple[int, tuple[int, ...]]]:
         """Yield the positions of the rows that go through the networks, and their tokens."""
         pair = self._pair
-        rows = dict(enumerate(map(pair.fitted, rows_as_tokens(inputs, pair.tokeniser))))
+        rows = dict(enumerate(map(pair.fitted, pair.prompts.tokens(inputs))))
         if may_sample:
             surveyed = {at: tokens for at, tokens in rows.items() if tokens in pair.survey}
             longest = affordable_length(pair.model, pair.source)

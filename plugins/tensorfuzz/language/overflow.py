@@ -32,7 +32,7 @@ class DecoderOverflow(PairObjective):
     def simplify(self, inputs: Arrays) -> Arrays | None:
         pair, fails = self._pair, partial(self.explains, self._pair)
         tokens = self._until_ruined(inputs)
-        return least_row(inputs, tokens, pair.tokeniser, pair.model.weight_count, fails)
+        return least_row(inputs, tokens, pair.prompts, pair.model.weight_count, fails)
 
     @hookimpl
     def detail(self, inputs: Arrays) -> str:

@@ -1,19 +1,20 @@
 """An exported language model, its twin and its source, and what they give for some tokens."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from tensorfuzz import Array, ConfigError, Context
+from tensorfuzz import Array, Arrays, ConfigError, Context
 from tensorfuzz.language import logits, thresholds
 from tensorfuzz.language.logits import ModelRaisedError, Rounding, errors_between, one_pass
+from tensorfuzz.language.prompts import Prompts
 from tensorfuzz.language.twin import Twin, build_twin
 from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.sdk.decoders import Decoder, Tokens
 from tensorfuzz.sdk.decoders.lengths import context_length
-from tensorfuzz.sdk.decoders.runner import rows_as_tokens
 
 _REMEMBERED = 1024  # Several objectives ask about each row, and each finding is confirmed.
 _JITTERS = 2
@@ -26,6 +27,28 @@ class Measurement(NamedTuple):
     """The model's."""
     raised: str | None = None
     """What the model raised. The arrays are then empty."""
+
+
+@dataclass
+class Tally:
+    """What has gone through the networks."""
+
+    rows: int = 0
+    tokens: int = 0
+    longest: int = 0
+    worst_kl: float = 0
+    """The highest mean over a row."""
+
+    def add(self, kl: Array) -> None:
+        self.rows, self.tokens = self.rows + 1, self.tokens + len(kl)
+        self.longest = max(self.longest, len(kl))
+        self.worst_kl = max(self.worst_kl, float(kl.mean()))
+
+    def save_state(self) -> Arrays:
+        return {name: np.array(value) for name, value in vars(self).items()}
+
+    def load_state(self, state: Arrays) -> None:
+        vars(self).update({name: state[name].item() for name in vars(self)})
 
 
 class Pair:
@@ -44,10 +67,14 @@ class Pair:
         self.twin: Twin | None = None
         self.obstacle: str | None = None
         """Why there is no twin."""
-        self.rows_measured = self.tokens_measured = self.longest_measured = 0
-        self.worst_kl = 0.0
-        """The highest mean over a row."""
-        seeds = rows_as_tokens(context.seeds, self.tokeniser)
+        self.tally = Tally()
+        self.prompts = Prompts(context, self.tokeniser)
+        if not (self.prompts.are_texts or self.prompts.are_ids):
+            raise ConfigError(
+                "Language models are compared on token ids or, if one has a tokeniser, on texts."
+            )
+        assert context.bench is not None
+        seeds = [self.prompts.tokens(row)[0] for row, _, _ in context.bench.seeds.values()]
         self.survey = _spread_over([*filter(None, map(self.fitted, seeds))], model.weight_count)
         """The tokens of the seeds on which the rounding is measured."""
         try:
@@ -103,10 +130,7 @@ class Pair:
             nothing = np.zeros(0, bool)
             return Measurement(np.zeros(0), Rounding(np.zeros(0), nothing, nothing), str(error))
         rounding = Rounding(*map(np.concatenate, zip(*roundings, strict=True)))
-        self.rows_measured += 1
-        self.tokens_measured += len(tokens)
-        self.longest_measured = max(self.longest_measured, len(tokens))
-        self.worst_kl = max(self.worst_kl, float(rounding.kl.mean()))
+        self.tally.add(rounding.kl)
         return Measurement(np.concatenate(errors), rounding)
 
     def _first_overflow(self, tokens: tuple[int, ...]) -> str | None:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Context
-from tensorfuzz.language.least import text_column
 from tensorfuzz.language.options import DecoderBudgetOptions
 from tensorfuzz.language.pair import Pair
 from tensorfuzz.metrics.gaps import percent, rounded_up
@@ -22,7 +21,7 @@ def agreement(pair: Pair) -> float:
     return _mean([each.rounding.agrees for each in pair.on_seeds])
 
 
-def of_the_method(pair: Pair, tolerance: float, context: Context) -> dict[str, Any]:
+def of_the_method(pair: Pair, tolerance: float) -> dict[str, Any]:
     if pair.twin is None:
         method = f"The logits are held to your budget alone, since {pair.obstacle}."
     else:
@@ -35,8 +34,8 @@ def of_the_method(pair: Pair, tolerance: float, context: Context) -> dict[str, A
             noise = percent(float(np.median(pair.noise_floor(pair.survey[0]))))
             method += f" Constants that stay rounded raise that to about {noise}."
     method += (
-        f" The networks read {pair.tokens_measured:,} tokens in {pair.rows_measured:,} inputs, "
-        f"the longest of {pair.longest_measured:,}. {_of_tokenisers(pair, context)}"
+        f" The networks read {pair.tally.tokens:,} tokens in {pair.tally.rows:,} inputs, "
+        f"the longest of {pair.tally.longest:,}. {_of_tokenisers(pair)}"
     )
     found = {"method": method, "is_black_box": pair.twin is None, "warnings": _warnings(pair)}
     errors = [each.errors.max() for each in pair.on_seeds if len(each.errors)]
@@ -52,7 +51,7 @@ def unchecked(pair: Pair, context: Context) -> list[str]:
             f"the seeds is {mean_kl(pair):.3g}. To accept that, set objectives.budget.max_kl = "
             f"{rounded_up(_HEADROOM * max(mean_kl(pair), 1e-6)):g}."
         )
-    if pair.model.tokeniser and not pair.source.tokeniser and text_column(context.seeds):
+    if pair.model.tokeniser and not pair.source.tokeniser and pair.prompts.are_texts:
         found.append(
             "The source has no tokeniser to check the model's against. Save one with it, or give "
             "token ids as the seeds."
@@ -62,8 +61,8 @@ def unchecked(pair: Pair, context: Context) -> list[str]:
     return found
 
 
-def _of_tokenisers(pair: Pair, context: Context) -> str:
-    if text_column(context.seeds) is None:
+def _of_tokenisers(pair: Pair) -> str:
+    if not pair.prompts.are_texts:
         return "The seeds are token ids, so no tokeniser was tested."
     if pair.model.tokeniser is None:
         return "The model has no tokeniser of its own."
@@ -78,7 +77,7 @@ def _warnings(pair: Pair) -> list[str]:
             "other steps. To be sure of the same tokens, copy the source's own file over it."
         )
     points = turning_points(pair.model, pair.source)
-    if points and pair.longest_measured <= points[-1]:
+    if points and pair.tally.longest <= points[-1]:
         found.append(
             f"The model computes in another way past {points[-1]:,} tokens, and the limits on the "
             "inputs kept them shorter."

@@ -179,6 +179,21 @@ def test_token_ids_and_a_live_source_will_do(llama):
     assert found(compare(edited(llama.four_bit, smaller_epsilon), llama.model, ids)) == LOGITS
 
 
+@pytest.mark.parametrize(
+    "seeds",
+    [
+        {"label": ["x", "x", "x"], "text": PROMPTS},
+        {"input_ids": [np.arange(200, 230), np.arange(5, 34), np.arange(40, 68)]},
+    ],
+    ids=["beside a label", "of several lengths"],
+)
+def test_the_rounding_is_measured_on_the_seeds_own_tokens(llama, seeds):
+    tight = {"budget": {"max_kl": 1e-9}}
+    result = compare(llama.four_bit, llama.source, seeds, executions=6, objectives=tight)
+    assert [each.kind for each in result.findings] == ["budget"]
+    assert result.measurements["budget"]["positions"] == (87 if "input_ids" in seeds else 59)
+
+
 def test_the_source_must_be_a_language_model(llama):
     with pytest.raises(ConfigError, match="must be compared with another"):
         compare(decoders.with_files_of(llama.source, llama.exact), lambda text: text)

@@ -54,6 +54,14 @@ def test_a_sound_cache_is_no_finding(family, changes, precision):
     assert result.clean, (found(result), result.unchecked)
 
 
+def test_the_cache_is_checked_though_the_users_own_code_makes_the_tokens():
+    def tokenise(x):
+        return {"input_ids": (x * 300).astype(np.int64)}
+
+    assert fuzz({"use": phi([1.0] * 8), "preprocess": tokenise}, executions=10).clean
+    assert fuzz({"use": phi([4.0] * 8), "preprocess": tokenise}, executions=10).findings
+
+
 def test_cache_needs_a_decoder():
     with pytest.raises(ConfigError, match="needs a decoder"):
         fuzz(lambda x: x, objectives=["cache"])
