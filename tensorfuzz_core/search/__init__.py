@@ -1,1 +1,1 @@
-"""The fuzzing loop. Start reading at `Search.step` in loop.py."""
+"""The fuzzing loop. Start reading at `Search` in loop.py."""

@@ -16,6 +16,8 @@ _TURNS = (
     ("user", "assistant", "user"),
     ("system", "user", "assistant", "user", "assistant", "user"),
 )
+# Templates trim, escape and split what they are given.
+_TELLING_TEXTS = ("", " a ", "a\n\nb\n", '<a> & "b" {{c}} \\', "<think>a</think>b", "\xc9\u4e2d")
 _CONTEXT, _MOST_QUOTED = 12, 60
 
 
@@ -34,6 +36,9 @@ class ChatCheck:
 
     def fails(self, text: str) -> bool:
         return not self._is_settled and self._difference(text) is not None
+
+    def examples(self) -> list[str]:
+        return [text for text in _TELLING_TEXTS if self.fails(text)][:1]
 
     def detail(self, text: str) -> str:
         difference = self._difference(text)

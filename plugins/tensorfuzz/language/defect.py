@@ -56,6 +56,7 @@ class DecoderDefect(PairObjective):
     @hookimpl
     def examples(self) -> list[Arrays]:
         texts = self._tokenisers.examples() if self._tokenisers else []
+        texts += self._chat.examples() if self._chat else []
         rows = examples.of_texts(self._pair.prompts, texts)
         return rows + examples.for_networks(self._context, self._pair)
 
