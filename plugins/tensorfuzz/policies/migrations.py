@@ -44,6 +44,9 @@ class Migrations(Plugin):
             "checked_outputs": {name: _named(outputs, text) for name, text in criteria.items()}
         }
         parts = _objectives_states(stored, criteria, outputs)
+        # Watched gradients were those of the outputs' plain sum, so they differ for the same model.
+        sample = stored.part("behaviour")
+        parts["behaviour"] = {n: each for n, each in sample.items() if "/gradient/" not in n}
         if stored.has_record("groups"):
             records["groups"] = _groups(stored)
         if search := stored.record("search"):

@@ -132,7 +132,27 @@ def test_a_forward_pass_that_takes_gradients_can_be_watched():
             return torch.autograd.grad((x**3).sum(), x, create_graph=True)[0]
 
     context, _ = seeds_of(SEEDS, {"use": Forces(), "watch_gradients": True})
-    np.testing.assert_allclose(context.seed_outputs["gradient/x"], 6 * SEEDS, rtol=1e-6)
+    incoming = _incoming_gradients({"use": "torch", "module": lambda x: x * 1})
+    np.testing.assert_allclose(context.seed_outputs["gradient/x"], 6 * SEEDS * incoming, rtol=1e-6)
+
+
+def _incoming_gradients(identity, seeds=SEEDS):
+    return seeds_of(seeds, identity | {"watch_gradients": True})[0].seed_outputs["gradient/x"]
+
+
+@pytest.mark.parametrize("batched", [True, False])
+def test_incoming_gradients_differ_by_element_and_not_by_row_or_framework(batched):
+    seeds = SEEDS.reshape(4, 3, 2)
+    ours = _incoming_gradients({"use": "torch", "module": lambda x: x * 1}, seeds)
+    assert (ours == ours[0]).all()
+    assert ours[0, 0, 0] == 1
+    assert len(np.unique(ours)) >= 5
+    for model in (
+        {"use": "torch", "module": lambda x: x * 1},
+        {"use": "jax", "function": lambda x: x * 1},
+        {"use": tf.function(lambda x: x * 1)},
+    ):
+        assert (_incoming_gradients(model | {"batched": batched}, seeds) == ours).all()
 
 
 def test_watching_gradients_changes_no_output_of_a_tensorflow_function():

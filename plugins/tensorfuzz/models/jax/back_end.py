@@ -38,7 +38,7 @@ class Jax(Plugin):
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
     watch_gradients: bool = False
-    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    """Add the gradients of the inputs and weights to the outputs, for `nonfinite` to check."""
 
     _context: Context = PrivateAttr()
     _subject: "Subject" = PrivateAttr()

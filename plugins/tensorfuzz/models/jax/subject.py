@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from tensorfuzz import ConfigError
+from tensorfuzz.models.common.incoming_gradients import incoming_gradient
 from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS
 from tensorfuzz.models.jax.taps import is_float
 from tensorfuzz.sdk import Signature, name_outputs, without_batch_axis
@@ -59,13 +60,18 @@ class Subject:
         def total(floats: Tensors, weights: Any) -> tuple[Any, list[Any]]:
             outputs = self.forward({**inputs, **floats}, weights)
             names[:] = outputs
-            sums = [jnp.sum(each) for each in map(jnp.asarray, outputs.values()) if is_float(each)]
+            sums = [
+                jnp.sum(each * incoming_gradient(each.shape, count).astype(each.dtype))
+                for each in map(jnp.asarray, outputs.values())
+                if is_float(each)
+            ]
             if not sums:
                 raise ConfigError(
                     "watch_gradients is set, but no output of the model has a gradient."
                 )
             return sum(sums[1:], sums[0]), list(outputs.values())
 
+        count = len(next(iter(inputs.values())))
         names, floats = list[str](), {name: each for name, each in inputs.items() if is_float(each)}
         (by_input, by_weight), values = jax.grad(total, (0, 1), has_aux=True)(floats, self.weights)
         outputs = dict(zip(names, values, strict=True)) | {
@@ -76,5 +82,5 @@ class Subject:
             verdict = sum(
                 jnp.sum(jnp.where(jnp.isfinite(each), 0, jnp.sin(each))) for each in slopes
             )
-            outputs[WEIGHT_GRADIENTS] = jnp.full(len(next(iter(inputs.values()))), verdict)
+            outputs[WEIGHT_GRADIENTS] = jnp.full(count, verdict)
         return outputs

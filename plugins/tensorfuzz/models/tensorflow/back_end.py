@@ -38,7 +38,7 @@ class TensorFlowBackEnd(Plugin):
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
     watch_gradients: bool = False
-    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    """Add the gradients of the inputs and weights to the outputs, for `nonfinite` to check."""
     device: str | None = None
     """A TensorFlow device, such as "GPU:0". Default: TensorFlow's own choice."""
 

@@ -1,10 +1,13 @@
 """Adds a model's gradients to its outputs, since many faults exist only in the backward pass."""
 
 from collections.abc import Callable
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from tensorfuzz import ConfigError
+from tensorfuzz.models.common.incoming_gradients import incoming_at
 from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS
 from tensorfuzz.models.tensorflow.program import Tensors
 
@@ -18,7 +21,8 @@ def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors]
             tape.watch(floats)
             outputs = dict(function(inputs))
         targets = [output for output in outputs.values() if output.dtype.is_floating]
-        by_input, by_weight = tape.gradient(targets, (floats, tape.watched_variables()))
+        incoming = [_incoming(each, next(iter(inputs.values())).shape[0]) for each in targets]
+        by_input, by_weight = tape.gradient(targets, (floats, tape.watched_variables()), incoming)
         added = {f"gradient/{name}": each for name, each in by_input.items() if each is not None}
         if slopes := [getattr(each, "values", each) for each in by_weight if each is not None]:
             finite = tf.reduce_all([tf.reduce_all(tf.math.is_finite(each)) for each in slopes])
@@ -31,3 +35,15 @@ def with_gradients(function: Callable[[Tensors], Tensors]) -> Callable[[Tensors]
         return outputs | {name: tf.convert_to_tensor(each) for name, each in added.items()}
 
     return watched
+
+
+def _incoming(output: Any, rows: int | None) -> Any:
+    """`rows` is None in a graph for every batch size."""
+    sides, positions = list(output.shape) if output.shape.rank else [], []
+    for axis in range(int(sides[:1] == [rows]), len(sides)):
+        is_known = sides[axis] is not None
+        along = (
+            np.arange(sides[axis], dtype=np.int32) if is_known else tf.range(tf.shape(output)[axis])
+        )
+        positions.append(along[(slice(None), *[None] * (len(sides) - 1 - axis))])
+    return tf.ones_like(output) * tf.cast(incoming_at(positions), output.dtype)

@@ -51,7 +51,7 @@ class Torch(Plugin):
     risky_operations: bool = True
     """Watch the operations that have a limited domain or range, and steer towards their edges."""
     watch_gradients: bool = False
-    """Add the gradients of the summed outputs to the outputs, for `nonfinite` to check."""
+    """Add the gradients of the inputs and weights to the outputs, for `nonfinite` to check."""
     allow_code: bool = False
     """Load pickles and TorchScript, which run code from the file. Only for files that you trust."""
 

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Risk, Trace, Visit
+from tensorfuzz.models.common.incoming_gradients import incoming_gradient
 from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS, attribute_weight_gradients
 from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.decision_log import as_arrays, weighed
@@ -203,13 +204,13 @@ class Passes:
         self, outputs: Mapping[str, Any], floats: Mapping[str, Any], count: int
     ) -> dict[str, Any]:
         """Return `gradient/INPUT` for each float input, and 0 or NaN for the weights."""
-        targets = [
-            o.sum() for n, o in outputs.items() if _has_gradient(o) and n not in self._layers
-        ]
+        targets = [o for n, o in outputs.items() if _has_gradient(o) and n not in self._layers]
+        incoming = [torch.from_numpy(incoming_gradient(o.shape, count)).to(o) for o in targets]
         weights = [each for each in self._subject.weights if each.requires_grad]
         if not targets:
             raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
-        slopes = torch.autograd.grad(targets, [*floats.values(), *weights], materialize_grads=True)
+        sources = [*floats.values(), *weights]
+        slopes = torch.autograd.grad(targets, sources, incoming, materialize_grads=True)
         added = {f"gradient/{name}": slope for name, slope in zip(floats, slopes, strict=False)}
         if weights:
             dense = [each.to_dense() for each in slopes[len(floats) :]]
