@@ -111,6 +111,7 @@ def _inputs(run: LoadedRun, files: UserFiles, seed_limits: Mapping[str, Any]) ->
             "range": None if is_sources or not column.range else np.array(column.range).tolist(),
             **{k: getattr(column, k) for k in ("max_change", "levels", "alphabet", "max_length")},
             **{k: getattr(column, k) or None for k in ("fixed", "choices", "missing", "whole")},
+            **{k: getattr(own, k) for k in ("domain", "drawn")},
             "shape": own.shape,
             "project": files.absolute(own.project) if isinstance(own.project, str) else None,
         }

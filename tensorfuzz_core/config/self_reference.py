@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 def is_self(reference: object) -> bool:
     keys = set(reference) if isinstance(reference, Mapping) else set()
-    return "eager" in keys and not keys & {"use", "path"}
+    return "eager" in keys and not keys & {"use", "path", "function"}
 
 
 def reference_of(model: Any, reference: Any) -> Any:

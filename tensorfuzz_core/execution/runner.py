@@ -286,7 +286,7 @@ class Runner:
                 )
         self._ranks = self._ranks or ranks
         if ranks != self._ranks:
-            raise _UnusableOutputError(
+            raise ValueError(  # It counts as the model's own error, so that the run goes on.
                 f"{self.component.title} returned rows with these numbers of axes: {ranks}, and "
                 f"before that {self._ranks}. Its outputs may vary in size, but must keep their "
                 "names and their axes. The option `postprocess` can see to that."

@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache, partial
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
 # Each form of claim, and the option that is given the source unless the claim names another.
@@ -45,14 +45,19 @@ def packages_used(function: object) -> list[str]:
             waiting.append(value.__func__)
         elif type(value) is FunctionType and "-packages" not in value.__code__.co_filename:
             waiting += [value.__globals__.get(name) for name in _names_in(value.__code__)]
+            waiting += value.__annotations__.values()
             waiting += [
                 each.cell_contents for each in value.__closure__ or () if each != CellType()
             ]
-        elif type(value) is FunctionType or type(value) is ModuleType:
-            names = value.__globals__ if type(value) is FunctionType else vars(value)
-            packages.add(str(names.get("__name__")).partition(".")[0])
+        elif type(value) is FunctionType:  # A library's goes by what its module imports.
+            packages.add(str(value.__globals__.get("__name__")).partition(".")[0])
+            waiting += [each for each in value.__globals__.values() if type(each) is ModuleType]
+            waiting += [*value.__annotations__.values(), vars(value).get("__wrapped__")]
+        elif type(value) is ModuleType:
+            packages.add(str(vars(value).get("__name__")).partition(".")[0])
         else:
-            packages.add(str(type(value).__module__).partition(".")[0])
+            owner = value if issubclass(type(value), type | BuiltinFunctionType) else type(value)
+            packages.add(str(owner.__module__).partition(".")[0])
     return sorted(packages)
 
 

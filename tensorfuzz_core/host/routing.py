@@ -19,6 +19,8 @@ class Routing:
 
     def plugin_for(self, use: Any, options: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
         """Return the plugin and its options. A path or an address becomes one of those."""
+        if use is None and "path" not in options:
+            use = options.pop("function", None)
         use = fspath(use) if isinstance(use, PathLike) else use
         if isinstance(use, str) and not is_code_reference(use):
             if claim := self._best("scheme", use.startswith):

@@ -22,7 +22,7 @@ from tensorfuzz_core.spec.shapes import (
 )
 
 # The keys that a Column shows to plugins as they were set.
-_SHOWN = ("max_change", "levels", "fixed", "alphabet", "choices", "missing", "whole")
+_SHOWN = InputConfig.model_fields.keys() - {"range", "max_length", "project", "shape"}
 
 
 class Limits:
@@ -38,7 +38,7 @@ class Limits:
     ) -> None:
         """`max_length` is as much text as the models say that they read."""
         self.seeds, self.widest_seeds, self.axes = frozen(seeds), frozen(widest(seeds)), axes
-        self.mutated = tuple(mutated)
+        self.mutated, self.domains = tuple(mutated), domains
         self._domains: dict[str, list[Component]] = {}
         self.columns = {n: self._constrain(n, mutated.get(n), domains, max_length) for n in seeds}
         own = {name: self.columns[name] for name in mutated}

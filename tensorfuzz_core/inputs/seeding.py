@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from tensorfuzz_core.config.settings import EVERY_INPUT
+from tensorfuzz_core.config.settings import EVERY_INPUT, Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
@@ -33,9 +33,10 @@ class StoredSeeds(Plugin):
 class Seeding:
     """A column called "*" is unnamed: the config or the model will name it."""
 
-    def __init__(self, source: Component, inputs: Chosen, domains: Sequence[Component]) -> None:
-        self._source, self._inputs, self.domains = source, inputs, domains
-        self._listed = [name for name in inputs if name != EVERY_INPUT]
+    def __init__(self, source: Component, config: Config, domains: Sequence[Component]) -> None:
+        self._source, self.domains = source, domains
+        self._inputs, self._axes = config.inputs or {}, config.axes or {}
+        self._listed = [name for name in self._inputs if name != EVERY_INPUT]
         self._name = "input"
         self.settled: list[str] = []
         """The columns whose limits a domain has set."""
@@ -87,7 +88,8 @@ class Seeding:
 
     def _load(self, model: ModelInfo | None) -> dict[str, Array]:
         ranges = {name: each.range for name, each in self._inputs.items() if each.range}
-        loaded = self._source.call("load_seeds", model=model, ranges=ranges)
+        settings = {"ranges": ranges, "inputs": self._inputs, "axes": self._axes}
+        loaded = self._source.call("load_seeds", model=model, **settings)
         if loaded is None:
             raise self._source.fault("returned nothing. Is a return statement missing?")
         if not isinstance(loaded, Mapping):

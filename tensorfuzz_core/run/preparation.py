@@ -126,7 +126,7 @@ class Preparation:
         choices = (source, self._config.seeds, self._pipeline.preset.seeds)
         origin = self._assembler.seeds(next(each for each in choices if each is not None))
         domains = self._assembler.from_preset("domain", self._pipeline.preset.domains)
-        return Seeding(self._lifecycle.set_up(origin), self._config.inputs or {}, domains)
+        return Seeding(self._lifecycle.set_up(origin), self._config, domains)
 
     def _load_models(self) -> None:
         """Load them, and choose the defaults that suit them."""

@@ -32,8 +32,8 @@ class RegressionCheck:
     def _try_examples(self) -> None:
         search, first = self.search, np.zeros(1, int)
         evaluator, limits = search.evaluator, search.evaluator.limits
-        for objective in evaluator.objectives:
-            for given in objective.component.call("examples") or ():
+        for source in (*(each.component for each in evaluator.objectives), *limits.domains):
+            for given in source.call("examples") or ():
                 row, is_valid = limits.enforce({**take(limits.seeds, first), **given}, first)
                 if is_valid[0] and search.budget.affordable(1):
                     run, ids = evaluator.execute(row, first), search.budget.spend(1)

@@ -144,6 +144,8 @@ class Column:
     range: Range | None = None
     """Set for every numeric column that is mutated."""
     range_from_seeds: bool = False
+    domain: str | None = None
+    drawn: bool = False
     max_change: float | None = None
     """From the original seed: the change of any one number, or the edits of a text."""
     levels: int | None = None

@@ -42,12 +42,15 @@ class WatcherSpec(CommonSpec):
         """Name those of `model.layers` to add to the outputs. Called before `setup`."""
 
 
+_Tables = Mapping[str, Any]
+
+
 class SeedsSpec(CommonSpec):
     """Where the search starts."""
 
     @hookspec
     def load_seeds(
-        self, model: ModelInfo, ranges: Mapping[str, Range]
+        self, model: ModelInfo, ranges: Mapping[str, Range], inputs: _Tables, axes: _Tables
     ) -> Mapping[str, ArrayLike] | ArrayLike:
         """Return columns of equal length. A bare array, or a column "*", takes the input's name.
 
@@ -55,6 +58,7 @@ class SeedsSpec(CommonSpec):
 
         - `model`: what to fit the seeds to. A source that takes it is called after models load.
         - `ranges`: those that the user has set, by the keys of `inputs`, which may include "*".
+        - `inputs`, `axes`: the user's settings of those names.
         """
 
     @hookspec

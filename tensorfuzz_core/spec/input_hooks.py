@@ -11,7 +11,7 @@ from typing import Any
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.common_hooks import hookspec
-from tensorfuzz_core.spec.descriptions import Axis, Column, ModelInfo, Processor
+from tensorfuzz_core.spec.descriptions import Axis, Column, ModelInfo, Processor, Range
 from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.shapes import Shape
 
@@ -111,6 +111,22 @@ class DomainSpec:
         self, name: str, values: Array, seed_ids: Array, seeds: Callable[[], Array]
     ) -> tuple[Array, Array]:
         """For a column that it gave a `range`: the ends for each row and element."""
+
+    @hookspec
+    def examples(self) -> Sequence[Arrays]:
+        """Return rows to try after the seeds, as an objective's hook of this name does."""
+
+    @hookspec
+    def nearest(self, values: Array) -> Array:
+        """Move rows into the set. With this hook, `inputs.NAME.domain` can name the plugin."""
+
+    @hookspec
+    def usual_range(self) -> Range:
+        """Return the range of a column in this set, for a user who gives none."""
+
+    @hookspec
+    def corners(self, shape: Shape, span: Range) -> Sequence[Array]:
+        """Return the set's special points. Each is broadcast to `shape`, which is a row's."""
 
 
 class AdapterSpec:

@@ -27,6 +27,10 @@ class InputConfig(BaseModel):
 
     range: Any = None
     """[low, high], inclusive: numbers, or arrays that broadcast against a row."""
+    domain: str | None = None
+    """The set that each row is in: simplex, unit, one_hot, rotation, positive_definite or boxes."""
+    drawn: bool | None = None
+    """The seeds are arbitrary, so try corners first and shrink to round numbers."""
     max_change: Positive | None = None
     """How far any element may move from its seed. For text, the most edits."""
     levels: Annotated[int, Field(ge=2)] | None = None

@@ -25,7 +25,7 @@ _ADVICE = {
     ),
     r"shape|dimension|\bsize|\brank|\baxis|broadcast|channels|indices": (
         "The seeds' shape is the likely cause. Reshape them, or set {key}.channels or "
-        "{key}.preprocess."
+        "{key}.preprocess. If it takes one example with no batch axis, set {key}.batched = false."
     ),
     "": "Call it yourself on one seed, as a batch of one row, to see the whole error.",
 }

@@ -1,4 +1,4 @@
-"""Finds the columns that are one-hot in every seed, and keeps them so."""
+"""One-hot columns: those whose `domain` says so, and those that are so in every seed."""
 
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from pydantic import PrivateAttr
 
-from tensorfuzz import Array, Arrays, Column, ConfigError, InputConfig, Plugin, hookimpl
+from tensorfuzz import Array, Arrays, Column, ConfigError, InputConfig, Plugin, Range, hookimpl
+from tensorfuzz.domains.geometry import check_vectors
 
 # Smoothed labels add up to 1 only as nearly as float16 can.
 _SUM_SLACK = 0.01
@@ -30,7 +31,7 @@ class _Encoding(NamedTuple):
 
 
 class OneHot(Plugin):
-    """Keeps a column one-hot if it is so in every seed, unless it is named under `inputs`."""
+    """A single 1 along the last axis. A column that is so in every seed need not say so."""
 
     _note: Callable[[str], None] = PrivateAttr()
     _found: dict[str, _Encoding] | None = None
@@ -59,7 +60,8 @@ class OneHot(Plugin):
             plain = [name for name in seeds if _says_little(suggested.get(name, {}))]
             found = {name: _encoding_of(seeds[name], len(seeds) == 1) for name in plain}
             self._found = {name: each for name, each in found.items() if each}
-        self._kept = {n: each for n, each in self._found.items() if n in chosen and n not in inputs}
+        unstated = [name for name in chosen if name not in inputs and not chosen[name].domain]
+        self._kept = {name: each for name, each in self._found.items() if name in unstated}
         return _to_mutate(chosen, self._kept, seeds, self._note) if self._kept else None
 
     @hookimpl
@@ -70,10 +72,24 @@ class OneHot(Plugin):
     def project(self, name: str, values: Array, seeds: Callable[[], Array]) -> Array:
         return self._kept[name].nearest(values, seeds())
 
+    @hookimpl
+    def usual_range(self) -> Range:
+        return Range(0.0, 1.0)
+
+    @hookimpl
+    def nearest(self, values: Array) -> Array:
+        check_vectors("one_hot", values)
+        is_hot = np.arange(values.shape[-1]) == values.argmax(axis=-1, keepdims=True)
+        return np.asarray(is_hot, values.dtype)
+
+    @hookimpl
+    def corners(self, shape: tuple[int, ...]) -> list[Array]:
+        return [np.arange(shape[-1]) == hot for hot in (0, shape[-1] - 1)]
+
 
 def _says_little(limits: Mapping[str, Any]) -> bool:
     """A source that sets more than these limits, as one of images does, knows what its rows are."""
-    return all(key in ("range", "whole") or value is None for key, value in limits.items())
+    return all(key in ("range", "whole", "drawn") or value is None for key, value in limits.items())
 
 
 def _encoding_of(column: Array, is_alone: bool) -> _Encoding | None:

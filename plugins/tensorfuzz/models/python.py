@@ -50,6 +50,7 @@ class PythonFunction(TensorFlowBackEnd):
 
     _signature: Signature = PrivateAttr()
     _is_graph: bool = False
+    _has_returned: bool = False
     _split_lists: bool | None = None
     _batcher: Batcher = PrivateAttr()
     _ladder: Ladder = PrivateAttr()
@@ -206,7 +207,7 @@ class PythonFunction(TensorFlowBackEnd):
                     n: tf.TensorSpec(tf.TensorShape([1]).concatenate(s.shape), s.dtype)
                     for n, s in self._declared.items()
                 }
-        self._split_lists = None
+        self._split_lists, self._has_returned = None, False
         self._batcher = Batcher(self._run, self._context.note, batched=self.batched)
 
     def _input_spec(self, name: str) -> InputSpec:
@@ -229,7 +230,10 @@ class PythonFunction(TensorFlowBackEnd):
             self._split_lists = isinstance(result, list) and len(result) > 1
         outputs = {n: as_array(n, v) for n, v in name_outputs(result, self._split_lists).items()}
         if not outputs:
-            raise TensorFuzzError("The model returned nothing. Is a return statement missing?")
+            # If other rows have given results, it is this row that fails, and not the run.
+            kind = ValueError if self._has_returned else TensorFuzzError
+            raise kind("The model returned nothing. Is a return statement missing?")
+        self._has_returned = True
         return outputs
 
     def _call(self, tensors: Mapping[str, Any], layers: tuple[str, ...]) -> Mapping[str, Any]:

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from tensorfuzz import Array, Arrays, Decision, Risk, TensorFuzzError, Trace
+from tensorfuzz import Array, Arrays, ConfigError, Decision, Risk, TensorFuzzError, Trace
 from tensorfuzz.sdk.detectors import list_outputs, twice
+from tensorfuzz.sdk.vectorising import Vectoriser
 
 
 def row_count(columns: Arrays) -> int:
@@ -27,12 +28,15 @@ def without_batch_axis(tensors: Mapping[str, Any], names: Collection[str]) -> di
 
 
 def join_batches(batches: list[Arrays]) -> dict[str, Array]:
-    try:
-        return {name: _joined([each[name] for each in batches]) for name in batches[0]}
-    except (KeyError, ValueError) as error:
-        raise TensorFuzzError(
-            "The model's outputs must have the same names for every row."
-        ) from error
+    """The error is not one of ours, so the engine goes on to find the row that is the odd one."""
+    forms = [{n: _rank(o) for n, o in b.items()} for b in batches]
+    if any(form != forms[0] for form in forms):
+        raise ValueError("The model's outputs must have the same names and axes for every row.")
+    return {name: _joined([each[name] for each in batches]) for name in batches[0]}
+
+
+def _rank(output: Array) -> int:
+    return 1 + np.ndim(output[0]) if output.dtype == object else output.ndim
 
 
 def _joined(parts: list[Array]) -> Array:
@@ -89,13 +93,18 @@ class Batcher:
         note: Callable[[str], None],
         fixed_size: int | None = None,
         batched: bool = True,
+        can_map: bool = False,
     ) -> None:
+        """`can_map`: though not `batched`, `call` takes several rows, and maps over them."""
         self._call, self._note, self._fixed_size = call, note, fixed_size
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
-        self.one_at_a_time = self.takes_one_row = not batched
+        self._vectoriser = Vectoriser(call, self._alone, note) if can_map and not batched else None
+        self.one_at_a_time = self.takes_one_row = not (batched or can_map)
         """The first: its results have no batch axis. The second: nor can it be given a batch."""
         self._is_unbatched = not batched
         """No result has a batch axis, even if its first axis has size 1."""
+        self._never_finite: set[str] = set()
+        """The outputs that have held NaN or infinity for every row so far that ran alone."""
 
     def __call__(self, inputs: Arrays) -> Arrays:
         count = row_count(inputs)
@@ -105,16 +114,25 @@ class Batcher:
             first = self._learn(next(single_rows(inputs, 1)))
             rest = {name: column[1:] for name, column in inputs.items()}
             return first if count == 1 else join_batches([first, self(rest)])
-        if count > 1 and not self.one_at_a_time:
+        if count > 1 and self._vectoriser and self._vectoriser.works:
+            if mapped := self._vectoriser(inputs, count):
+                return mapped
+            self.one_at_a_time = not self._vectoriser.works
+        elif count > 1 and not self.one_at_a_time:
             outputs = self._call(inputs)
-            if self._has_batch_axis(outputs, count):
+            if self._has_batch_axis(outputs, count) and self._has_usual_axes(outputs):
                 return outputs
-        return join_batches([self._as_batch(self._call(row)) for row in single_rows(inputs, count)])
+        outputs = join_batches([self._alone(row) for row in single_rows(inputs, count)])
+        if self._never_finite and count > 1 and not self.takes_one_row:
+            self._check_for_statistics(self._tried(inputs) or {})
+        return outputs
 
     def through(self, call: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """Call another rendering of the function, in the same batches."""
         other = copy.copy(self)
         other._call = call
+        if self._vectoriser:
+            other._vectoriser, other.one_at_a_time = None, True
         return other(inputs)
 
     def slopes(self, gradient: Callable[..., Arrays | None], *batches: Arrays) -> Arrays | None:
@@ -125,12 +143,32 @@ class Batcher:
         slopes = [slope for row in rows if (slope := gradient(*row))]
         return join_batches(slopes) if slopes else None
 
+    def _alone(self, row: Arrays) -> Arrays:
+        outputs = self._as_batch(self._call(row))
+        self._never_finite = {n for n in self._never_finite if not _is_finite(outputs.get(n))}
+        return outputs
+
+    def _check_for_statistics(self, together: Arrays) -> None:
+        """A variance of one row is NaN, which says nothing about the function."""
+        for name in sorted(self._never_finite & together.keys()):
+            if _is_finite(together[name]):
+                raise ConfigError(
+                    f"The output {name!r} is finite for a batch, and never for one row alone, so "
+                    "it is a statistic of the batch. Set the model's option batched = false, and "
+                    "give each input the shape of a whole batch."
+                )
+        self._never_finite = set()
+
     def _learn(self, row: Arrays) -> Arrays:
         outputs = {name: output.copy() for name, output in self._call(row).items()}
+        if self._is_unbatched:
+            self._row_shapes = {name: output.shape for name, output in outputs.items()}
+            return self._as_batch(outputs)
+        self._never_finite = {name for name, output in outputs.items() if not _is_finite(output)}
         shapes = {n: o.shape[1:] if o.shape[:1] == (1,) else o.shape for n, o in outputs.items()}
         lacks_an_axis = any(output.shape[:1] != (1,) for output in outputs.values())
         may_pair = not self._fixed_size
-        if not self._is_unbatched and (lists := list_outputs(row, outputs, self._tried, may_pair)):
+        if lists := list_outputs(row, outputs, self._tried, may_pair):
             shapes |= {name: outputs[name].shape for name in lists}
             self.one_at_a_time = self.takes_one_row = True
             self._note("The model gives a row for each detection, so it runs one image at a time.")
@@ -165,11 +203,29 @@ class Batcher:
                 return False
         return True
 
+    def _has_usual_axes(self, outputs: Arrays) -> bool:
+        """If not, one odd row has decided for the whole batch."""
+        usual = {name: 1 + len(shape) for name, shape in (self._row_shapes or {}).items()}
+        return all(each.ndim == usual.get(n) for n, each in outputs.items() if each.dtype != object)
+
     def _as_batch(self, outputs: Arrays) -> Arrays:
-        if self._is_unbatched:
-            return {name: output[None].copy() for name, output in outputs.items()}
         shapes = self._row_shapes or {}
+        if self._is_unbatched:
+            return {n: _with_axes(o, shapes.get(n))[None].copy() for n, o in outputs.items()}
         return {name: _one_row(output, shapes.get(name)).copy() for name, output in outputs.items()}
+
+
+def _is_finite(output: Array | None) -> bool:
+    return output is None or output.dtype.kind not in "fc" or bool(np.isfinite(output).all())
+
+
+def _with_axes(output: Array, usual: tuple[int, ...] | None) -> Array:
+    """A guard may return one number where the function usually returns a vector, or the reverse."""
+    if usual is None or output.ndim == len(usual):
+        return output
+    if output.size == 1 or output.ndim < len(usual):
+        return output.reshape(((1,) * len(usual) + output.shape)[output.ndim :])
+    return output.reshape(-1, *output.shape[output.ndim - len(usual) + 1 :]) if usual else output
 
 
 def _one_row(output: Array, usual: tuple[int, ...] | None) -> Array:

@@ -9,7 +9,7 @@ from tensorfuzz import TensorFuzzError
 
 POINTS = """
 [tensorfuzz.domains]
-simplex = shares:Simplex
+shares = shares:Simplex
 [tensorfuzz.adapters]
 backwards = shares:Backwards
 broken = shares:Broken
@@ -22,7 +22,7 @@ import numpy as np
 
 from tensorfuzz import Plugin, hookimpl
 
-SHARES = {"domains": {"simplex": {}}, "adapters": {"backwards": {}}}
+SHARES = {"domains": {"shares": {}}, "adapters": {"backwards": {}}}
 BROKEN = {"adapters": {"broken": {}}}
 
 

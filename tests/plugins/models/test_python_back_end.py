@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import SEEDS, UNIT, fuzz
-from tensorfuzz import ConfigError, TensorFuzzError
+from support import NO_RERUNS, SEEDS, UNIT, fuzz
+from tensorfuzz import ConfigError
 
 ROW_AT_A_TIME = "has no batch axis, so the model runs a row at a time"
 
@@ -91,9 +91,16 @@ def test_a_bare_array_takes_the_name_of_the_models_input():
     assert list(finding.inputs) == ["pixels"]
 
 
-def test_outputs_that_change_their_number_of_axes_are_an_error():
-    with pytest.raises(TensorFuzzError, match="numbers of axes"):
-        fuzz(lambda x: x[:, :, None] if x.max() > 0.9 else x)
+@pytest.mark.parametrize(
+    ("odd", "cause"),
+    [(lambda x: np.stack([x, x], axis=2), "numbers of axes"), (lambda x: None, "nothing")],
+)
+def test_an_odd_result_is_a_finding_and_the_run_goes_on(odd, cause):
+    result = fuzz(lambda x: odd(x) if x.max() > 0.9 else x, objectives=NO_RERUNS)
+    (finding,) = result.findings
+    assert (finding.objective, result.stop_reason) == ("crash", "executions")
+    assert cause in finding.cause
+    assert finding.inputs["x"].max() > 0.9
 
 
 def test_a_file_is_read_afresh_and_can_import_its_neighbours(tmp_path):

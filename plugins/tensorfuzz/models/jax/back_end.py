@@ -64,7 +64,9 @@ class Jax(Plugin):
         self._subject = Subject(self.function, self.training, self.eager, self.batched)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
         self._doubled = Batches(self._subject, self.watch_gradients, "float64", self.device)
-        self._batcher = Batcher(self._batches.predict, context.note, batched=self.batched)
+        self._batcher = Batcher(
+            self._batches.predict, context.note, batched=self.batched, can_map=True
+        )
         self._is_checked, self._untraced = False, None
         self._ladder = Ladder(context.note, enabled=self.risky_operations)
 
@@ -133,9 +135,8 @@ class Jax(Plugin):
     def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> Mapping[str, str] | None:
         if self._untraced:
             return None
-        batches = (
-            single_rows(inputs, row_count(inputs)) if self._batcher.one_at_a_time else [inputs]
-        )
+        is_apart = self._batcher.one_at_a_time or not self.batched
+        batches = single_rows(inputs, row_count(inputs)) if is_apart else [inputs]
         return {
             n: text for each in batches for n, text in self._batches.explain(each, outputs).items()
         }

@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -12,14 +13,14 @@ from tensorfuzz import ConfigError
 from tensorfuzz.models.common.incoming_gradients import incoming_gradient
 from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS
 from tensorfuzz.models.jax.taps import is_float
-from tensorfuzz.sdk import Signature, name_outputs, without_batch_axis
+from tensorfuzz.sdk import Signature, name_outputs, row_count, without_batch_axis
 
 Tensors = Mapping[str, Any]
 
 
 class Subject:
     def __init__(self, model: Any, training: bool, eager: bool, batched: bool) -> None:
-        self._batched = batched
+        self.batched = batched
         nnx, linen = (sys.modules.get(f"flax.{name}") for name in ("nnx", "linen"))
         self.is_jitted, self.eager = isinstance(model, jax.stages.Wrapped), eager
         self.weights: Any = {}
@@ -49,10 +50,14 @@ class Subject:
         self.signature = Signature(model.__call__ if is_module else inspect.unwrap(model))
 
     def forward(self, inputs: Tensors, weights: Any = None) -> dict[str, Any]:
-        inputs = without_batch_axis(inputs, () if self._batched else inputs)
-        return name_outputs(
-            self.signature.call(self.made(self.weights if weights is None else weights), inputs)
-        )
+        def call(columns: Tensors) -> dict[str, Any]:
+            model = self.made(self.weights if weights is None else weights)
+            return name_outputs(self.signature.call(model, columns))
+
+        if self.batched or row_count(inputs) == 1:
+            return call(without_batch_axis(inputs, () if self.batched else inputs))
+        # JAX sorts a plain mapping, and the order of the columns and of the outputs matters.
+        return dict(jax.vmap(lambda row: OrderedDict(call(row)))(OrderedDict(inputs)))
 
     def with_gradients(self, inputs: Tensors) -> dict[str, Any]:
         """Add `gradient/INPUT` for each float input, and `gradient/weights`, which is 0 or NaN."""

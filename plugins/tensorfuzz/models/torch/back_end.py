@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -123,6 +123,8 @@ class Torch(Plugin):
     def verify(self, batches: Sequence[Arrays]) -> None:
         from tensorfuzz.models.torch.subject import deep_copy
 
+        if not self._text:
+            self._passes.verify(batches)
         if self.precision:
             verify_copy(
                 self, batches, self._context, lambda source: {"module": deep_copy(source._model)}
@@ -175,7 +177,7 @@ class Torch(Plugin):
     @hookimpl
     def explain(
         self, inputs: Arrays, layers: tuple[str, ...], outputs: tuple[str, ...]
-    ) -> dict[str, str]:
+    ) -> Mapping[str, str] | None:
         return self._passes.explain(inputs, layers, outputs)
 
     @hookimpl

@@ -1,4 +1,4 @@
-"""What a module or an exported program takes, and how to call it with named tensors."""
+"""What a module, a function or an exported program takes, and how to call it with named tensors."""
 
 import inspect
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ from torch.export.graph_signature import InputKind, TensorArgument
 
 from tensorfuzz import ConfigError, InputSpec, ModelInfo
 from tensorfuzz.models.torch.tensors import to_numpy
+from tensorfuzz.sdk import Signature
 
 Call = tuple[list[Any], dict[str, Any]]
 # A detector in torchvision's style returns a list with a mapping for each image. Exports do not.
@@ -18,6 +19,7 @@ _DETECTIONS = {n: f"output_0.{n}" for n in ("boxes", "scores", "labels", "masks"
 
 class BySignature:
     def __init__(self, model: Any) -> None:
+        self._positional: list[str] = []
         if isinstance(model, torch.jit.ScriptModule):
             arguments = model.forward.schema.arguments[1:]
             required = {each.name: not each.has_default_value() for each in arguments}
@@ -26,7 +28,8 @@ class BySignature:
             inner = model.module if isinstance(model, torch.nn.DataParallel) else model
             inner = getattr(inner, "_orig_mod", inner)
             every = inspect.signature(getattr(inner, "forward", inner)).parameters.values()
-            named = [p for p in every if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+            named = [p for p in every if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+            self._positional = [p.name for p in named if p.kind is p.POSITIONAL_ONLY]
             required = {p.name: p.default is p.empty for p in named}
         self._by_name = bool(required)
         specs = {name: InputSpec(required=needed) for name, needed in required.items()}
@@ -37,7 +40,15 @@ class BySignature:
         first = next(iter(self.info.inputs or {}))
         if list(tensors) == [first] or not self._by_name:
             return list(tensors.values()), {}
-        return [], dict(tensors)
+        named = dict(tensors)
+        return [named.pop(name) for name in self._positional if name in named], named
+
+
+class ByFunction:
+    def __init__(self, function: Any) -> None:
+        signature = Signature(function)
+        self.arrange = signature.arrange
+        self.info = ModelInfo(inputs=signature.inputs, aliases=_DETECTIONS)
 
 
 class ByExport:
@@ -63,6 +74,12 @@ class ByExport:
         ]
         positional, named = self._structure.unflatten(leaves)
         return list(positional), named
+
+
+def calling_for(model: Any, batched: bool) -> BySignature | ByFunction | ByExport:
+    if isinstance(model, torch.export.ExportedProgram):
+        return ByExport(model, batched)
+    return BySignature(model) if isinstance(model, torch.nn.Module) else ByFunction(model)
 
 
 def _bounds(program: Any, batch: Any) -> tuple[int | None, int | None]:

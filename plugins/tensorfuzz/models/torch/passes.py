@@ -1,6 +1,6 @@
 """Runs a PyTorch model: plainly, with its risky operations watched, or backwards."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import cached_property, partial
 from typing import Any
@@ -19,11 +19,12 @@ from tensorfuzz.models.numerics.epsilons import own_type
 from tensorfuzz.models.numerics.provenance import Provenance
 from tensorfuzz.models.torch.causes import Watcher
 from tensorfuzz.models.torch.doubling import Doubling
+from tensorfuzz.models.torch.mapping import Watched, map_over_rows
 from tensorfuzz.models.torch.subject import Subject
 from tensorfuzz.models.torch.taps import Taps
 from tensorfuzz.models.torch.tensors import to_numpy, to_output
 from tensorfuzz.models.torch.walk import Memory, Walker
-from tensorfuzz.sdk import Batcher, Ladder, row_count
+from tensorfuzz.sdk import Batcher, Ladder, join_traces, row_count, single_rows
 
 
 class Passes:
@@ -36,8 +37,10 @@ class Passes:
         """The risks of the first pass. Later passes tap only those."""
         self._layers: tuple[str, ...] = ()
         self._fixed_size = subject.describe().batch_size
-        self._batcher = Batcher(self._run, context.note, self._fixed_size, subject.batched)
-        self._has_run = False
+        self._batcher = Batcher(
+            self._run, context.note, self._fixed_size, subject.batched, subject.can_map
+        )
+        self._has_run = self._has_had_gradients = False
         self._needs_gradients: bool | None = None
         """Whether the forward pass itself takes gradients, and so cannot run without them."""
         self._randomness = (
@@ -63,16 +66,41 @@ class Passes:
         def tapped(allowed: frozenset[str]) -> Trace:
             if self._measures == {} and allowed == {"risks"}:
                 return Trace(outputs, {})
-            tensors = self._subject.tensors(inputs)
-            with self._pass(backward=False), self._tapped(tensors, count, allowed) as taps:
-                self._subject(tensors)
-            decisions = as_arrays(taps.decisions.decider.log.decisions(), to_numpy)
-            if self._measures is None:
-                self._measures = taps.measures()
-            return Trace(outputs, _risks(self._measures, taps.found, count), decisions)
+            is_apart = self._subject.can_map and self._batcher.one_at_a_time
+            batches = list(single_rows(inputs, count)) if is_apart else [inputs]
+            traces = [self._trace(each, allowed) for each in batches]
+            return join_traces(traces, list(map(row_count, batches)), outputs)
 
         watch = with_cancellation(watch, self._subject.precision)
         return self._ladder.trace(inputs, watch, tapped, lambda: outputs)
+
+    def verify(self, batches: Iterable[Arrays]) -> None:
+        """One row may give a constant, but gradients cannot be watched if all of them do."""
+        for batch in batches:
+            if self._watch_gradients and not self._has_had_gradients:
+                self.predict(batch, self._layers)
+        if self._watch_gradients and not self._has_had_gradients:
+            raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
+
+    def _trace(self, inputs: Arrays, watch: frozenset[str]) -> Trace:
+        with self._pass(backward=False):
+            seen = self._watched(self._subject.tensors(inputs), (), watch)
+        if self._measures is None:
+            self._measures = seen.measures
+        risks = _risks(self._measures, seen.taps, row_count(inputs))
+        return Trace({}, risks, as_arrays(seen.decisions, to_numpy))
+
+    def _watched(
+        self, tensors: Mapping[str, Any], layers: tuple[str, ...], watch: Collection[str]
+    ) -> Watched:
+        if not watch:
+            return Watched(self._subject(tensors, layers), {}, {}, {})
+        if self._subject.maps_over(tensors):
+            return map_over_rows(lambda row: self._watched(row, layers, watch), tensors)
+        with self._tapped(tensors, row_count(tensors), watch) as taps:
+            outputs = self._subject(tensors, layers)
+        decisions = taps.decisions.decider.log.decisions()
+        return Watched(outputs, taps.found, decisions, taps.measures())
 
     @contextmanager
     def _tapped(
@@ -97,6 +125,9 @@ class Passes:
     def explain(
         self, inputs: Arrays, layers: tuple[str, ...], wanted: Collection[str]
     ) -> dict[str, str]:
+        if self._subject.can_map and (count := row_count(inputs)) > 1:
+            each_rows = [self.explain(row, layers, wanted) for row in single_rows(inputs, count)]
+            return {place: text for causes in each_rows for place, text in causes.items()}
         provenance = Provenance()
         watcher = Watcher(provenance, self._subject.submodules)
         outputs = self._outputs(inputs, layers, watcher)
@@ -149,12 +180,8 @@ class Passes:
             watch = self._ladder.watched
         else:
             watch = self._ladder.watched & {"risks"} if by_risk else frozenset()
-        tapped = self._tapped(tensors, row_count(inputs), watch) if watch else nullcontext()
-        with self._pass(backward=True), tapped as taps:
-            outputs = self._subject(tensors, layers)
-        found, decisions = (
-            (taps.found, taps.decisions.decider.log.decisions()) if taps else ({}, {})
-        )
+        with self._pass(backward=True):
+            outputs, found, decisions, _ = self._watched(tensors, layers, watch)
         reached = [*outputs.values(), *(each.distances for each in decisions.values())]
         if not floats or not (self._ladder.has_gradients or any(map(_has_gradient, reached))):
             return {}
@@ -207,10 +234,12 @@ class Passes:
         targets = [o for n, o in outputs.items() if _has_gradient(o) and n not in self._layers]
         incoming = [torch.from_numpy(incoming_gradient(o.shape, count)).to(o) for o in targets]
         weights = [each for each in self._subject.weights if each.requires_grad]
-        if not targets:
-            raise ConfigError("watch_gradients is set, but no output of the model has a gradient.")
         sources = [*floats.values(), *weights]
-        slopes = torch.autograd.grad(targets, sources, incoming, materialize_grads=True)
+        if targets:
+            slopes = torch.autograd.grad(targets, sources, incoming, materialize_grads=True)
+            self._has_had_gradients = True
+        else:  # A guard has returned a constant.
+            slopes = [torch.zeros_like(each) for each in sources]
         added = {f"gradient/{name}": slope for name, slope in zip(floats, slopes, strict=False)}
         if weights:
             dense = [each.to_dense() for each in slopes[len(floats) :]]

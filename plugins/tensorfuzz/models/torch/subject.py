@@ -14,7 +14,7 @@ from tensorfuzz import Arrays, ConfigError, ModelInfo
 from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.epsilons import epsilons_of
-from tensorfuzz.models.torch.calling import ByExport, BySignature
+from tensorfuzz.models.torch.calling import calling_for
 from tensorfuzz.models.torch.compiled import compile_alike, uses_dynamo
 from tensorfuzz.models.torch.keeping import keep_float32
 from tensorfuzz.models.torch.levels import is_float8
@@ -27,6 +27,7 @@ from tensorfuzz.sdk import (
     choose_layers,
     low_precision_format,
     name_outputs,
+    row_count,
     without_batch_axis,
 )
 from tensorfuzz.sdk.copies import KEPT_INPUTS, check_converted, coarsest_format
@@ -61,9 +62,9 @@ class Subject:
         self._is_exported = isinstance(model, torch.export.ExportedProgram)
         if self._is_exported and training:
             raise ConfigError("An exported program keeps the mode that it was exported in.")
-        self._calling = ByExport(model, batched) if self._is_exported else BySignature(model)
+        self._calling = calling_for(model, batched)
         specs, self.batched = (self._calling.info.inputs or {}).items(), batched
-        self._unbatched = [name for name, spec in specs if spec.is_scalar or not batched]
+        self._unbatched = [name for name, spec in specs if spec.is_scalar]
         model = model.module() if self._is_exported else model
         self._training, self._modes = training, list[tuple[Any, bool]]()
         self._dtype = getattr(torch, precision) if precision else None
@@ -89,6 +90,8 @@ class Subject:
                 keep_float32(model, source, self._kept)
         self.model, self._eager = model, eager
         self._is_compiled = not eager and uses_dynamo(model)
+        self.can_map = not (batched or self._is_module or uses_dynamo(model))
+        """It is a function of one example, which vmap may be able to run on many."""
         self._caches: Caches | None = None
         self.weights = list(model.parameters()) if self._is_module else []
         held = [*self.weights, *(model.buffers() if self._is_module else ())]
@@ -190,8 +193,9 @@ class Subject:
         declared = self._calling.info.inputs or {}
         made = {}
         for name, column in inputs.items():
-            tensor = torch.from_numpy(column.astype(declared[name].dtype or column.dtype))
-            keeps_type = declared[name].dtype is not None and not self.precision
+            own_type = declared[name].dtype if name in declared else None
+            tensor = torch.from_numpy(column.astype(own_type or column.dtype))
+            keeps_type = own_type is not None and not self.precision
             dtype = self._dtype if tensor.is_floating_point() and not keeps_type else None
             made[name] = tensor.to(device=self._device, dtype=dtype)
         return made
@@ -213,7 +217,15 @@ class Subject:
             return self._run(tensors, [*self._chosen, *layers])
 
     def _run(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> dict[str, Any]:
-        tensors = without_batch_axis(tensors, self._unbatched)
+        if self.maps_over(tensors):
+            return dict(torch.vmap(partial(self._call, layers=layers))(dict(tensors)))
+        unbatched = self._unbatched if self.batched else tensors
+        return self._call(without_batch_axis(tensors, unbatched), layers)
+
+    def maps_over(self, tensors: Mapping[str, Any]) -> bool:
+        return self.can_map and row_count(tensors) > 1
+
+    def _call(self, tensors: Mapping[str, Any], layers: Sequence[str]) -> dict[str, Any]:
         # Copies, since a module may change its input in place.
         positional, named = self._calling.arrange({n: t.clone() for n, t in tensors.items()})
         is_copy = self.precision == "float64"
