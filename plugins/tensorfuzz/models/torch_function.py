@@ -4,28 +4,28 @@ import inspect
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any
 
-from pydantic import PrivateAttr
-
-from tensorfuzz import Arrays, Context, ModelInfo, TensorFuzzError, Trace, Visit, hookimpl
+from tensorfuzz import Arrays, Context, ModelInfo, Trace, Visit, hookimpl
+from tensorfuzz.models.numerics.reach import own_functions
 from tensorfuzz.models.python import PythonFunction
 from tensorfuzz.models.torch.back_end import Torch
 
-_Result = TypeVar("_Result")
+_CONVERTING = {"np", "numpy", "astype", "from_numpy", "as_tensor", "asarray", "tensor", "Tensor"}
 _OPTIONS_FOR_ARRAYS = {"module", "batched", "eager", "risky_operations"}
 _WANTS_TENSORS = re.compile(r"numpy\.(ndarray|float|int)|Tensor")
 
 
 class TorchFunction(Torch):
-    """A function that uses PyTorch. It is given tensors, unless it runs on NumPy's arrays."""
+    """A function that uses PyTorch. It is given tensors, unless it is written for arrays."""
 
     module: Callable[..., Any]
     """A live one or `file.py:name`."""
 
     _plain: PythonFunction | None = None
     """Gives it arrays. None once it is known to take tensors."""
-    _takes_arrays: bool = PrivateAttr(default=False)
+    _takes_arrays: bool = False
 
     @hookimpl
     def eager_options(self) -> dict[str, bool] | None:
@@ -51,9 +51,11 @@ class TorchFunction(Torch):
 
     @hookimpl
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
-        return self._either(
-            lambda plain: plain.predict(inputs), lambda: Torch.predict(self, inputs, layers)
-        )
+        if not self._plain:
+            return super().predict(inputs, layers)
+        if self._takes_arrays:
+            return self._plain.predict(inputs)
+        return self._first_run(self._plain, inputs, layers)
 
     @hookimpl
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: frozenset[str]) -> Trace:
@@ -110,30 +112,31 @@ class TorchFunction(Torch):
             risky_operations=self.risky_operations,
         )
 
-    def _either(
-        self, with_arrays: Callable[[PythonFunction], _Result], with_tensors: Callable[[], _Result]
-    ) -> _Result:
+    def _first_run(self, plain: PythonFunction, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
         """The first call that works settles what the function takes."""
-        if not self._plain:
-            return with_tensors()
-        try:
-            result = with_arrays(self._plain)
-        except Exception as error:
-            if self._takes_arrays or isinstance(error, TensorFuzzError):
-                raise
-            failure = error
-        else:
-            self._takes_arrays = True
-            return result
-        try:
-            result = with_tensors()
-        except Exception:
-            # The row fails either way. Its error should not be about the type of its arrays.
-            if not _WANTS_TENSORS.search(str(failure)):
-                raise failure from None
-            raise
-        self._plain = None
-        return result
+        calls = {
+            "tensors": partial(super().predict, inputs, layers),
+            "arrays": partial(plain.predict, inputs),
+        }
+        order = ["arrays", "tensors"] if _may_convert(self.module) else ["tensors", "arrays"]
+        errors: dict[str, Exception] = {}
+        for kind in order:
+            try:
+                outputs = calls[kind]()
+            except Exception as error:
+                errors[kind] = error
+            else:
+                self._takes_arrays = kind == "arrays"
+                self._plain = plain if self._takes_arrays else None
+                return outputs
+        # The row fails either way. Its error should not be about the type of its arrays.
+        raise errors["tensors" if _WANTS_TENSORS.search(str(errors["arrays"])) else order[0]]
+
+
+def _may_convert(function: Any) -> bool:
+    """Its code, or that of its helpers, names NumPy or a way to make a tensor of an array."""
+    names = {name for each in own_functions([function]) for name in each.__code__.co_names}
+    return bool(names & _CONVERTING)
 
 
 def _declares_tensors(function: Any) -> bool:
