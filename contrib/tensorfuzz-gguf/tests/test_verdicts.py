@@ -1,21 +1,20 @@
 """`compare` and `fuzz` on GGUF files."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import tensorfuzz
+from tensorfuzz.testing import check_plugin
 
 QUIET = {"console": {"enabled": False}}
 
 
-def compare(tiny, file, executions=30, **settings):
+def compare(tiny, file, reference=None):
+    reference = reference or tiny.source
     return tensorfuzz.compare(
-        file,
-        tiny.prompts,
-        reference=tiny.source,
-        executions=executions,
-        reporters=QUIET,
-        **settings,
+        file, tiny.prompts, reference=reference, executions=30, reporters=QUIET
     )
 
 
@@ -75,3 +74,13 @@ def test_fuzz_finds_the_token_whose_embedding_is_not_a_number(tiny):
     assert finding.objective == "nonfinite"
     (text,) = finding.inputs.values()
     assert "\t" in str(text)
+
+
+def test_it_keeps_the_rules(tiny):
+    model = {"use": "gguf", "path": tiny.write("Q8_0"), "max_new_tokens": 1}
+    check_plugin(model, seeds=tiny.prompts, executions=20)
+
+
+def test_another_gguf_may_be_the_source(tiny):
+    source = Path(tiny.write("F16")).rename("source.gguf")
+    assert compare(tiny, tiny.write("Q8_0"), reference=source).clean

@@ -48,7 +48,8 @@ class Recording:
 
     def _record(self, hook: str, arguments: dict[str, Any], proceed: Callable[..., Any]) -> Any:
         # A walk's `visit` belongs to the run's own experiments, so walks are checked apart.
-        if hook in ("save_state", "close", "walk"):
+        # A decoder is a live runtime, which is no result to compare. `predict` shows what it does.
+        if hook in ("save_state", "close", "walk", "decoder"):
             return proceed(**arguments)
         call = Call(hook, dict(snapshot(arguments)))
         if gradient := arguments.get("gradient"):
