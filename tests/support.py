@@ -23,6 +23,7 @@ NUMERIC_MUTATORS = (
 )
 GUIDED_MUTATORS = (
     *NUMERIC_MUTATORS,
+    "solve",
     "characters",
     "scramble",
     "words",

@@ -16,7 +16,7 @@ Computation = Callable[[tf.Tensor, bool], list[tf.Tensor]]
 @dataclass(frozen=True)
 class Case:
     buggy: Any
-    """A `tf.function`, or a model's table. So is `fixed`."""
+    """A function, or a PyTorch model's table. So is `fixed`."""
     fixed: Any
     low: float
     high: float
@@ -28,7 +28,7 @@ class Case:
 
     def as_array_function(self, fixed: bool) -> Callable[[np.ndarray], np.ndarray]:
         if not isinstance(model := self.fixed if fixed else self.buggy, dict):
-            return lambda x: model(x).numpy()
+            return lambda x: np.asarray(model(x))
         from porting import on_arrays  # The TensorFlow cases run without PyTorch.
 
         return on_arrays(model)

@@ -1,8 +1,11 @@
 """The searches that are compared, each as one trial on one case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 import rivals
 import tensorfuzz
@@ -10,12 +13,24 @@ from casework import Case, load_cases
 from trials import Budget, Trial
 
 OFF = {"enabled": False}
+_MUTATORS = "jitter sparse fill copy push rescale splice momentum integer solve"
+
+
+def _evenly(mutators: Sequence[str], count: int, rng: np.random.Generator) -> np.ndarray:
+    """Three mutators for each batch, as the bandit takes for a small one, all equally likely."""
+    return np.resize(rng.permutation(len(mutators))[:3], count)
+
+
 _SETTINGS: dict[str, dict[str, Any]] = {
     "guided": {},
     "no-decisions": {"decisions": False},
     "no-novelty": {"coverage": OFF, "decisions": True},
     "no-coverage": {"coverage": OFF},
     "no-closeness": {"sampler": "uniform"},
+    "no-combinations": {"decisions": {"combinations": False}},
+    "no-extremes": {"decisions": {"extremes": False}},
+    "no-bandit": {"scheduler": _evenly},
+    **{f"no-{name}": {"mutators": {name: OFF}} for name in _MUTATORS.split()},
     "no-taps": {},
     "no-gradients": {"mutators": {"gradient": OFF}},
     "black-box": {},

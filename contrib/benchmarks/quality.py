@@ -26,7 +26,7 @@ def _costs(done: list[trials.Trial]) -> np.ndarray:
 @click.command(help=__doc__)
 @click.option("--accept", is_flag=True, help="Make these trials the accepted ones.")
 def main(accept: bool) -> None:
-    files = files_by_case(_HERE / "cases") | files_by_case(_HERE / "decision_cases")
+    files = files_by_case(_HERE / "cases") | files_by_case(_HERE / "decision_cases", ("faults",))
     now = {
         case: [Job(file, case, "guided", False, _BUDGET, seed).run() for seed in range(_TRIALS)]
         for case, file in files.items()

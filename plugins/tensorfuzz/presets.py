@@ -66,7 +66,7 @@ DEFAULTS = {
 GUIDED = {
     "sampler": "promising",
     "mutators": _each(
-        "jitter sparse fill copy push rescale splice momentum integer gradient "
+        "jitter sparse fill copy push rescale splice momentum integer gradient solve "
         "warp tone blur patch characters scramble words dictionary length "
         "resize choose missing threshold unicode tokens"
     ),

@@ -81,7 +81,7 @@ class Coverage:
             eligible=read_only(eligible),
             indexed=read_only(indexed),
             signals=read_only(np.maximum(signals, -1)),
-            rng=Lazy(lambda: rng("frontier")),
+            rng=Lazy(lambda: rng(plugin)),
         )
         found = answer if isinstance(answer, Exploration) else Exploration(answer)
         novel = plugin.mask(found.novel, len(run), "a mask of new rows") & eligible
@@ -92,8 +92,8 @@ class Coverage:
         closeness = np.where(eligible[:, None] & np.isfinite(closeness), closeness, -np.inf)
         return replace(found, novel=novel | indexed, closeness=closeness)
 
-    def targets(self) -> Mapping[int, Sequence[Target]]:
-        return self._ask("targets") or {}
+    def targets(self, first_signal: int) -> Mapping[int, Sequence[Target]]:
+        return {first_signal + own: each for own, each in (self._ask("targets") or {}).items()}
 
     def report(self) -> tuple[Any, int | None]:
         """Return the result's `decisions` and `last_new_way`."""

@@ -35,6 +35,9 @@ class GradientQuota:
     executions: int | None
     spent: int = 0
 
+    def affords(self, executions: int) -> bool:
+        return self.executions is None or self.spent + executions <= self.executions
+
     def take(self, rows: int) -> int:
         """Pay for as many of these rows as can be afforded, and return how many that is."""
         if self.executions is not None:
@@ -81,8 +84,7 @@ class Gradients:
         weights = self._weights_in_chunks(run, signals[chosen])
         if not watch:
             weights["risks"] = {}
-        own = signals[chosen] - len(signal_owners(self._objectives))
-        for gradient in self._backward(run, weights | _towards(targets, own)):
+        for gradient in self._backward(run, weights | _towards(targets, signals[chosen])):
             for name in slopes.keys() & gradient.keys():
                 slope = gradient[name]
                 if not np.isfinite(slope).all():

@@ -67,7 +67,7 @@ class Search:
             self.sampler, corpus, leaders, count, Lazy(lambda: rng(self.sampler))
         )
         schedule = self.scheduler.deal(parents, corpus.seed_ids[parents], signals, rng)
-        targets = self.coverage.targets()
+        targets = self.coverage.targets(self.elites.first_of_coverage)
         job = Job(schedule=schedule, iteration=number, spare=spare, targets=targets, watch=watch)
         return Iteration(job, self.stage.start(job, corpus), may_overlap)
 

@@ -26,7 +26,7 @@ from tensorfuzz_core.spec.arrays import (
     read_only,
     take,
 )
-from tensorfuzz_core.spec.exchange import Corpus, Target
+from tensorfuzz_core.spec.exchange import Corpus, Decision, Target
 from tensorfuzz_core.spec.shapes import Shape, fitted, fitted_like, put, shape_groups
 
 
@@ -60,7 +60,7 @@ class Job:
     schedule: Schedule
     iteration: int
     spare: int | None
-    """The executions that gradients may take."""
+    """The executions that mutators may take, for `gradient` and `measure`."""
     targets: Mapping[int, Sequence[Target]]
     """What each of decision coverage's signals is aimed at."""
     watch: Watch
@@ -166,6 +166,17 @@ class MutationStage:
                 whole, seed_ids[stand_in_for], signals[stand_in_for], job.targets, watch, quota
             )
 
+        def measure(rows: Arrays, stand_in_for: Array) -> Mapping[str, Decision]:
+            whole, own = (
+                self._merged(mutator, take(inputs, stand_in_for), rows),
+                seed_ids[stand_in_for],
+            )
+            whole, valid = limits.enforce(whole, own)
+            if not (job.watch and valid.all() and quota.affords(len(own))):
+                return {}
+            quota.spent += len(own)
+            return self.executor.execute(whole, own, job.watch).model.decisions
+
         def previous() -> Arrays:
             rows = take(corpus.inputs, parents_of(corpus, schedule.parents))
             return frozen(fitted_like(rows, inputs))
@@ -185,6 +196,8 @@ class MutationStage:
                 seed_ids=read_only(seed_ids),
                 signals=read_only(signals),
                 gradient=gradient if self.gradients else None,
+                goals=Lazy(lambda: [job.targets.get(each, ()) for each in signals.tolist()]),
+                measure=measure,
             )
         return self._merged(mutator, inputs, changed)
 

@@ -20,10 +20,12 @@ from tensorfuzz_core.spec.common_hooks import CommonSpec, hookspec
 from tensorfuzz_core.spec.descriptions import Context, ModelInfo, Range
 from tensorfuzz_core.spec.exchange import (
     Corpus,
+    Decision,
     Leaders,
     Parents,
     Rerun,
     Risk,
+    Target,
     Verdict,
 )
 from tensorfuzz_core.spec.experiments import Diagnosis
@@ -96,6 +98,8 @@ class MutatorSpec(CommonSpec):
         seed_ids: Array,
         signals: Array,
         gradient: Callable[[Arrays, Array], Arrays] | None,
+        goals: Sequence[Sequence[Target]],
+        measure: Callable[[Arrays, Array], Mapping[str, Decision]],
     ) -> Arrays:
         """Return the changed columns, one child for each row of `inputs`.
 
@@ -110,6 +114,10 @@ class MutatorSpec(CommonSpec):
         - `gradient(rows, parents)`: for a batch whose i-th row stands in for parent `parents[i]`,
           the gradient of that parent's signal by each float column. It costs three executions a
           row. It is zero for rows that fail already, and once the budget is spent.
+        - `goals`: for each parent, the distances that decision coverage chose it to lower, if any.
+        - `measure(rows, parents)`: the decisions of a batch like that of `gradient`, for one
+          execution a row. They are not judged. There are none if a row breaks a limit, or once the
+          budget is spent.
         """
 
     @hookspec

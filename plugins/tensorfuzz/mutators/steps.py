@@ -29,18 +29,19 @@ def step_sizes(work: Work, previous: Array) -> Array:
     return np.asarray(np.where(share > 0, share, coarse) * reach)
 
 
+def jittered(work: Work, previous: Arrays) -> Array:
+    child = work.draw.normal()
+    child *= step_sizes(work, work.of(previous))
+    child += work.parent
+    return work.dithered(child)
+
+
 class Jitter(NumericMutator):
     """Adds noise to every element, at a scale that follows what has worked."""
 
     @hookimpl
     def mutate(self, inputs: Arrays, previous: Arrays, rng: Generator) -> Arrays:
-        def change(work: Work) -> Array:
-            child = work.draw.normal()
-            child *= step_sizes(work, work.of(previous))
-            child += work.parent
-            return work.dithered(child)
-
-        return self._apply(change, inputs, rng)
+        return self._apply(lambda work: jittered(work, previous), inputs, rng)
 
 
 class Sparse(NumericMutator):

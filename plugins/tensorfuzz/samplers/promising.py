@@ -13,6 +13,7 @@ _PATIENCE = 100  # A leader's turn halves after this many children that gain not
 _REPEAT_PENALTY = 4  # A child that lands in a known group counts as this many of those.
 _NEWEST = 32
 _SHARE_FOR_A_GOAL = 0.2  # Of an objective's share. All the goals of coverage get at most one.
+_MOST_BOOST = 8  # That grows up to so many times, where goals gain and the objectives are flat.
 _SEVERITY_SHARE = 0.2  # Of the aimed parents, once something has failed.
 
 
@@ -69,8 +70,7 @@ class Promising(Plugin):
                 shares = [
                     self._signal_odds(chosen & (leaders.objectives == each)) for each in owners
                 ]
-                goals = np.count_nonzero(chosen & leaders.is_coverage)
-                weights = np.where(leaders.is_coverage, min(1, goals * _SHARE_FOR_A_GOAL), 1)
+                weights = np.where(leaders.is_coverage, self._coverage_share(chosen, leaders), 1)
                 signals[aimed] = _draw(np.sum(shares, axis=0) * weights, aimed.sum(), rng)
         for signal in (np.flatnonzero(np.bincount(signals + 1)) - 1).tolist():
             mine = np.flatnonzero(signals == signal)
@@ -121,6 +121,18 @@ class Promising(Plugin):
             self._schedule = PowerSchedule(
                 self._schedule.greed, state["ids"], state["record"].copy()
             )
+
+    def _coverage_share(self, is_open: Array, leaders: Leaders) -> float:
+        """Return the share of decision coverage's goals, where each objective has 1."""
+        goals, others = is_open & leaders.is_coverage, is_open & ~np.asarray(leaders.is_coverage)
+        if not goals.any():
+            return 0
+        ours, theirs = (
+            (self._reward[each].sum() + 0.1) / (self._effort[each].sum() + 100)
+            for each in (goals, others)
+        )
+        boost = min(max(ours / theirs, 1), _MOST_BOOST)
+        return float(min(1, goals.sum() * _SHARE_FOR_A_GOAL) * boost)
 
     def _signal_odds(self, is_open: Array) -> Array:
         payoff = is_open * (self._reward + 0.1) / (self._effort + 1)

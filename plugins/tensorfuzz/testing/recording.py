@@ -11,20 +11,22 @@ from pydantic import BaseModel
 from tensorfuzz.testing.intercepting import Intercepted, Interceptor
 from tensorfuzz.testing.snapshots import same, snapshot
 
+_CALLS_ON_THE_MODEL = ("gradient", "measure")
+
 
 @dataclass
 class Call:
     hook: str
     arguments: dict[str, Any]
     result: Any = None
-    gradients: list[Any] = field(default_factory=list)
-    """What a mutator's `gradient` gave, since the model has been closed by the second time."""
+    answers: list[Any] = field(default_factory=list)
+    """What a mutator's calls on the model gave, since that is closed by the second time."""
 
     def repeat(self, component: Intercepted) -> Any:
         arguments = dict(snapshot(self.arguments))
-        if arguments.get("gradient"):
-            answers = iter(self.gradients)
-            arguments["gradient"] = lambda rows, parents: copy.deepcopy(next(answers))
+        answers = iter(self.answers)
+        for name in filter(arguments.get, _CALLS_ON_THE_MODEL):
+            arguments[name] = lambda rows, parents: copy.deepcopy(next(answers))
         with np.errstate(all="ignore"):  # As in the run.
             return component.call(self.hook, **arguments)
 
@@ -52,8 +54,8 @@ class Recording:
         if hook in ("save_state", "close", "walk", "decoder"):
             return proceed(**arguments)
         call = Call(hook, dict(snapshot(arguments)))
-        if gradient := arguments.get("gradient"):
-            arguments["gradient"] = _noting(gradient, call.gradients)
+        for name in filter(arguments.get, _CALLS_ON_THE_MODEL):
+            arguments[name] = _noting(arguments[name], call.answers)
         touched = "changed what it was handed in {}(). Copy an array before you write to it."
         try:
             result = proceed(**arguments)

@@ -15,7 +15,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import exports
 import networks
-from support import OFF, SEEDS, fuzz, sound
+from support import OFF, SEEDS, breaks_above, fuzz, sound
 from tensorfuzz import ConfigError, Plugin, hookimpl
 from tensorfuzz.testing import check_plugin
 
@@ -41,6 +41,7 @@ TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "
 COMPARING = ("defect", "overflow", "calibration", "runtime", "budget")
 SETTINGS = {
     **{name: {"model": sound, "reference": sound, "seeds": SEEDS} for name in COMPARING},
+    "solve": {"model": breaks_above(2), "seeds": SEEDS},
     "unicode": TEXT,
     "tokens": TEXT
     | {

@@ -11,6 +11,7 @@ from tensorfuzz import Array, Arrays, Decision, Reach
 
 # A large model gives a new combination on every row, so those may grow only as a square root.
 _COMBINATIONS = 2
+_NEARER = 0.9  # Each tenth of the distance that is gained keeps one more row.
 _RECORD = np.dtype(
     [
         ("decision", np.int64),
@@ -87,6 +88,12 @@ class BranchTable:
             better = np.flatnonzero(nearest < self.record["held"])
             self.record["held"][better] = nearest[better]
             self.record["holder"][better] = ids[distances[:, better].argmin(axis=0)]
+
+    def nearer_rows(self, distances: Array, branches: Array) -> Array:
+        """Return the rows that are clearly nearer to one of these branches than any kept row."""
+        own = distances[:, branches]
+        is_nearer = own.min(axis=0) < _NEARER * self.record["held"][branches]
+        return np.asarray(own.argmin(axis=0)[is_nearer])
 
     def rarity(self, taken: Array) -> Array:
         """Return a number for each row, which is higher the fewer rows took its branches."""

@@ -23,6 +23,11 @@ from tensorfuzz.coverage.decisions.targets import UncoveredTargets
 class BranchCoverage(Plugin):
     """Keeps the rows that take a new branch, and climbs towards the branches that none has."""
 
+    combinations: bool = True
+    """Also seek rare branches together that have been taken only apart."""
+    extremes: bool = True
+    """Also push activations outwards, and sums towards cancelling, where a model reports them."""
+
     _table: BranchTable = PrivateAttr()
     _targets: UncoveredTargets = PrivateAttr()
 
@@ -32,7 +37,7 @@ class BranchCoverage(Plugin):
         self._table = BranchTable()
         if count:
             self._table.count_seeds(context.seed_decisions, count)
-        self._targets = UncoveredTargets(self._table, count)
+        self._targets = UncoveredTargets(self._table, count, self.combinations, self.extremes)
 
     @hookimpl
     def signal_names(self) -> list[str]:
@@ -51,8 +56,10 @@ class BranchCoverage(Plugin):
         table, targets, executions = self._table, self._targets, int(ids[-1])
         distances = table.distances(decisions, len(ids))
         novel = table.admit(distances, ids, eligible) | indexed
-        table.hold(distances[novel], ids[novel])
         distances[~eligible] = np.inf
+        # So that a goal which is given up can later go on from where it was.
+        novel[table.nearer_rows(distances, targets.aimed_at())] = True
+        table.hold(distances[novel], ids[novel])
         restarts = targets.advance(distances, signals, executions, rng)
         return Exploration(
             novel,

@@ -9,7 +9,8 @@ import numpy as np
 from tensorfuzz import Array, Arrays, Target
 from tensorfuzz.coverage.decisions.branch_table import BranchTable
 
-_BRANCH_SLOTS, _ENDLESS_SLOTS, _COMBINATION_SLOTS = 10, 4, 2
+# An extreme, such as a large activation, is never reached. So those have slots of their own.
+_BRANCH_SLOTS, _EXTREME_SLOTS, _COMBINATION_SLOTS = 10, 4, 2
 _MOST_PARTS = 8
 # Until then the objectives have the search to themselves, since many faults take no longer.
 _FIRST_MUTANTS = 200
@@ -30,9 +31,12 @@ _SLOT = np.dtype(
 
 
 class UncoveredTargets:
-    def __init__(self, table: BranchTable, seed_count: int) -> None:
+    def __init__(
+        self, table: BranchTable, seed_count: int, combinations: bool, extremes: bool
+    ) -> None:
         self._table, self._seed_count = table, seed_count
-        self._slots = np.zeros(_BRANCH_SLOTS + _ENDLESS_SLOTS + _COMBINATION_SLOTS, _SLOT)
+        self._seeks_combinations, self._seeks_extremes = combinations, extremes
+        self._slots = np.zeros(_BRANCH_SLOTS + _EXTREME_SLOTS + _COMBINATION_SLOTS, _SLOT)
         self._combinations_rest_until = 0
 
     def __len__(self) -> int:
@@ -55,9 +59,14 @@ class UncoveredTargets:
         moved = dict.fromkeys(self._free(distances, aims, executions), (0, -np.inf))
         if executions > self._seed_count + _FIRST_MUTANTS:
             moved |= self._aim_at_branches(distances, executions, rng)
-            if executions > self._combinations_rest_until:
+            if self._seeks_combinations and executions > self._combinations_rest_until:
                 moved |= self._aim_at_combinations(distances, executions, rng)
         return moved
+
+    def aimed_at(self) -> Array:
+        """Return the branches that are goals by themselves."""
+        slots = self._slots[:_BRANCH_SLOTS]
+        return np.asarray(slots["ways"][slots["weights"][:, 0] > 0, 0])
 
     def closeness(self, distances: Array) -> Array:
         return _closeness(self._to_goals(distances))
@@ -109,6 +118,7 @@ class UncoveredTargets:
         done = (slots["weights"][:, 0] > 0) & (
             is_stuck | (reached & (slots["idle_rows"] >= _STAY_ROWS))
         )
+        # A branch that is given up may be tried again once the run is twice as long.
         self._table.record["rests_until"][slots["ways"][done & is_single, 0]] = 2 * executions
         if (done & ~is_single & ~reached).any():
             self._combinations_rest_until = int(1.1 * executions)
@@ -121,10 +131,10 @@ class UncoveredTargets:
         record, slots, moved = self._table.record, self._slots, {}
         is_open = self._open_branches(executions)
         is_open[slots["ways"][slots["weights"][:, 0] > 0, 0]] = False
-        is_endless = self._table.is_of("activation", "edge")
+        is_extreme = self._table.is_of("activation", "edge")
         for start, count, among in (
-            (0, _BRANCH_SLOTS, ~is_endless),
-            (_BRANCH_SLOTS, _ENDLESS_SLOTS, is_endless),
+            (0, _BRANCH_SLOTS, ~is_extreme),
+            (_BRANCH_SLOTS, _EXTREME_SLOTS, is_extreme & self._seeks_extremes),
         ):
             free = start + np.flatnonzero(slots["weights"][start : start + count, 0] == 0)
             if not (len(free) and len(branches := np.flatnonzero(is_open & among))):
@@ -151,7 +161,7 @@ class UncoveredTargets:
         self, distances: Array, executions: int, rng: np.random.Generator
     ) -> dict[int, tuple[int, float]]:
         """Take an unusual row's rarest branches, and add one that no row has beside them."""
-        record, start = self._table.record, _BRANCH_SLOTS + _ENDLESS_SLOTS
+        record, start = self._table.record, _BRANCH_SLOTS + _EXTREME_SLOTS
         free = start + np.flatnonzero(self._slots["weights"][start:, 0] == 0)
         is_rare = (record["rows"] > 0) & (record["rows"] < _RARE * executions)
         if not len(free) or is_rare.sum() < 2:

@@ -130,9 +130,9 @@ class DecisionLog:
         found = self._by_turns(row_by_row) if self.loose else {}
         for site, decision in self._pooled.items():
             parts = self._elements[site]
-            if (
-                sum(each.shape[1] for each in parts) > 2
-            ):  # A lone element's sides are the first two.
+            # A lone element's sides are the first two. But where code runs eagerly, a lone visit
+            # may be a loop's first turn, which needs the same columns as in a longer call.
+            if len(parts) > 1 or any(self._tensors.concrete or each.shape[1] > 2 for each in parts):
                 decision = replace(
                     decision,
                     distances=self._library.concatenate([decision.distances, *parts], axis=1),
