@@ -28,7 +28,7 @@ def _laborious(depth: int) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _measure(
-    workers: int, depth: int, seconds: float, random_seed: int
+    workers: int, overlap: bool, depth: int, seconds: float, random_seed: int
 ) -> tuple[float, float, float]:
     """Return the rates while searching and over the whole call, and the driver's CPU for a row."""
     marks: list[float] = []
@@ -44,6 +44,7 @@ def _measure(
             _laborious(depth),
             np.random.default_rng(0).random((10, 784), np.float32),
             workers=workers,
+            sampler={"overlap": overlap},
             seconds=seconds,
             random_seed=random_seed,
             run_dir=run_dir,
@@ -58,13 +59,15 @@ def _measure(
 @click.option("--depth", default=500, type=click.IntRange(1), help="The model's layers.")
 @click.option("--seconds", default=60.0, type=click.FloatRange(1))
 @click.option("--rounds", default=3, type=click.IntRange(1))
-def main(workers: int, depth: int, seconds: float, rounds: int) -> None:
+@click.option("--ablate-overlap", is_flag=True, help="Compare with as many workers that wait.")
+def main(workers: int, depth: int, seconds: float, rounds: int, ablate_overlap: bool) -> None:
     if [name for _, name in socket.if_nameindex()] != ["lo"]:
         raise click.UsageError("Run this under .ci/isolated.")
-    figures: dict[int, list[tuple[float, ...]]] = {1: [], workers: []}
+    base, label = ((workers, False), "no overlap") if ablate_overlap else ((1, True), "1 worker")
+    figures: dict[tuple[int, bool], list[tuple[float, ...]]] = {base: [], (workers, True): []}
     for number in range(rounds):
-        for count, measured in figures.items():
-            measured.append(_measure(count, depth, seconds, number))
+        for (count, overlap), measured in figures.items():
+            measured.append(_measure(count, overlap, depth, seconds, number))
     one, many = (
         [median(column) for column in zip(*each, strict=True)] for each in figures.values()
     )
@@ -73,7 +76,7 @@ def main(workers: int, depth: int, seconds: float, rounds: int) -> None:
         [n, f"{a:,.0f}", f"{b:,.0f}", f"{b / a:.2f}"]
         for n, a, b in zip(names, one, many, strict=True)
     ]
-    click.echo(tables.markdown(["", "1 worker", f"{workers} workers", "ratio"], rows))
+    click.echo(tables.markdown(["", label, f"{workers} workers", "ratio"], rows))
 
 
 if __name__ == "__main__":

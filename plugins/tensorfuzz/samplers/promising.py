@@ -24,6 +24,8 @@ class Promising(Plugin):
     """The share of parents drawn from the seeds and the novel rows instead. Default: 0.15. Text
     gives closeness little slope, so there it is 0.7, and 0.85 if the model writes text too. With
     log-probabilities to climb, it is 0.3."""
+    overlap: bool = True
+    """With workers, choose the next batch's parents before the last batch is judged."""
 
     _effort: Array = PrivateAttr()
     _reward: Array = PrivateAttr()
@@ -79,7 +81,9 @@ class Promising(Plugin):
             else:
                 seeds = _draw(self._seed_odds(leaders, signal), len(mine), rng)
                 rows[mine] = leaders.rows[:, signal][seeds]
-        return Parents(self._penalty.thinned(rows, corpus, rng), signals=signals, overlap=True)
+        return Parents(
+            self._penalty.thinned(rows, corpus, rng), signals=signals, overlap=self.overlap
+        )
 
     @hookimpl
     def observe(self, outcome: Outcome) -> None:
