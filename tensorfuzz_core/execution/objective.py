@@ -133,7 +133,8 @@ class Objective:
 
     def judge_seeds(self, steering: bool) -> Judgement:
         judgement = self.judge(replace(self._seed_run, may_sample=True), steering)
-        self.passed_seeds = self._seed_run.complete & ~judgement.failed
+        if not self.component.wants("judge", "may_sample"):  # Or a seed may be unchecked.
+            self.passed_seeds = self._seed_run.complete & ~judgement.failed
         return judgement
 
     def reads_risks(self) -> Array:

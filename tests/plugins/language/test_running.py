@@ -62,6 +62,12 @@ def test_the_cache_is_checked_though_the_users_own_code_makes_the_tokens():
     assert fuzz({"use": phi([4.0] * 8), "preprocess": tokenise}, executions=10).findings
 
 
+def test_a_seed_that_was_passed_over_and_fails_is_no_sign_of_state():
+    seeds = {"input_ids": np.random.default_rng(0).integers(3, 320, (40, 30))}
+    result = fuzz(phi([4.0] * 8), seeds, executions=80)
+    assert found(result) == {("defect", "decoding in steps")}
+
+
 def test_cache_needs_a_decoder():
     with pytest.raises(ConfigError, match="needs a decoder"):
         fuzz(lambda x: x, objectives=["cache"])
