@@ -29,12 +29,13 @@ from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.hookspecs import SPECS
 from tensorfuzz_core.spec.limits import InputConfig
 from tensorfuzz_core.spec.policy_hooks import RowLimits
-from tensorfuzz_core.spec.results import Finding, Result
+from tensorfuzz_core.spec.results import Finding, Result, literal
 from tensorfuzz_core.spec.shapes import fitted, row_shapes
 from tensorfuzz_core.storage.database import Database, packed, unpacked
 from tensorfuzz_core.storage.files import whole, write_errors, write_npz
 from tensorfuzz_core.storage.reading import corpus_rows, opened, read_result, worst_rows
 from tensorfuzz_core.storage.records import plain, summary_json, to_json
+from tensorfuzz_core.storage.regression_files import read_regressions
 from tensorfuzz_core.storage.settings import live_keys, recorded
 
 __all__ = [
@@ -74,6 +75,7 @@ __all__ = [
     "fitted",
     "grades",
     "is_self",
+    "literal",
     "live_keys",
     "load",
     "load_preset",
@@ -84,6 +86,7 @@ __all__ = [
     "plain",
     "prefixed",
     "printable",
+    "read_regressions",
     "read_result",
     "read_toml",
     "recorded",

@@ -52,9 +52,10 @@ def minimise(
                 example, best = held.example, held
     in_time = True
     is_due = bool(best) or not group.shrunk
+    is_drawn = any(column.drawn for column in reproducer.limits.columns.values())
     if simpler := is_due and _simplified(group, example, reproducer):
         best = simpler
-    elif example.lineage and is_due:
+    elif (example.lineage or is_drawn) and is_due:
         start, started = reproducer.rows_run, time.monotonic()
 
         def spent() -> float:
@@ -66,6 +67,10 @@ def minimise(
             # A diagnosis is too slow for each try. Confirming the result checks its cause.
             explain = group.is_cause and not group.objective.diagnoses
             evidence = rows_in_time() > 0 and reproducer.fails(group, candidate, explain)
+            if evidence and is_drawn and group.finding.kind == "unstable":
+                # A rounder row may lie on a true pole of the same operation, and hide the bug.
+                kind, _ = reproducer.classified(group, evidence) or ("", "")
+                return evidence.example if kind == "unstable" else None
             return evidence.example if evidence else None
 
         mutators = [*filter(None, map(reproducer.shrinkers.get, example.lineage))]

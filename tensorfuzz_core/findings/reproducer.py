@@ -207,7 +207,7 @@ class Reproducer:
         accounts: list[str] = []
         diagnosis = self._diagnosis(failure, evidence) if confirmed else Diagnosis()
         details = [failure.objective.detail(run, failure.name, example.mates)]
-        kind, more = (confirmed and self._classified(failure, evidence)) or (diagnosis.kind, None)
+        kind, more = (confirmed and self.classified(failure, evidence)) or (diagnosis.kind, None)
         details.append(more)
         if run.errors[0] is not None and failure.objective.takes_errors:
             whose = "The reference raised " if run.ran[0] and not run.complete[0] else ""
@@ -244,7 +244,7 @@ class Reproducer:
             mates=example.mates,
         )
 
-    def _classified(self, failure: Failure, evidence: Evidence) -> tuple[str, str] | None:
+    def classified(self, failure: Failure, evidence: Evidence) -> tuple[str, str] | None:
         run, component = evidence.run, failure.objective.component
         own = run.model.outputs
         if component.has("classify") and len(evidence.causes or ()) > 1:

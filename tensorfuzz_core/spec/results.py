@@ -12,7 +12,7 @@ from tensorfuzz_core.spec.descriptions import Column
 from tensorfuzz_core.spec.errors import printable
 from tensorfuzz_core.spec.experiments import LayerError
 
-_MOST_LISTED = 10
+_MOST_LISTED, _MOST_NUMBERS = 10, 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -206,6 +206,7 @@ class Result:
             when = f"first at execution {finding.execution:,}, hits: {finding.hits:,}"
             lines.append(f"  {label}{finding.id}: {finding.group or finding.objective}, {when}")
             facts = {
+                "kind": finding.kind,
                 "detail": finding.detail,
                 "cause": finding.cause,
                 "not accepted": finding.objection,
@@ -224,7 +225,16 @@ class Result:
 
 
 def _brief(row: Array) -> str:
-    if row.dtype.kind == "T":
-        return repr(row.tolist())[:200]
-    values = np.array2string(row.ravel(), 1000, separator=", ", threshold=8)
-    return values if row.ndim == 1 else f"{values}, shaped {row.shape}"
+    if row.size <= _MOST_NUMBERS:
+        return literal(row)
+    return f"{literal(row.ravel()[:8])[:-1]}, ...], shaped {row.shape}"
+
+
+def literal(values: Array) -> str:
+    """Return the shortest Python that gives these very values, once it is cast to their type."""
+    if np.ndim(values):
+        return f"[{', '.join(map(literal, values))}]"
+    if not isinstance(value := np.asarray(values)[()], np.floating):
+        return repr(np.asarray(value).item())
+    text = str(value) if type(value)(float(str(value))) == value else repr(float(value))
+    return text if np.isfinite(value) else f'float("{text}")'

@@ -1,4 +1,4 @@
-"""Moves a failing row back towards its seed while the same failure holds."""
+"""Moves a failing row back towards its seed, or to round numbers, while the same failure holds."""
 
 from collections import deque
 from collections.abc import Callable
@@ -12,18 +12,23 @@ from tensorfuzz import Array, Arrays, Plugin, hookimpl
 from tensorfuzz.engine import Example, RowLimits
 from tensorfuzz.policies.columns import categories, numbers, texts
 from tensorfuzz.policies.cropping import smallest
+from tensorfuzz.policies.rounding import Rounder
 
 _HALVINGS = 10
 _MOST_REFUSED = 500  # Rows that never reach the model. `project` may cost as much as that does.
 # Of the budget. The rest is kept for making the changes that remain smaller.
 _SHARE_FOR_RESTORING = 0.85
+# Of a value's change. Bisection leaves it about this uncertain, so its later digits say nothing.
+_SHARE_FOR_ROUNDING = 2 / 2**_HALVINGS
+# Round numbers are worth this much of a severity, where the seeds give no scale to the changes.
+_SEVERITY_FOR_ROUNDNESS = 0.25
 
 
 _OwnWay = Callable[[Arrays, Arrays, float], Arrays]
 
 
 class TowardsSeed(Plugin):
-    """Gives a finding the smallest size, then the fewest changes, then the smallest ones."""
+    """Gives a finding the smallest size, then the least change from its seed, or round values."""
 
     @hookimpl
     def shrink(
@@ -41,8 +46,30 @@ class TowardsSeed(Plugin):
             found = failing(candidate)
             return found is not None and not cropped.is_worse_than(found)
 
-        shrinker = _Shrinker(limits, cropped, holds, spent)
-        return shrinker.shrink_along(own_way) if own_way else shrinker.shrink()
+        def nearly_holds(candidate: Example) -> bool:
+            found = failing(candidate)
+            return found is not None and not _a_little_milder(cropped).is_worse_than(found)
+
+        names = numbers(limits)
+        drawn = [name for name in names if limits.columns[name].drawn]
+        best = cropped
+        if len(drawn) < len(limits.mutated):
+            shrinker = _Shrinker(limits, cropped, holds, spent)
+            best = shrinker.shrink_along(own_way) if own_way else shrinker.shrink()
+        if drawn:
+            best = Rounder(limits, best, drawn, nearly_holds, spent).simplest()
+            # With no lineage it would be reported as the seed itself.
+            return best if best is row or best.lineage else replace(best, lineage=("rounding",))
+        if own_way or not names:
+            return best
+        seed = limits.seeds_like(best.inputs, best.seed_ids)
+        return Rounder(limits, best, names, holds, spent).tidied(seed, _SHARE_FOR_ROUNDING)
+
+
+def _a_little_milder(row: Example) -> Example:
+    if row.severity is None or np.isinf(row.severity):
+        return row
+    return replace(row, severity=row.severity - _SEVERITY_FOR_ROUNDNESS * abs(row.severity))
 
 
 class _Shrinker:

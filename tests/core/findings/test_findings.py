@@ -91,7 +91,7 @@ def test_a_row_that_fails_by_its_batchs_rounding_leads_to_one_that_fails_alone()
 
     result = fuzz(model, search="random", mutators={"noise": OFF, "edge": to_the_edge})
     assert (len(result.findings), len(result.flaky)) == (1, 0)
-    assert 0.75 < result.findings[0].inputs["x"][0] < 0.7501
+    assert 0.75 < result.findings[0].inputs["x"][0] <= np.float32(0.7501)
 
 
 def test_a_group_keeps_its_most_severe_row_through_shrinking():
