@@ -133,8 +133,9 @@ class Objective:
 
     def judge_seeds(self, steering: bool) -> Judgement:
         judgement = self.judge(replace(self._seed_run, may_sample=True), steering)
-        if not self.component.wants("judge", "may_sample"):  # Or a seed may be unchecked.
-            self.passed_seeds = self._seed_run.complete & ~judgement.failed
+        self.passed_seeds = self._seed_run.complete & ~judgement.failed
+        if self.component.wants("judge", "may_sample"):  # A seed may only have been passed over.
+            self.passed_seeds[:] = False
         return judgement
 
     def reads_risks(self) -> Array:

@@ -13,6 +13,7 @@ from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.results import Plan
 
 _SETTING_TRAITS = {"compare", "reference", "self_reference"}
+_INCOMPLETE = "A run needs a sampler, a mutator and an objective that are enabled."
 
 
 class Pipeline:
@@ -34,7 +35,7 @@ class Pipeline:
                 self.coverage, self.index = coverage, index
         self.mutators = assembler.several("mutator", config.mutators, preset.mutators)
         if sampler is None or not self.mutators:
-            raise _incomplete()
+            raise _IncompleteError(_INCOMPLETE)
         self.sampler, self.steering = sampler, sampler.wants("sample", "leaders")
         self.decisions = self._decisions()
         if not (scheduler := assembler.single("scheduler", config.scheduler, preset.scheduler)):
@@ -88,6 +89,8 @@ class Pipeline:
             defaults = self.preset.for_traits(known | more)
             try:
                 self.objectives = self._objectives(defaults)
+            except _IncompleteError:
+                raise
             except ConfigError as error:
                 errors.append(error)
             else:
@@ -100,7 +103,7 @@ class Pipeline:
             "objective", self._config.objectives, defaults.objectives
         )
         if not objectives:
-            raise _incomplete()
+            raise _IncompleteError(_INCOMPLETE)
         compares = any(objective.wants("judge", "reference") for objective in objectives)
         if self._config.reference is not None and not compares:
             raise ConfigError(
@@ -118,5 +121,5 @@ class Pipeline:
         self._defaults = defaults
 
 
-def _incomplete() -> ConfigError:
-    return ConfigError("A run needs a sampler, a mutator and an objective that are enabled.")
+class _IncompleteError(ConfigError):
+    """No default that a model may bring makes up for this."""
