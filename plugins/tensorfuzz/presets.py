@@ -11,7 +11,8 @@ def _each(names: str) -> dict[str, dict[str, Any]]:
 DEFAULTS = {
     "seeds": "drawn",
     "domains": _each(
-        "usual_columns numbers one_hot named attention_mask strings categories projection sizes"
+        "usual_columns numbers one_hot named attention_mask strings categories lengths "
+        "projection sizes"
     ),
     "adapters": _each("preprocess postprocess columns channels padding pairing advice"),
     "sampler": "recent",

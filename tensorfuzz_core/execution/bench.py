@@ -18,7 +18,7 @@ from tensorfuzz_core.spec.experiments import Visit, Weight
 Localise = Callable[[Component], Component]
 
 
-class _Handle:
+class Handle:
     def __init__(
         self, runner: Runner, executor: Executor, localise: Localise, seed: Arrays
     ) -> None:
@@ -49,6 +49,13 @@ class _Handle:
         self._executor.rows_rerun += 1
         with np.errstate(all="ignore"):
             return self._runner.every_layer(row)
+
+    def feed(self, rows: Arrays) -> Arrays:
+        return self._runner.adapter.inputs({n: rows[c] for n, c in self._runner.binding.items()})
+
+    def ask(self, hook: str, **arguments: object) -> Any:
+        has_hook = self._runner.component.has(hook)
+        return self._local.component.call_unguarded(hook, **arguments) if has_hook else None
 
     @cached_property
     def _local(self) -> Runner:
@@ -93,7 +100,7 @@ class PairBench:
         self.seeds = _Seeds(seed_run)
         first = self.seeds[next(iter(self.seeds))][0]
         self.model, self.reference = (
-            _Handle(runner, executor, localise, first) for runner in executor.runners
+            Handle(runner, executor, localise, first) for runner in executor.runners
         )
         self._made: dict[Hashable, Any] = {}
 

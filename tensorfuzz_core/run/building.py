@@ -4,7 +4,7 @@ from collections.abc import Collection
 from functools import cache, partial
 
 from tensorfuzz_core.config.settings import Config
-from tensorfuzz_core.execution.bench import Localise, PairBench
+from tensorfuzz_core.execution.bench import Handle, Localise, PairBench
 from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
@@ -24,7 +24,7 @@ from tensorfuzz_core.search.loop import Search
 from tensorfuzz_core.search.mutation import MutationStage, Stage
 from tensorfuzz_core.search.scheduler import Scheduler
 from tensorfuzz_core.search.statistics import Statistics
-from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen, is_ragged, take
 from tensorfuzz_core.spec.experiments import Diagnosis
 
 
@@ -54,6 +54,8 @@ def describe_run(
         seed_decisions=seeded.run.model.decisions,
         layers=executor.model.layers,
         model=executor.model.info,
+        inputs=config.inputs or {},
+        handle=Handle(executor.model, executor, localise, take(typical.inputs, slice(1))),
         steering=pipeline.steering,
         is_timed=config.executions is None,
         enforce=limits.enforce,

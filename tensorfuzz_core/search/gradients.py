@@ -186,7 +186,7 @@ class Gradients:
         whose = np.append(owners, -1)[np.minimum(signals, len(owners))]
         for owner in np.unique(whose[whose >= 0]):
             mine = whose == owner
-            judgement = self._objectives[owner].judge(run.take(mine))
+            judgement = self._objectives[owner].judge(replace(run.take(mine), may_sample=True))
             columns = signals[mine] - np.searchsorted(owners, owner)
             values[mine] = judgement.closeness[np.arange(len(columns)), columns]
         return values

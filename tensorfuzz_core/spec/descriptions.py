@@ -8,7 +8,7 @@ import numpy as np
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.exchange import Decision, Risk
-from tensorfuzz_core.spec.experiments import Bench
+from tensorfuzz_core.spec.experiments import Bench, ModelHandle
 
 
 class Range(NamedTuple):
@@ -212,6 +212,10 @@ class Context:
     """The run is to say whether the model can ship in its reference's place."""
     objectives: tuple[object, ...] = ()
     """The run's objectives, for those that work together and read each other's options."""
+    inputs: Mapping[str, Any] = field(default_factory=dict)
+    """The user's own `InputConfig` for each column that has one."""
+    handle: ModelHandle | None = None
+    """For experiments on the model under test."""
     bench: Bench | None = None
     """For experiments on the two models, if there is a reference."""
     enforce: Callable[[Arrays, Array], tuple[Arrays, Array]] | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from tensorfuzz_core.spec.arrays import Array, Arrays
 
@@ -63,6 +63,12 @@ class ModelHandle(Protocol):
 
     def layers(self, row: Arrays) -> Arrays:
         """Return one row's hidden layers and then its outputs, with no batch axis."""
+
+    def feed(self, rows: Arrays) -> Arrays:
+        """Return the rows as the back end takes them."""
+
+    def ask(self, hook: str, **arguments: object) -> Any:
+        """Call a hook of the back end itself, in this process. Return None if it has none such."""
 
 
 class Bench(Protocol):

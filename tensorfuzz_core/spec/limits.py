@@ -45,6 +45,8 @@ class InputConfig(BaseModel):
     """A function from a batch to valid inputs, run last."""
     shape: tuple[Count | str, ...] | None = None
     """The shape of one row, with a name for each axis whose size varies."""
+    lengths: str | None = None
+    """The column that says how much of the first named axis is real. The rest is padding."""
     choices: tuple[StrictStr | FiniteFloat, ...] | None = Field(default=None, min_length=1)
     """The only valid values: numbers, or text."""
     missing: bool | _Positions | None = None

@@ -126,5 +126,9 @@ class ModelSpec(CommonSpec):
         """
 
     @hookspec
+    def inspector(self) -> object | None:
+        """Optional. Return a `tensorfuzz.sdk.inspection.Inspector`, to check single operations."""
+
+    @hookspec
     def unoptimised(self, inputs: Arrays) -> Arrays:
         """Optional. Like `predict`, with the runtime's optimiser switched off."""

@@ -25,7 +25,9 @@ class TwinBatchDependence(BatchDependence):
         super().setup(context)
 
     @hookimpl
-    def diagnose(self) -> list[Diagnosis]:
+    def diagnose(self, inputs: Arrays, group: str) -> list[Diagnosis]:
+        if found := super().diagnose(inputs, group):
+            return found
         cause = "A row's result depends on the rest of its batch. The layer at fault is not known."
         advice = "Check that the model reads its mask, and that no operation mixes the batch axis."
         return [Diagnosis(kind="defect", cause=cause, advice=advice)]

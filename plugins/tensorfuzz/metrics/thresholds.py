@@ -52,6 +52,9 @@ LARGE_SHIFT_IF_QUANTISED = 0.1
 """There, a last bit can move a value by a whole level."""
 SHIFT_BY_DESIGN = {"quantisation scales": 0.4, "batch statistics": 10.0}
 """What sharing these across a batch does to sound models' seeds, with a margin."""
+LEAK = 1e-3
+"""Of the output's largest value: what positions that should not count may change. A transform over
+all positions, such as an FFT, spreads their rounding, and a search finds rows that magnify it."""
 SHIFT_OF_ZEROS = 1e-5
 """An output that is truly 0 has no size of its own, and holds only rounding."""
 DRAWS = (2, 3, 24)

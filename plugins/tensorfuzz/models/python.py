@@ -25,6 +25,7 @@ from tensorfuzz.models.numerics.decision_log import DecisionLog, numpy_tensors
 from tensorfuzz.models.numerics.decisions import Decider
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.eager import eager_causes
+from tensorfuzz.models.numerics.eager_inspector import EagerInspector
 from tensorfuzz.models.numerics.epsilons import own_type
 from tensorfuzz.models.tensorflow.back_end import TensorFlowBackEnd
 from tensorfuzz.sdk import (
@@ -38,6 +39,7 @@ from tensorfuzz.sdk import (
     single_rows,
     without_batch_axis,
 )
+from tensorfuzz.sdk.inspection import Inspector
 
 
 class PythonFunction(TensorFlowBackEnd):
@@ -126,6 +128,16 @@ class PythonFunction(TensorFlowBackEnd):
         doubled = {n: c.astype(float) if c.dtype.kind == "f" else c for n, c in inputs.items()}
         with _doubling_torch(own_type(inputs)):
             return self._batcher.through(self._run, doubled)
+
+    @hookimpl
+    def inspector(self) -> Inspector | None:
+        if self._is_graph:
+            return super().inspector()
+        if "torch" not in sys.modules:
+            return EagerInspector(self._invoke, [])
+        from tensorfuzz.models.torch.integers import IntegerWatcher
+
+        return EagerInspector(self._invoke, [IntegerWatcher])
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

@@ -12,12 +12,24 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field, PrivateAttr
 
-from tensorfuzz import Array, Arrays, Context, Plugin, Rerun, TensorFuzzError, hookimpl
+from tensorfuzz import (
+    Array,
+    Arrays,
+    Context,
+    Diagnosis,
+    Plugin,
+    Rerun,
+    TensorFuzzError,
+    Verdict,
+    hookimpl,
+)
 from tensorfuzz._outputs import flat
 from tensorfuzz._text import ATTENTION_MASK
 from tensorfuzz.metrics.means import MeanShift
 from tensorfuzz.metrics.shifts import Result, Shifts
+from tensorfuzz.objectives.positions.padding import MarkedPadding, judge_paddings, marked_paddings
 
+PADDING = "padding"
 MOST_COUPLED_ROWS = 16
 _OTHERS_IF_RANDOM = 3
 
@@ -31,6 +43,7 @@ class BatchDependence(Plugin):
     _context: Context = PrivateAttr()
     _shifts: Shifts = PrivateAttr()
     _texts: list[str] = PrivateAttr()
+    _paddings: list[MarkedPadding] = PrivateAttr()
     _is_random: bool = False
     _is_unsteady: bool = False
     """Its outputs are random labels or texts that never repeat, so nothing can be compared."""
@@ -40,6 +53,7 @@ class BatchDependence(Plugin):
         self._context, self._is_random, self._is_unsteady = context, False, False
         self._texts = [name for name, column in context.columns.items() if column.max_length]
         self._shifts = Shifts(context, self.rtol, is_padded=bool(self._texts))
+        self._paddings = marked_paddings(context, self.rtol)
         if coupling := context.model.coupling:
             context.note(
                 f"The rows of a batch share their {coupling} by design. So `batch_dependence` "
@@ -60,19 +74,37 @@ class BatchDependence(Plugin):
         return "a row's result changes with the rest of its batch or with its padding"
 
     @hookimpl
-    def judge(self, rerun: Rerun, seed_ids: Array) -> Array:
+    def judge(self, rerun: Rerun, seed_ids: Array) -> Array | Verdict:
         """One row stands for each batch, which keeps this cheap."""
         failed = np.zeros(rerun.count, bool)
-        if rerun.is_busy:
+        # To find a slope of closeness, the engine may show rows without their inputs.
+        is_idle = rerun.is_busy or not rerun.inputs(np.zeros(0, int))
+        if not is_idle:
+            at = self._probe(rerun)
+            seed = {name: c[seed_ids[at : at + 1]] for name, c in self._context.seeds.items()}
+            failed[at] = bool(self._change(rerun, at, seed))
+        if not self._paddings:
             return failed
-        at = self._probe(rerun)
-        seed = {name: c[seed_ids[at : at + 1]] for name, c in self._context.seeds.items()}
-        failed[at] = bool(self._change(rerun, at, seed))
-        return failed
+        leaks, closeness = np.zeros(rerun.count, bool), np.full(rerun.count, np.nan)
+        if not is_idle:
+            leaks, closeness = judge_paddings(self._paddings, rerun.inputs(np.arange(rerun.count)))
+        return Verdict(np.stack([failed, leaks], axis=1), closeness, group=["", PADDING])
 
     @hookimpl
-    def detail(self, rerun: Rerun, seeds: Arrays) -> str | None:
+    def signal_names(self) -> list[str]:
+        return ["the change with other padding"]
+
+    @hookimpl
+    def detail(self, rerun: Rerun, seeds: Arrays, group: str) -> str | None:
+        if group == PADDING:
+            row = rerun.inputs(np.array([rerun.count - 1]))
+            return next(filter(None, (each.change(row) for each in self._paddings)), None)
         return self._change(rerun, rerun.count - 1, seeds)
+
+    @hookimpl
+    def diagnose(self, inputs: Arrays, group: str) -> list[Diagnosis]:
+        paddings = self._paddings if group == PADDING else []
+        return [found for each in paddings if (found := each.diagnosis(inputs))]
 
     @hookimpl
     def unchecked(self) -> list[str]:
@@ -80,7 +112,13 @@ class BatchDependence(Plugin):
             "`batch_dependence` could not be checked, since the model gives one row another label "
             "or text on each call. To accept that, set objectives.batch_dependence.enabled = false."
         )
-        return [text] if self._is_unsteady else []
+        random = [
+            f"The padding of {each.names[0]!r} could not be checked, since the model's result for "
+            "one row varies. To accept that, take out its `lengths`."
+            for each in self._paddings
+            if each.is_random
+        ]
+        return [text, *random] if self._is_unsteady else random
 
     def _probe(self, rerun: Rerun) -> int:
         """Return the last row, or the last of the shortest texts, which get the most padding."""

@@ -2,6 +2,7 @@
 
 from tensorfuzz import Arrays, Context, Diagnosis, Plugin, hookimpl
 from tensorfuzz.comparing.blame import explaining
+from tensorfuzz.objectives.gradients.pairs import diagnose_gradients
 
 
 class Blame(Plugin):
@@ -9,4 +10,4 @@ class Blame(Plugin):
 
     @hookimpl
     def diagnose(self, context: Context, inputs: Arrays, seeds: Arrays) -> Diagnosis:
-        return explaining.diagnose(context, inputs, seeds)
+        return diagnose_gradients(context, inputs) or explaining.diagnose(context, inputs, seeds)

@@ -1,7 +1,7 @@
 """Helpers for writing a back end. The built-in back ends are written with them.
 
 Provisional: a release may change these names, and its changelog will then say how. The names below
-are public, and so are the modules `copies` and `decoders`. The other modules are private.
+are public, and so are the modules `copies`, `decoders` and `inspection`. The others are private.
 """
 
 from tensorfuzz.sdk.batching import (

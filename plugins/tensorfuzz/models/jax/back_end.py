@@ -14,6 +14,7 @@ from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.models.python import PythonFunction
 from tensorfuzz.sdk import Batcher, Ladder, join_traces, row_count, single_rows
 from tensorfuzz.sdk.copies import Precision, verify_copy
+from tensorfuzz.sdk.inspection import Inspector
 
 if TYPE_CHECKING:
     from tensorfuzz.models.jax.batches import Batches
@@ -146,6 +147,12 @@ class Jax(Plugin):
         if self._untraced:
             raise NotImplementedError("JAX cannot trace the model")
         return self._batcher.through(self._doubled.predict, inputs)
+
+    @hookimpl
+    def inspector(self) -> Inspector | None:
+        from tensorfuzz.models.jax.inspector import JaxInspector
+
+        return JaxInspector(self._subject, is_traceable=not self._untraced)
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

@@ -123,7 +123,11 @@ class _Flattening:
             )
 
         for equation in jaxpr.eqns:
-            kind, options, site = equation.primitive.name, equation.params, _site(equation, around)
+            kind, options, site = (
+                equation.primitive.name,
+                equation.params,
+                site_of(equation, around),
+            )
             reads, call = list(map(name_of, equation.invars)), (outer_call, _call(equation))
             stays_float32 = is_upcast or _is_upcast(equation)
             if kind in _CALLS:
@@ -173,7 +177,7 @@ def _with_results_rounded(flat: Flat) -> list[Op]:
     return [replace(op, stays_float32=False) if leaving & {*op.writes} else op for op in flat.ops]
 
 
-def _site(equation: Any, around: Site) -> Site:
+def site_of(equation: Any, around: Site) -> Site:
     """JAX keeps no frames from outside a jitted function, so a library's have the call's line."""
     source, scopes = equation.source_info, str(equation.source_info.name_stack)
     within = "/".join(filter(None, [around.within, *_TRANSFORM.sub("", scopes).split("/")]))

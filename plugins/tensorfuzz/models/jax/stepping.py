@@ -22,7 +22,7 @@ class Held(NamedTuple):
     label: Any = None
 
 
-class _Stepper:
+class Stepper:
     """`merged` gives the label of a tensor that a loop has cut up or stacked."""
 
     def __init__(
@@ -137,7 +137,7 @@ def find_causes(
             for each in results
         ]
 
-    stepper = _Stepper(run_op, lambda labels: spread(filter(None, labels)), precision)
+    stepper = Stepper(run_op, lambda labels: spread(filter(None, labels)), precision)
     outputs = stepper.start(flat, [rounded(each, precision) for each in arguments])
     return provenance.causes(dict(zip(names, map(value, outputs), strict=True)), wanted)
 
@@ -181,7 +181,7 @@ def walk(
         results = op.bind([_upcast(each.value) for each in given], in_float32=True)
         return [shown(op, each, reads) for each in results]
 
-    outputs = _Stepper(run_op, merged, precision if as_stored else None).start(flat, arguments)
+    outputs = Stepper(run_op, merged, precision if as_stored else None).start(flat, arguments)
     return [np.asarray(_upcast(each.value)) for each in outputs]
 
 

@@ -32,6 +32,7 @@ from tensorfuzz.sdk import Batcher, choose_layers
 from tensorfuzz.sdk.copies import Precision, keeping_needs_precision, verify_copy
 from tensorfuzz.sdk.decoders import Decoder, require_memory
 from tensorfuzz.sdk.decoders.runner import MAX_NEW_TOKENS, DecoderRunner
+from tensorfuzz.sdk.inspection import Inspector
 
 if TYPE_CHECKING:
     from tensorfuzz.models.onnx.graph import Graph
@@ -214,6 +215,12 @@ class Onnx(Plugin):
     @hookimpl
     def weights(self) -> dict[str, Weight]:
         return dict(self._walked().weights)
+
+    @hookimpl
+    def inspector(self) -> Inspector | None:
+        from tensorfuzz.models.onnx.inspector import OnnxInspector
+
+        return None if self._text else OnnxInspector(self._graph)
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

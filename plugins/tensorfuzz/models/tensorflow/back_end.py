@@ -21,6 +21,7 @@ from tensorfuzz import (
 from tensorfuzz.models.numerics.compilers import EAGER_SELF
 from tensorfuzz.models.numerics.decisions import with_cancellation
 from tensorfuzz.sdk import without_batch_axis
+from tensorfuzz.sdk.inspection import Inspector
 
 if TYPE_CHECKING:
     from tensorfuzz.models.tensorflow.passes import GraphModel
@@ -99,6 +100,10 @@ class TensorFlowBackEnd(Plugin):
     @hookimpl
     def weights(self) -> dict[str, Weight]:
         return self._traced().walk.weights()
+
+    @hookimpl
+    def inspector(self) -> Inspector | None:
+        return self._traced().inspector
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

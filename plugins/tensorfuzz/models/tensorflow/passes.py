@@ -15,6 +15,7 @@ from tensorfuzz.models.numerics.eager import eager_causes
 from tensorfuzz.models.tensorflow.causes import EagerWatcher, GraphCauses
 from tensorfuzz.models.tensorflow.doubling import Doubling
 from tensorfuzz.models.tensorflow.gradient_outputs import with_gradients
+from tensorfuzz.models.tensorflow.inspector import TensorFlowInspector
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.replay import has_xla, types_within, without_xla
 from tensorfuzz.models.tensorflow.state import State, writes_variables
@@ -49,7 +50,7 @@ class GraphModel:
         example: Arrays,
         settings: Settings,
     ) -> None:
-        self._settings = settings
+        self._settings, self._given = settings, function
         self._written = with_gradients(function) if settings.watch_gradients else function
         self._function = without_xla(self._written) if settings.eager else self._written
         self._has_xla = False
@@ -196,6 +197,10 @@ class GraphModel:
         with self._settings.unquantised() as spacings:
             program = Program(self._written, self._specs) if spacings else self._program
         return Walk(program, spacings)
+
+    @cached_property
+    def inspector(self) -> TensorFlowInspector:
+        return TensorFlowInspector(self._given, self._specs, self.state, bool(self._program))
 
     @cached_property
     def _causes(self) -> GraphCauses | None:

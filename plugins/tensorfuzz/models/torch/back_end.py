@@ -22,6 +22,7 @@ from tensorfuzz.sdk import low_precision_format, path_or
 from tensorfuzz.sdk.copies import Precision, SourceOfCopy, keeping_needs_precision, verify_copy
 from tensorfuzz.sdk.decoders import Decoder
 from tensorfuzz.sdk.decoders.runner import DECODER, MAX_NEW_TOKENS, DecoderRunner
+from tensorfuzz.sdk.inspection import Inspector
 
 if TYPE_CHECKING:
     from tensorfuzz.models.torch.passes import Passes
@@ -191,6 +192,12 @@ class Torch(Plugin):
         from tensorfuzz.models.torch.weights import weights_of
 
         return {} if self._source_of_copy or not self._subject else weights_of(self._subject.model)
+
+    @hookimpl
+    def inspector(self) -> Inspector | None:
+        from tensorfuzz.models.torch.inspector import TorchInspector
+
+        return TorchInspector(self._subject) if self._subject and not self._text else None
 
     @hookimpl
     def walk(self, inputs: Arrays, weights: Arrays | None, visit: Visit | None) -> Arrays:

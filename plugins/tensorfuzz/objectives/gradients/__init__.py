@@ -1,0 +1,1 @@
+"""The objective `gradient_check`, which is written once for every framework."""
