@@ -23,4 +23,4 @@ def _is_label(name: str, context: Context) -> bool:
         is_binary = set(column.choices) <= {0, 1}
     else:
         is_binary = not column.mutated and bool(np.isin(context.seeds[name], (0, 1)).all())
-    return is_binary or bool(_LABEL.fullmatch(name))
+    return is_binary or column.domain == "one_hot" or bool(_LABEL.fullmatch(name))

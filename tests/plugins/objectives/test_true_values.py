@@ -158,6 +158,14 @@ def test_the_gradient_of_a_label_is_no_finding(tmp_path):
     assert fuzz(other, {"x": seeds["x"], "y": seeds["target"]}, inputs=UNIT, executions=1).findings
 
 
+def test_a_loss_that_refuses_a_gradient_for_its_label_is_checked_all_the_same():
+    loss = in_torch(lambda x, y: torch.nn.functional.soft_margin_loss(x, y), watch_gradients=True)
+    seeds = {"x": np.float32([[100]]), "y": np.float32([[-1]])}
+    (finding,) = fuzz(loss, seeds, inputs=WIDE, executions=1).findings
+    assert set(finding.outputs) == {"output", "gradient/x"}
+    assert (finding.kind, true_value(finding)) == ("unstable", 100)
+
+
 @pytest.mark.parametrize(
     "model",
     [

@@ -1,7 +1,7 @@
 """Runs a PyTorch model: plainly, with its risky operations watched, or backwards."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from typing import Any
 
@@ -41,6 +41,8 @@ class Passes:
             self._run, context.note, self._fixed_size, subject.batched, subject.can_map
         )
         self._has_run = self._has_had_gradients = False
+        self._constant: str | None = None
+        """An input that the model refuses to be differentiated by."""
         self._needs_gradients: bool | None = None
         """Whether the forward pass itself takes gradients, and so cannot run without them."""
         self._randomness = (
@@ -54,9 +56,25 @@ class Passes:
     def predict(self, inputs: Arrays, layers: tuple[str, ...]) -> Arrays:
         self._layers = layers
         run = partial(self._batcher, inputs)
-        outputs = run() if self._has_run else self._subject.first_run(run)
+        outputs = run() if self._has_run else self._first_run(run, inputs)
         self._has_run = True
         return outputs
+
+    def _first_run(self, run: Callable[[], Arrays], inputs: Arrays) -> Arrays:
+        """Some losses refuse a label that asks for a gradient. Find out which input that is."""
+        try:
+            return self._subject.first_run(run)
+        except RuntimeError as error:
+            if "is not differentiable with respect to argument" not in str(error):
+                raise
+            for name in reversed(list(inputs)):
+                self._constant = name
+                with suppress(RuntimeError):
+                    outputs = run()
+                    self._note(f"PyTorch has no gradient for {name!r}, so none is taken.")
+                    return outputs
+            self._constant = None
+            raise
 
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: Collection[str]) -> Trace:
         # Watching turns off fused kernels, so the outputs come from a pass of their own.
@@ -174,7 +192,7 @@ class Passes:
         by_decision: Arrays,
     ) -> dict[str, Array]:
         tensors = self._subject.tensors(inputs)
-        floats = _differentiated(tensors)
+        floats = _differentiated(tensors, self._constant)
         # The first call asks whether there are gradients, and a decision's may be all there is.
         if by_decision or self._ladder.has_gradients is None:
             watch = self._ladder.watched
@@ -214,7 +232,7 @@ class Passes:
                 raise
         if not self._watch_gradients:
             return plain
-        floats, self._randomness = _differentiated(tensors), randomness
+        floats, self._randomness = _differentiated(tensors, self._constant), randomness
         with self._pass(backward=True), watcher:
             outputs = run(tensors, layers)
             outputs |= self._gradients(outputs, floats, row_count(inputs))
@@ -268,9 +286,9 @@ def _risks(measures: Mapping[str, str], taps: Mapping[str, Tap], count: int) -> 
     }
 
 
-def _differentiated(tensors: Mapping[str, Any]) -> dict[str, Any]:
+def _differentiated(tensors: Mapping[str, Any], constant: str | None) -> dict[str, Any]:
     return {
-        name: each.requires_grad_() for name, each in tensors.items() if each.is_floating_point()
+        name: each.requires_grad_() for name, each in tensors.items() if each.is_floating_point() and name != constant
     }
 
 
