@@ -9,7 +9,6 @@ import numpy as np
 from tensorfuzz_core.execution.executor import Execution
 from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.findings.group import Batch, Group
-from tensorfuzz_core.findings.nudging import nudged
 from tensorfuzz_core.findings.reproducer import Evidence, Failure, Reproducer, severity_of
 from tensorfuzz_core.findings.sample import Sample, grades
 from tensorfuzz_core.findings.triage import Key, Triage
@@ -22,6 +21,7 @@ from tensorfuzz_core.spec.results import Finding
 _TRIES_PER_BATCH = 8
 _ROWS_BEFORE_SLOWING, _ROWS_BEFORE_CRAWLING = 300, 900
 _CRAWLING_GROWTH = 1.1
+_HITS_TO_CLASSIFY, _ROWS_TO_CLASSIFY = 256, 4
 
 
 class Findings:
@@ -32,8 +32,9 @@ class Findings:
         max_findings: int | None,
         sample: Sample,
         baseline: Component | None,
+        shrinker: Component,
     ) -> None:
-        self.sample, self._baseline = sample, baseline
+        self.sample, self._baseline, self._shrinker = sample, baseline, shrinker
         self.reproducer, self.objectives, self._max_findings = reproducer, objectives, max_findings
         self.triages = {objective: Triage(reproducer, objective) for objective in objectives}
         self.groups: dict[tuple[Objective, str], Group] = {}
@@ -101,6 +102,8 @@ class Findings:
             else:
                 fresh[rows] = True
                 self._try_to_confirm(group, batch, rows)
+            if objective.component.has("classify") and not self.reproducer.is_large:
+                self._prefer_unstable(group, batch, rows)
         return fresh
 
     def listed(self, confirmed: bool, by_objective: bool) -> list[Finding]:
@@ -156,6 +159,18 @@ class Findings:
         if standing is None or severity > standing:
             group.worse_examples.append(batch.evidence(row, group.name).example)
 
+    def _prefer_unstable(self, group: Group, batch: Batch, rows: Array) -> None:
+        """A true pole must not hide a bug in the same operation. Look each time the hits double."""
+        earlier, reproducer = group.hits - len(rows), self.reproducer
+        has_doubled = earlier.bit_length() < min(group.hits, _HITS_TO_CLASSIFY).bit_length()
+        for row in rows[:: len(rows) // _ROWS_TO_CLASSIFY + 1] if has_doubled else ():
+            if group.finding.kind == "unstable" or not (group.confirmed and reproducer.time_left()):
+                return
+            evidence = batch.evidence(row, group.name)
+            is_unstable = "unstable" in (reproducer.classified(group, evidence) or ())
+            if held := is_unstable and reproducer.confirm(group, evidence.example):
+                group.finding, group.shrunk = reproducer.describe(group, held, True), False
+
     def _replace_provisional(self, group: Group, batch: Batch, row: int) -> bool:
         """At once, since the search for this group goes on until then."""
         if group.finding.severity != 0 or not severity_of(batch.judgement, row, group.name):
@@ -191,7 +206,7 @@ class Findings:
                 yield row, batch.evidence(row, group.name).example
         # A seed is reported as it is. With a random model, more tries only give luck more chances.
         if first.lineage and group.spent < _ROWS_BEFORE_SLOWING:
-            beside = nudged(first, self.reproducer.limits)
+            beside = self._shrinker.call("beside", row=first, limits=self.reproducer.limits) or ()
             yield from ((rows[0], example) for example in beside if not group.random)
 
     def _accept(self, group: Group, evidence: Evidence, batch: Batch) -> None:

@@ -84,8 +84,9 @@ def minimise(
         )
         in_time = rows_in_time() > 1
         best = (None if smaller is example else reproducer.confirm(group, smaller)) or best
-    if best:
-        group.finding = reproducer.describe(group, best, confirmed=True)
+    found = reproducer.describe(group, best, confirmed=True) if best else group.finding
+    if found.kind == "unstable" or group.finding.kind != "unstable":
+        group.finding = found
     group.worse_examples.clear()
     group.shrunk = True
     return in_time

@@ -78,7 +78,7 @@ class Reproducer:
         self._executor, self.limits, self._note = executor, limits, note
         self.can_explain = executor.model.component.has("explain")
         self._diagnose = diagnose
-        self.rows_run = 0
+        self.rows_run, self.is_large = 0, executor.is_large
         self._is_steady: bool | None = None
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:

@@ -103,6 +103,7 @@ def build_search(
         config.max_findings,
         Sample(seeded.sizing.input_bytes),
         baseline,
+        pipeline.preset.policy("shrink"),
     )
     evaluator = Evaluator(seeded.executor, objectives, seeded.limits, seeded.run)
     decisions = pipeline.decisions if seeded.run.model.decisions else None

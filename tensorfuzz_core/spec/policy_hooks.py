@@ -6,7 +6,7 @@ A preset's `policies` names a plugin for each of `pair`, `diagnose`, `shrink`, `
 """
 # mypy: disable-error-code="empty-body"
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -60,6 +60,10 @@ class PolicySpec:
         - `spent`: the share of the allowance that has been used.
         - `own_way`: the hook `shrink` of a mutator that had a part in the row.
         """
+
+    @hookspec
+    def beside(self, row: Example, limits: RowLimits) -> Iterable[Example]:
+        """Return rows to try in place of one that fails in its batch, but not alone."""
 
     @hookspec
     def objections(self, retester: Any) -> Mapping[str, str | None]:

@@ -103,9 +103,10 @@ class TrueValues:
             steps[name] = np.concatenate([distance * step for distance in _DISTANCES])
         count = len(_DISTANCES) * self._count
         # An element at the end of its range goes the other way.
-        stuck = self._moved(steps, count)
-        turned = {n: np.where(stuck[n] == self._row[n], -step, step) for n, step in steps.items()}
-        return self._moved(turned, count)
+        tried = self._moved(steps, count)
+        for name, step in steps.items():
+            step[np.abs(tried[name] - self._row[name]) < np.abs(step) / 2] *= -1
+        return self._moved(steps, count)
 
     def _moved(self, steps: Mapping[str, Array], count: int) -> Arrays:
         """A row that cannot be held to the limits stays where it was, and so tells nothing."""

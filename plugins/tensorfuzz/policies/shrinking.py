@@ -1,7 +1,7 @@
 """Moves a failing row back towards its seed, or to round numbers, while the same failure holds."""
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +12,7 @@ from tensorfuzz import Array, Arrays, Plugin, hookimpl
 from tensorfuzz.engine import Example, RowLimits
 from tensorfuzz.policies.columns import categories, numbers, texts
 from tensorfuzz.policies.cropping import smallest
+from tensorfuzz.policies.nudging import nudged
 from tensorfuzz.policies.rounding import Rounder
 
 _HALVINGS = 10
@@ -29,6 +30,10 @@ _OwnWay = Callable[[Arrays, Arrays, float], Arrays]
 
 class TowardsSeed(Plugin):
     """Gives a finding the smallest size, then the least change from its seed, or round values."""
+
+    @hookimpl
+    def beside(self, row: Example, limits: RowLimits) -> Iterable[Example]:
+        return nudged(row, limits)
 
     @hookimpl
     def shrink(

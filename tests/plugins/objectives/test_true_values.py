@@ -118,6 +118,13 @@ def test_the_unstable_findings_come_first_with_their_true_value(tmp_path, capsys
         assert text.index("Unstable: the true value of output is 101,") < text.index("Singular")
 
 
+def test_a_pole_does_not_hide_a_bug_in_the_same_operation():
+    seeds = np.float32([[1, 0], [0, 0]])
+    model = in_torch(lambda x: ((x[:, 0] - 0.5).relu() + x[:, 1]) / x[:, 1])
+    (finding,) = fuzz(model, seeds, inputs=UNIT, executions=2).findings
+    assert (finding.kind, finding.hits, true_value(finding)) == ("unstable", 2, 1)
+
+
 def test_each_cause_in_one_row_has_its_own_kind():
     model = in_torch(lambda x: {"pole": 1 / x[:, 0], "soft": (1 + x[:, 1].exp()).log()})
     findings = fuzz(model, np.float32([[0, 100]]), inputs=WIDE, executions=1).findings

@@ -96,15 +96,23 @@ def users_line(stack: Iterable[Line]) -> Line | None:
 
 def own_line(stack: Iterable[Line]) -> Line | None:
     """Likewise, but in no installed package at all."""
-    return users_line(
-        n for n in stack if _is_ours(n.file) or not set(Path(n.file).parts) & set(_PACKAGE_FOLDERS)
-    )
+    return users_line(n for n in stack if _is_ours(n.file) or not _is_installed(n.file))
 
 
 def framework_line(stack: Iterable[Line]) -> Line | None:
     """Return the innermost line of a framework's own formulas that the user's line has led to."""
     inner = takewhile(lambda line: _is_library(line.file), stack)
-    return next((line for line in inner if _FORMULAS.search(Path(line.file).as_posix())), None)
+    return next((line for line in inner if _has_formulas(line.file)), None)
+
+
+@cache
+def _has_formulas(file: str) -> bool:
+    return bool(_FORMULAS.search(Path(file).as_posix()))
+
+
+@cache
+def _is_installed(file: str) -> bool:
+    return bool(set(Path(file).parts) & set(_PACKAGE_FOLDERS))
 
 
 @cache
@@ -131,7 +139,7 @@ def running_site(
     )
     if (line := users_line(lines)) is None:
         return site
-    caller = own_line(lines) if set(Path(line.file).parts) & set(_PACKAGE_FOLDERS) else None
+    caller = own_line(lines) if _is_installed(line.file) else None
     frame = frames[lines.index(line)]
     # The end of the call, since those of a chain such as x.log().log() all start together.
     column = next(islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))[3]

@@ -87,7 +87,7 @@ class Watcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _layer(self) -> str | None:
         """Name the running layer if it is one of PyTorch's, whose lines tell the user nothing."""
-        for frame, _ in traceback.walk_stack(None):
+        for frame, _ in traceback.walk_stack(None) if self._layer_names else ():
             if isinstance(module := frame.f_locals.get("self"), torch.nn.Module):
                 is_torchs = type(module).__module__.startswith("torch.")
                 return self._layer_names.get(id(module)) if is_torchs else None

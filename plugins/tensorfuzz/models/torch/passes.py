@@ -288,7 +288,9 @@ def _risks(measures: Mapping[str, str], taps: Mapping[str, Tap], count: int) -> 
 
 def _differentiated(tensors: Mapping[str, Any], constant: str | None) -> dict[str, Any]:
     return {
-        name: each.requires_grad_() for name, each in tensors.items() if each.is_floating_point() and name != constant
+        name: each.requires_grad_()
+        for name, each in tensors.items()
+        if each.is_floating_point() and name != constant
     }
 
 

@@ -9,15 +9,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.example import Example
+from tensorfuzz.engine import Example, RowLimits
+from tensorfuzz.policies.columns import numbers
 
 _SIZES = np.geomspace(1e-7, 1e-3, 16)
 
 
-def nudged(row: Example, limits: Limits) -> Iterator[Example]:
+def nudged(row: Example, limits: RowLimits) -> Iterator[Example]:
     """Yield ever more distant rows within the limits."""
-    floats = {n: c for n, c in row.inputs.items() if n in limits.ranges and c.dtype.kind == "f"}
+    floats = {n: c for n, c in row.inputs.items() if n in numbers(limits) and c.dtype.kind == "f"}
     seed, rng = limits.seeds_like(row.inputs, row.seed_ids), np.random.default_rng(0)
     for size in _SIZES if floats else ():
         # One to round differently, and one that goes a little further the way that it came.
