@@ -4,7 +4,8 @@ The row is run again in float64. If that is not finite either, or hangs on the i
 the points beside the row are asked whether they lead to one value.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class TrueValues:
         rng = np.random.default_rng(0)  # A row has one kind, whichever run finds it.
         self._directions = {n: _directions(row[n], self._count, rng) for n in self._floats}
         self._at_the_row = self._run(self._with_last_bits_moved())
-        self._beside: Arrays | None = None
+        self._beside = cache(lambda *distances: self._run(self._points_beside(distances)))
 
     def of(self, name: str, output: Array, is_bad: Array) -> TrueValue | None:
         """Return None if it cannot be told. `is_bad` is a mask of one row of the output."""
@@ -61,8 +62,12 @@ class TrueValues:
         is_known = np.isfinite(value) & (np.abs(moved - value) <= room).all(axis=0)
         has_none, source = np.zeros_like(is_known), "by a run in float64"
         if not is_known.all():
-            self._beside = self._beside or self._run(self._points_beside())
-            beside = self._beside[name][:, is_bad].reshape(len(_DISTANCES), self._count, -1)
+            # Inside a region that fails, one distance is enough to see that nothing can be told.
+            is_alone = np.isfinite(self._beside(_DISTANCES[2])[name][:, is_bad]).all(axis=0)
+            if not (is_alone & ~is_known).any():
+                return None
+            beside = self._beside(*_DISTANCES)[name][:, is_bad]
+            beside = beside.reshape(len(_DISTANCES), self._count, -1)
             limit, has_limit, has_none = _limits(beside, usual)
             value, has_none = np.where(is_known, value, limit), has_none & ~is_known
             is_known, source = is_known | has_limit, "by the points beside this input"
@@ -95,13 +100,13 @@ class TrueValues:
         moved = self._moved(steps, self._count)
         return {name: np.concatenate([self._row[name], moved[name]]) for name in self._row}
 
-    def _points_beside(self) -> Arrays:
+    def _points_beside(self, distances: Sequence[float]) -> Arrays:
         """Return a row in each direction, at each distance from the farthest to the nearest."""
         steps = {}
         for name, column in self._floats.items():
             step = _sizes(self._row[name], column) * self._directions[name]
-            steps[name] = np.concatenate([distance * step for distance in _DISTANCES])
-        count = len(_DISTANCES) * self._count
+            steps[name] = np.concatenate([distance * step for distance in distances])
+        count = len(distances) * self._count
         # An element at the end of its range goes the other way.
         tried = self._moved(steps, count)
         for name, step in steps.items():
