@@ -18,6 +18,7 @@ from tensorfuzz.sdk.decoders import Tokens
 
 _MOST_NAMED = 4
 _MOST_UNSEEN = 0.25  # Of a tensor's rows. A fused tensor's queries are a third of it or more.
+_NO_LAYER = "No layer is seen to differ in one pass. A long input also goes through the cache."
 _CONVERT_AGAIN = "Convert the model again from its source, and check the converter at that place."
 
 
@@ -84,7 +85,7 @@ def of_logits(pair: Pair, check: NetworkCheck, tokens: Tokens) -> Diagnosis:
     return Diagnosis(
         kind="defect",
         culprits=(*culprits, *tensors, *(each.ours.key for each in suspects)),
-        cause=" ".join(sentences) or "The layer at fault is not known.",
+        cause=" ".join(sentences) or _NO_LAYER,
         advice=_CONVERT_AGAIN,
     )
 

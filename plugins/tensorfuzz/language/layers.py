@@ -46,7 +46,7 @@ def first_departure(
         stage[-1].error / max(earlier, _LEAST_ERROR, tolerance / _JUMP**2, noise)
         for stage, earlier in zip(stages, before, strict=False)
     ]
-    if not jumps:
+    if before[-1] < tolerance / _JUMP:  # Then no inner result explains the logits.
         return None
     at = next((at for at, jump in enumerate(jumps) if jump > _JUMP), int(np.argmax(jumps)))
     stage = stages[at]

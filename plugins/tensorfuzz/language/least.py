@@ -62,4 +62,7 @@ def least_row(
     start = whole[: len(tokens) - (bool(tokens) and tokens[0] in frame)] or whole[:1]
     if len(start) < len(whole) and not fails_as_text(start):
         start = whole
+    # Most faults show on any text, so the very shortest are worth trying first.
+    shortest = (start[:count] for count in (1, 2) if count < len(start))
+    start = next(filter(fails_as_text, shortest), start)
     return prompts.row(tokeniser.decode(least(start, fails_as_text, may_try)))

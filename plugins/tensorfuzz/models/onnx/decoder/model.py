@@ -17,8 +17,8 @@ from tensorfuzz.models.onnx.walk import Walk
 from tensorfuzz.sdk.decoders import Decoder, Tokens
 
 # A graph gives all of a call's logits at once, so a longer input goes through its cache in parts.
-_MOST_LOGITS = 2**24
-_FEWEST_TOKENS_IN_A_CALL = 128
+_MOST_LOGITS = 2**26
+_FEWEST_TOKENS_IN_A_CALL = 256
 
 
 def weight_count(graph: Graph) -> int:
