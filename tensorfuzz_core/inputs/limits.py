@@ -22,7 +22,7 @@ from tensorfuzz_core.spec.shapes import (
 )
 
 # The keys that a Column shows to plugins as they were set.
-_SHOWN = InputConfig.model_fields.keys() - {"range", "max_length", "project", "shape"}
+_SHOWN = InputConfig.model_fields.keys() - {"range", "max_length", "project", "shape", "lengths"}
 
 
 class Limits:

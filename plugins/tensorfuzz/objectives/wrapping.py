@@ -46,8 +46,9 @@ def by_row(values: Array, rows: int) -> Array:
 def account(found: Arithmetic) -> str:
     result, ends = found.result, np.iinfo(found.result.dtype)
     at = np.unravel_index(wrapped(found).argmax(), result.shape)
+    exact = f"{found.exact[at]:.0f}" if abs(found.exact[at]) < 2**53 else f"{found.exact[at]:.4g}"
     text = (
-        f"the result is {result[at]} instead of {found.exact[at]:.17g}, since {result.dtype} "
+        f"the result is {result[at]} instead of {exact}, since {result.dtype} "
         f"holds {ends.min:,} to {ends.max:,}"
     )
     if len(found.arguments) != 2 or any(a.shape not in ((), result.shape) for a in found.arguments):

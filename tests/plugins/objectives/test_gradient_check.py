@@ -148,6 +148,10 @@ def test_kinks_jumps_and_rounding_raise_no_alarm(function):
     assert not result.flaky
 
 
+def test_stairs_as_fine_as_the_inputs_digits_are_no_slope():
+    assert check(in_torch(lambda x: (1000 * x).floor()), -1000, 1000).clean
+
+
 def test_a_disagreement_in_gradients_alone_is_blamed_on_the_backward_pass():
     model, reference = (
         in_torch(f, watch_gradients=True) for f in (lambda x: Square.apply(-x), lambda x: x * x)

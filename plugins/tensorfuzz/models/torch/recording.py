@@ -86,7 +86,10 @@ class Recorder(TorchFunctionMode):  # type: ignore[misc]
             code = getattr(owner.backward, "__wrapped__", owner.backward).__code__
             line = Line(code.co_filename, code.co_firstlineno + _decorators(code))
             self._note(
-                "", "custom", tensor, Site(operation=f"{owner.__name__}.backward", line=line)
+                "",
+                "custom",
+                tensor,
+                Site(operation=f"{owner.__name__}.backward", line=line, column=0),
             )
 
 

@@ -14,7 +14,7 @@ from tensorfuzz.objectives.gradients.differences import Points
 from tensorfuzz.objectives.gradients.proof import Mismatch
 from tensorfuzz.sdk.inspection import Recorded
 
-STOPPED = "stopped"
+STOPPED, JUMP = "stopped", "jump"
 _LEAST_SHARE = 0.1
 _IF_MEANT = "If that is meant, set objectives.gradient_check.allow_stops = true."
 _WORDS = {
@@ -54,6 +54,8 @@ def blame(point: Points, found: Mismatch) -> Diagnosis:
     if not culprit:
         return Diagnosis(kind="defect", cause="No one operation was found to be at fault.")
     why, result = culprit
+    if why == "operation" and passes.rounds(result):
+        return Diagnosis(kind=JUMP)
     place, (cause, advice) = result.place(), _WORDS[why]
     return Diagnosis(
         group=place.name,
@@ -103,6 +105,10 @@ class _Passes:
             if share > _LEAST_SHARE:  # A later operation may yet cancel such a share.
                 partly = partly or (why, each[0])
         return partly
+
+    def rounds(self, result: Recorded) -> bool:
+        """The stairs of `floor` look like a slope where they are as fine as the inputs' digits."""
+        return not (result.value % 1).any() and self._pulled(result) == 0
 
     def first_not_finite(self) -> tuple[str, Recorded] | None:
         for result in self._all:

@@ -22,7 +22,7 @@ from tensorfuzz._outputs import as_names, take
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.objectives.experiments import brief, inspector_of, once_for_each_row, row_digests
-from tensorfuzz.objectives.gradients.blame import STOPPED, blame
+from tensorfuzz.objectives.gradients.blame import JUMP, STOPPED, blame
 from tensorfuzz.objectives.gradients.differences import Points, Scales, Suspect
 from tensorfuzz.objectives.gradients.function import Function
 from tensorfuzz.objectives.gradients.proof import Mismatch, mismatch
@@ -156,11 +156,12 @@ class GradientCheck(Plugin):
     def _mismatches(self, row: Arrays) -> Iterator[tuple[Points, Mismatch]]:
         if not (point := self._points(row)):
             return
+        excused = (JUMP, STOPPED) if self.allow_stops else (JUMP,)
         suspects = {s[1:]: s for s in point.suspects(_THOROUGH, True)[0] if s.score > 1}
         for name in self._function.wanted:
             for suspect in [s for s in suspects.values() if s.name == name][:_SUSPECTS_IN_A_ROW]:
                 found = mismatch(point, suspect, self._in_float64)
-                if found and not (self.allow_stops and self._blame(point, found).kind == STOPPED):
+                if found and self._blame(point, found).kind not in excused:
                     yield point, found
 
     def _points(self, rows: Arrays) -> Points | None:
