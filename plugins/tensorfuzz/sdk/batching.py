@@ -93,13 +93,14 @@ class Batcher:
         note: Callable[[str], None],
         fixed_size: int | None = None,
         batched: bool = True,
-        can_map: bool = False,
+        mapped: Callable[[Arrays], Arrays] | None = None,
     ) -> None:
-        """`can_map`: though not `batched`, `call` takes several rows, and maps over them."""
+        """`mapped` gives each of several rows a call to itself, all at once, as vmap does."""
         self._call, self._note, self._fixed_size = call, note, fixed_size
         self._row_shapes: dict[str, tuple[int, ...]] | None = None
-        self._vectoriser = Vectoriser(call, self._alone, note) if can_map and not batched else None
-        self.one_at_a_time = self.takes_one_row = not (batched or can_map)
+        self._vectoriser = mapped and Vectoriser(mapped, self._alone, note)
+        self.is_mapping = bool(mapped) and not batched
+        self.one_at_a_time = self.takes_one_row = not (batched or mapped)
         """The first: its results have no batch axis. The second: nor can it be given a batch."""
         self._is_unbatched = not batched
         """No result has a batch axis, even if its first axis has size 1."""
@@ -114,10 +115,11 @@ class Batcher:
             first = self._learn(next(single_rows(inputs, 1)))
             rest = {name: column[1:] for name, column in inputs.items()}
             return first if count == 1 else join_batches([first, self(rest)])
-        if count > 1 and self._vectoriser and self._vectoriser.works:
+        if count > 1 and self._vectoriser and self.is_mapping:
             if mapped := self._vectoriser(inputs, count):
                 return mapped
-            self.one_at_a_time = not self._vectoriser.works
+            self.is_mapping = self._vectoriser.works
+            self.one_at_a_time = not self.is_mapping
         elif count > 1 and not self.one_at_a_time:
             outputs = self._call(inputs)
             if self._has_batch_axis(outputs, count) and self._has_usual_axes(outputs):
@@ -125,14 +127,17 @@ class Batcher:
         outputs = join_batches([self._alone(row) for row in single_rows(inputs, count)])
         if self._never_finite and count > 1 and not self.takes_one_row:
             self._check_for_statistics(self._tried(inputs) or {})
+        if count > 1 and self._vectoriser and self._vectoriser.works and self.one_at_a_time:
+            self.is_mapping = bool(self._vectoriser(inputs, count))
+            self.one_at_a_time = not self.is_mapping
         return outputs
 
     def through(self, call: Callable[[Arrays], Arrays], inputs: Arrays) -> Arrays:
         """Call another rendering of the function, in the same batches."""
         other = copy.copy(self)
         other._call = call
-        if self._vectoriser:
-            other._vectoriser, other.one_at_a_time = None, True
+        other._vectoriser, other._never_finite = None, set()
+        other.one_at_a_time |= self.is_mapping
         return other(inputs)
 
     def slopes(self, gradient: Callable[..., Arrays | None], *batches: Arrays) -> Arrays | None:
@@ -162,7 +167,7 @@ class Batcher:
     def _learn(self, row: Arrays) -> Arrays:
         outputs = {name: output.copy() for name, output in self._call(row).items()}
         if self._is_unbatched:
-            self._row_shapes = {name: output.shape for name, output in outputs.items()}
+            self._row_shapes = {name: output.shape for name, output in _example(outputs).items()}
             return self._as_batch(outputs)
         self._never_finite = {name for name, output in outputs.items() if not _is_finite(output)}
         shapes = {n: o.shape[1:] if o.shape[:1] == (1,) else o.shape for n, o in outputs.items()}
@@ -196,9 +201,10 @@ class Batcher:
             grew = alone is None or (name in alone and output.size == count * alone[name].size)
             if output.shape[:1] != (count,) or not grew:
                 self.one_at_a_time = True
+                advice = "" if self._vectoriser else " One value for each row would be much faster."
                 self._note(
-                    f"The output {name!r} has no batch axis, so the model runs a row at a time. "
-                    "One value for each row would be much faster."
+                    f"The output {name!r} has no batch axis, so the model runs a row at a time."
+                    + advice
                 )
                 return False
         return True
@@ -211,12 +217,22 @@ class Batcher:
     def _as_batch(self, outputs: Arrays) -> Arrays:
         shapes = self._row_shapes or {}
         if self._is_unbatched:
-            return {n: _with_axes(o, shapes.get(n))[None].copy() for n, o in outputs.items()}
+            return {
+                n: _with_axes(o, shapes.get(n))[None].copy() for n, o in _example(outputs).items()
+            }
         return {name: _one_row(output, shapes.get(name)).copy() for name, output in outputs.items()}
 
 
 def _is_finite(output: Array | None) -> bool:
     return output is None or output.dtype.kind not in "fc" or bool(np.isfinite(output).all())
+
+
+def _example(outputs: Arrays) -> Arrays:
+    """A back end takes gradients by the batch that it was given, so those have its axis."""
+    return {
+        name: each[0, ...] if name.startswith("gradient/") and each.shape[:1] == (1,) else each
+        for name, each in outputs.items()
+    }
 
 
 def _with_axes(output: Array, usual: tuple[int, ...] | None) -> Array:

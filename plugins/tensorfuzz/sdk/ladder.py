@@ -51,7 +51,7 @@ class Ladder:
             return trace
         if not self._measures:
             self._measures = {name: risk.measure for name, risk in trace.risks.items()}
-        if self._measures.keys() <= trace.risks.keys():
+        if list(self._measures) == list(trace.risks):
             return trace
         # The engine needs the same risks from every call, so a lost one is far from its edge.
         count = row_count(inputs)
@@ -59,7 +59,8 @@ class Ladder:
             name: Risk(headroom=np.full(count, np.inf), reached=np.zeros(count, bool), measure=how)
             for name, how in self._measures.items()
         }
-        return Trace(trace.outputs, {**lost, **trace.risks}, trace.decisions)
+        risks = {name: trace.risks.get(name, far) for name, far in lost.items()}
+        return Trace(trace.outputs, risks, trace.decisions)
 
     def gradient(self, differentiate: Callable[[], Arrays | None]) -> Arrays | None:
         """Return what `differentiate` gives. Once it raises or gives nothing, return None."""

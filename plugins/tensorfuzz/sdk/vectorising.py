@@ -1,5 +1,6 @@
 """Runs a function of one example on many at once, for as long as that changes no result."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -9,6 +10,8 @@ from tensorfuzz import Array, Arrays, TensorFuzzError
 # A batch may take other kernels than a lone example. This is far above their rounding.
 _SHARE_OF_LARGEST = 1e-2
 _NEAR_ZERO = 1e-4
+# A search seeks out rows that magnify rounding, so a batch that differs now and then is no sign.
+_BATCHES_FOR_EACH_THAT_DIFFERS = 8
 
 
 class Vectoriser:
@@ -23,7 +26,7 @@ class Vectoriser:
     ) -> None:
         self._call, self._alone, self._note = call, alone, note
         self.works = True
-        self._has_worked = False
+        self._agreed = self._differed = 0
 
     def __call__(self, inputs: Arrays, count: int) -> Arrays | None:
         """Return None if the rows must run one at a time."""
@@ -31,17 +34,20 @@ class Vectoriser:
             outputs = self._call(inputs)
         except Exception as error:
             # Once it has worked, an error is most likely that of one row, which will show it.
-            if not (self._has_worked or isinstance(error, TensorFuzzError)):
+            if not (self._agreed or isinstance(error, TensorFuzzError)):
                 self._give_up(f"The function cannot be vectorised ({_brief(error)})")
             return None
-        for row in _rows_to_check(outputs, count, everything=not self._has_worked):
+        for row in _rows_to_check(outputs, count, everything=not self._agreed):
             alone = self._alone({name: column[row : row + 1] for name, column in inputs.items()})
             if alone.keys() != outputs.keys() or not all(
                 _agree(outputs[name][row], alone[name][0]) for name in alone
             ):
-                self._give_up("Vectorising the function changes its results")
+                self._differed += 1
+                allowed = math.ceil(self._agreed / _BATCHES_FOR_EACH_THAT_DIFFERS)
+                if self._differed > allowed:
+                    self._give_up("Vectorising the function changes its results")
                 return None
-        self._has_worked = True
+        self._agreed += 1
         return outputs
 
     def _give_up(self, reason: str) -> None:

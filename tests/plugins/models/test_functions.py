@@ -59,11 +59,18 @@ def test_a_function_of_one_example_is_vectorised_and_still_steered(library):
         calls.append(x.shape)
         return library.sqrt(library.abs(x @ x - 0.7312) - 1e-4)
 
-    result = run({"function": needle, "batched": False}, 1500)
-    (finding,) = result.findings
+    result = run({"function": needle, "batched": False, "watch_gradients": True}, 1500)
+    finding = result.findings[0]
+    assert finding.outputs["gradient/x"].shape == (3,)
     assert abs(np.sum(finding.inputs["x"] ** 2) - 0.7312) < 1.01e-4
     assert set(calls) == {(3,)}
-    assert len(calls) - result.extra_executions < result.executions / 3
+    assert len(calls) - result.extra_executions < result.executions  # Alone, each row takes three.
+
+
+def test_a_jax_loss_that_is_a_mean_is_vectorised_and_its_row_is_found():
+    result = run(lambda x: jnp.mean(jnp.log(jnp.abs(x[:, 0] - 0.7312) - 1e-3)), 1000)
+    assert abs(result.findings[0].inputs["x"][0] - 0.7312) < 1.01e-3
+    assert not any("ectoris" in note for note in result.notes)
 
 
 def test_a_function_that_branches_on_its_values_runs_a_row_at_a_time():

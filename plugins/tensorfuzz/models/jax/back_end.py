@@ -44,6 +44,7 @@ class Jax(Plugin):
     _context: Context = PrivateAttr()
     _subject: "Subject" = PrivateAttr()
     _batches: "Batches" = PrivateAttr()
+    _mapped: "Batches" = PrivateAttr()
     _doubled: "Batches" = PrivateAttr()
     _batcher: Batcher = PrivateAttr()
     _is_checked: bool = False
@@ -65,8 +66,10 @@ class Jax(Plugin):
         self._subject = Subject(self.function, self.training, self.eager, self.batched)
         self._batches = Batches(self._subject, self.watch_gradients, self.precision, self.device)
         self._doubled = Batches(self._subject, self.watch_gradients, "float64", self.device)
+        mapping = self._subject.mapping()
+        self._mapped = Batches(mapping, self.watch_gradients, self.precision, self.device)
         self._batcher = Batcher(
-            self._batches.predict, context.note, batched=self.batched, can_map=True
+            self._batches.predict, context.note, batched=self.batched, mapped=self._mapped.predict
         )
         self._is_checked, self._untraced = False, None
         self._ladder = Ladder(context.note, enabled=self.risky_operations)
@@ -112,7 +115,8 @@ class Jax(Plugin):
         batches = list(single_rows(inputs, count)) if self._batcher.one_at_a_time else [inputs]
 
         def tapped(allowed: frozenset[str]) -> Trace:
-            traces = [self._batches.trace(each, allowed) for each in batches]
+            may_pad = not self._batcher.one_at_a_time
+            traces = [self._in_use.trace(each, allowed, may_pad) for each in batches]
             return join_traces(traces, list(map(row_count, batches)), outputs)
 
         watch = with_cancellation(watch, self.precision)
@@ -126,7 +130,9 @@ class Jax(Plugin):
         is_reference = self.eager and not self.risky_operations
         if self._untraced or is_reference:
             return None
-        slopes = partial(self._batches.gradient, self._ladder.watched)
+        slopes = partial(
+            self._in_use.gradient, self._ladder.watched, not self._batcher.one_at_a_time
+        )
         tap_weights = {**risk_weights, **decision_weights}
         return self._ladder.gradient(
             lambda: self._batcher.slopes(slopes, inputs, output_weights, tap_weights)
@@ -136,7 +142,8 @@ class Jax(Plugin):
     def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> Mapping[str, str] | None:
         if self._untraced:
             return None
-        is_apart = self._batcher.one_at_a_time or not self.batched
+        is_apart = self._batcher.one_at_a_time or self._batcher.is_mapping
+        is_apart |= self._batches.is_small  # Each step would be compiled again for a batch.
         batches = single_rows(inputs, row_count(inputs)) if is_apart else [inputs]
         return {
             n: text for each in batches for n, text in self._batches.explain(each, outputs).items()
@@ -146,7 +153,7 @@ class Jax(Plugin):
     def in_float64(self, inputs: Arrays) -> Arrays:
         if self._untraced:
             raise NotImplementedError("JAX cannot trace the model")
-        return self._batcher.through(self._doubled.predict, inputs)
+        return self._batcher.through(self._doubled.estimate, inputs)
 
     @hookimpl
     def inspector(self) -> Inspector | None:
@@ -160,11 +167,16 @@ class Jax(Plugin):
             raise NotImplementedError("it cannot be traced")
         return self._batcher.through(partial(self._batches.walk, visit, weights is None), inputs)
 
+    @property
+    def _in_use(self) -> "Batches":
+        return self._mapped if self._batcher.is_mapping else self._batches
+
     def _check(self, inputs: Arrays) -> None:
         if self._is_checked:
             return
         try:
             self._batches.check(next(single_rows(inputs, 1)))
+            self._mapped.is_small = self._doubled.is_small = self._batches.is_small
         except ConfigError:
             raise
         except Exception as error:  # If the model itself is at fault, running it will say so.

@@ -9,18 +9,22 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend.core import jaxpr_as_fun
 
 from tensorfuzz import Arrays, Decision, Risk, Trace, Visit
 from tensorfuzz.models.jax import stepping
 from tensorfuzz.models.jax.compiled import Evaluation, Readings, rounded
+from tensorfuzz.models.jax.compiling import as_written, jit_quickly, work_of
 from tensorfuzz.models.jax.flat import Flat, flatten
 from tensorfuzz.models.jax.subject import Subject, Tensors
 from tensorfuzz.models.jax.taps import TapPlan, is_float
 
 _RISKS = frozenset({"risks"})
+# About a millisecond of unoptimised code. A search is unlikely to repay more compiling for that.
+_MOST_UNOPTIMISED_WORK = 500_000
 
 
-def _traced(function: Callable[[Tensors], Tensors], example: Tensors) -> tuple[Flat, list[str]]:
+def _traced(function: Callable[[Tensors], Tensors], example: Tensors) -> tuple[Any, list[str]]:
     names = list[str]()
 
     def listed(*columns: Any) -> list[Any]:
@@ -28,7 +32,11 @@ def _traced(function: Callable[[Tensors], Tensors], example: Tensors) -> tuple[F
         names[:] = outputs
         return [jnp.asarray(each) for each in outputs.values()]
 
-    return flatten(jax.make_jaxpr(listed)(*example.values())), names
+    return jax.make_jaxpr(listed)(*example.values()), names
+
+
+def _is_finite(value: Any) -> bool:
+    return not jnp.issubdtype(value.dtype, jnp.inexact) or bool(np.isfinite(value).all())
 
 
 class Passes:
@@ -38,15 +46,19 @@ class Passes:
         self, subject: Subject, example: Tensors, watch_gradients: bool, precision: str | None
     ) -> None:
         self._subject, self._precision, self._watch_gradients = subject, precision, watch_gradients
-        self._forward, self._forward_names = self._whole, self._names = _traced(
-            subject.forward, example
-        )
+        self._jaxpr, self._names = _traced(subject.forward, example)
+        self._forward = self._whole = flatten(self._jaxpr)
+        self._forward_names = self._names
         if watch_gradients:
-            self._whole, self._names = _traced(subject.with_gradients, example)
+            self._jaxpr, self._names = _traced(subject.with_gradients, example)
+            self._whole = flatten(self._jaxpr)
+        self.work = work_of(self._whole)
+        self._jit = jit_quickly if self.work <= _MOST_UNOPTIMISED_WORK else jax.jit
+        """For the programs that only steer or explain."""
         self._count, self._inputs = len(next(iter(example.values()))), list(example)
         self._decisions: dict[str, Decision] = {}
         self._plans, self._tapped = cache(self._plan), cache(self._tap)
-        self._backward = jax.jit(self._slopes, static_argnums=0)
+        self._backward = self._jit(self._slopes, static_argnums=0)
 
     def predict(self, inputs: Tensors) -> dict[str, Any]:
         if self._precision:
@@ -54,11 +66,21 @@ class Passes:
             return {
                 n: each.astype(self._precision) if is_float(each) else each for n, each in outputs
             }
+        if self._is_slow_to_call:
+            results = jaxpr_as_fun(self._jaxpr)(*self._ordered(inputs))
+            # A lone row that fails is being confirmed, and that needs the function itself.
+            if self._count > 1 or all(map(_is_finite, results)):
+                return dict(zip(self._names, results, strict=True))
         with jax.disable_jit() if self._subject.eager else nullcontext():
             if not self._watch_gradients:
                 return self._subject.forward(inputs)
             outputs = self._differentiating(inputs)
         return {name: outputs[name] for name in self._names}
+
+    def estimate(self, inputs: Tensors) -> dict[str, Any]:
+        """Like `predict`, but compiled as one program, and so not true to the last bit."""
+        results = self._as_one_program(self._jaxpr.consts, *self._ordered(inputs))
+        return dict(zip(self._names, results, strict=True))
 
     def trace(self, inputs: Tensors, watch: frozenset[str]) -> Trace:
         plans = self._plans(watch)
@@ -115,6 +137,19 @@ class Passes:
         return [inputs[name] for name in self._inputs]
 
     @cached_property
+    def _is_slow_to_call(self) -> bool:
+        """Outside jit, JAX transforms the function, or compiles its loops, anew on every call.
+        Running the jaxpr an operation at a time computes the same, and does neither."""
+        if self._subject.eager or self._subject.is_jitted:
+            return False
+        is_mapped = self._subject.maps and self._count > 1
+        return self._watch_gradients or is_mapped or any(op.bodies for op in self._whole.ops)
+
+    @cached_property
+    def _as_one_program(self) -> Any:
+        return self._jit(as_written(self._jaxpr))
+
+    @cached_property
     def _constants(self) -> Any:
         """Weights go in as arguments, or each program would hold a copy of them."""
         flats = (self._whole, self._forward)
@@ -139,7 +174,7 @@ class Passes:
         )
 
     def _tap(self, watch: frozenset[str]) -> Any:
-        return jax.jit(lambda constants, inputs: self._both(watch, constants, inputs, False)[1])
+        return self._jit(lambda constants, inputs: self._both(watch, constants, inputs, False)[1])
 
     def _run(
         self, flat: Flat, plan: TapPlan, constants: Any, inputs: Tensors, guarded: bool = False

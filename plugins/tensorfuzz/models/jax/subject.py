@@ -1,5 +1,6 @@
 """A function or a Flax module, as a pure function of its weights and its named inputs."""
 
+import copy
 import inspect
 import sys
 from collections import OrderedDict
@@ -20,7 +21,8 @@ Tensors = Mapping[str, Any]
 
 class Subject:
     def __init__(self, model: Any, training: bool, eager: bool, batched: bool) -> None:
-        self.batched = batched
+        self.batched, self.maps = batched, not batched
+        """If it `maps`, each row of a batch has a call to itself, under vmap."""
         nnx, linen = (sys.modules.get(f"flax.{name}") for name in ("nnx", "linen"))
         self.is_jitted, self.eager = isinstance(model, jax.stages.Wrapped), eager
         self.weights: Any = {}
@@ -49,15 +51,26 @@ class Subject:
             raise ConfigError("`training` needs a flax.nnx module. Others take it as an argument.")
         self.signature = Signature(model.__call__ if is_module else inspect.unwrap(model))
 
+    def mapping(self) -> "Subject":
+        other = copy.copy(self)
+        other.maps = True
+        return other
+
     def forward(self, inputs: Tensors, weights: Any = None) -> dict[str, Any]:
         def call(columns: Tensors) -> dict[str, Any]:
             model = self.made(self.weights if weights is None else weights)
             return name_outputs(self.signature.call(model, columns))
 
-        if self.batched or row_count(inputs) == 1:
+        def call_on(row: Tensors) -> dict[str, Any]:
+            if not self.batched:
+                return call(row)
+            outputs = call({name: each[None] for name, each in row.items()})
+            return {n: o[0] if jnp.shape(o)[:1] == (1,) else o for n, o in outputs.items()}
+
+        if not self.maps or row_count(inputs) == 1:
             return call(without_batch_axis(inputs, () if self.batched else inputs))
         # JAX sorts a plain mapping, and the order of the columns and of the outputs matters.
-        return dict(jax.vmap(lambda row: OrderedDict(call(row)))(OrderedDict(inputs)))
+        return dict(jax.vmap(lambda row: OrderedDict(call_on(row)))(OrderedDict(inputs)))
 
     def with_gradients(self, inputs: Tensors) -> dict[str, Any]:
         """Add `gradient/INPUT` for each float input, and `gradient/weights`, which is 0 or NaN."""

@@ -37,9 +37,8 @@ class Passes:
         """The risks of the first pass. Later passes tap only those."""
         self._layers: tuple[str, ...] = ()
         self._fixed_size = subject.describe().batch_size
-        self._batcher = Batcher(
-            self._run, context.note, self._fixed_size, subject.batched, subject.can_map
-        )
+        mapped = self._run if subject.can_map else None
+        self._batcher = Batcher(self._run, context.note, self._fixed_size, subject.batched, mapped)
         self._has_run = self._has_had_gradients = False
         self._constant: str | None = None
         """An input that the model refuses to be differentiated by."""
