@@ -1,9 +1,12 @@
 """An entry point's name can claim a source of models or seeds, so nothing is imported to ask."""
 
+import builtins
 import re
 from functools import lru_cache, partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
+
+import numpy as np
 
 # Each form of claim, and the option that is given the source unless the claim names another.
 _FORMS = {
@@ -58,6 +61,11 @@ def packages_used(function: object) -> list[str]:
         else:
             owner = value if issubclass(type(value), type | BuiltinFunctionType) else type(value)
             packages.add(str(owner.__module__).partition(".")[0])
+    if packages <= {"builtins"} and type(function) is FunctionType:
+        # It names no package, but may call the methods of one's tensors, as in `x.log()`.
+        methods = {*function.__code__.co_names} - {*dir(np.ndarray), *dir(builtins)}
+        modules = (each for each in function.__globals__.values() if type(each) is ModuleType)
+        packages |= {each.__name__ for each in modules if methods & vars(each).keys()}
     return sorted(packages)
 
 

@@ -24,9 +24,7 @@ def positional(x, /):
     return torch.log(x)
 
 
-@pytest.mark.parametrize(
-    "function", [torch.log, annotated, positional, lambda x: torch.log(x.abs()), jnp.log]
-)
+@pytest.mark.parametrize("function", [torch.log, annotated, positional, lambda x: x.log(), jnp.log])
 def test_a_function_needs_no_back_end_named(function):
     result = run(function, x={"range": (0, 1), "shape": [3]})
     assert not result.findings[0].inputs["x"].all()
