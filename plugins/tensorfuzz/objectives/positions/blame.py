@@ -31,10 +31,12 @@ def leaking_step(axis: PositionAxis, trial: Trial) -> Step | None:
         if name in other and value.shape == other[name][1].shape
     }
     name = next((each for each in reversed(states) if states[each] is not False), None)
-    culprit = None
+    culprit, is_direct = None, True
     while name:
         step = usual[name][0]
-        if states[name] or (_mixes(step) and not (culprit and _mixes(culprit))):
+        # Once the positions are out of sight, an axis may have their size by chance.
+        is_direct &= bool(states[name])
+        if is_direct or (_mixes(step) and (states[name] or not (culprit and _mixes(culprit)))):
             culprit = step
         sources = [each for each in step.reads if states.get(each, False) is not False]
         leaked = [each for each in sources if states[each]]
