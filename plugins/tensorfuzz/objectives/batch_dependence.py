@@ -24,10 +24,14 @@ from tensorfuzz import (
     hookimpl,
 )
 from tensorfuzz._outputs import flat
-from tensorfuzz._text import ATTENTION_MASK
 from tensorfuzz.metrics.means import MeanShift
 from tensorfuzz.metrics.shifts import Result, Shifts
-from tensorfuzz.objectives.positions.padding import MarkedPadding, judge_paddings, marked_paddings
+from tensorfuzz.objectives.positions.padding import (
+    MarkedPadding,
+    judge_paddings,
+    marked_paddings,
+    with_other_padding,
+)
 
 PADDING = "padding"
 MOST_COUPLED_ROWS = 16
@@ -205,27 +209,10 @@ class BatchDependence(Plugin):
         return int(other) if lengths[other] > lengths[at] else None
 
     def _padding_change(self, rerun: Rerun, row: Arrays) -> str | None:
-        """Cut off the padding that a mask marks. If the length is fixed, put other values there."""
-        mask = row.get(ATTENTION_MASK)
-        if mask is None or mask.ndim != 2 or mask[0, -1] or not mask.any():
+        run = partial(_attempt, rerun.call)
+        if (result := with_other_padding(row, run)) is None:
             return None
-        length = int(np.flatnonzero(mask)[-1]) + 1
-        along = [name for name, column in row.items() if column.shape[:2] == mask.shape]
-        cut = {**row} | {name: row[name][:, :length] for name in along}
-        if isinstance(result := _attempt(rerun.call, cut), BaseException):
-            sources = np.where(np.arange(mask.size) < length, np.arange(mask.size), 0)
-            other = {**row} | {
-                name: row[name][:, sources] for name in along if name != ATTENTION_MASK
-            }
-            # What a model gives at the padding itself is no result.
-            result = _attempt(rerun.call, other)
-            if not isinstance(result, BaseException):
-                result = {
-                    n: c[:, :length] if c.shape[:2] == mask.shape else c for n, c in result.items()
-                }
-        return self._steady(
-            result, lambda: _attempt(rerun.call, row), self._shifts.large, "with other padding"
-        )
+        return self._steady(result, lambda: run(row), self._shifts.large, "with other padding")
 
     def _is_seed(self, row: Arrays) -> bool:
         same = np.array(True)

@@ -1,10 +1,13 @@
 """What a back end offers to the objectives `gradient_check` and `integer_overflow`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from tensorfuzz import Array, Arrays
+
+WEIGHT = "weights/"
+"""An input whose name starts so stands in for that weight. Only its first row counts."""
 
 
 class Place(NamedTuple):
@@ -61,6 +64,10 @@ class Inspector:
     unseen: Sequence[str] = ()
     """The parts of the model whose arithmetic `watch_integers` cannot show."""
 
+    def parameters(self) -> Arrays:
+        """Return the weights that have gradients."""
+        return {}
+
     def forward(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError("it has no backward pass")
 
@@ -75,3 +82,11 @@ class Inspector:
     def watch_integers(self, inputs: Arrays, see: See) -> Arrays:
         """Run the model, and go on with whatever `see` returns in place of a result."""
         raise NotImplementedError("its operations cannot be watched")
+
+
+def split_weights(inputs: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the model's own inputs, and the weights by their own names, with no batch axis."""
+    weights = {
+        n.removeprefix(WEIGHT): each[0] for n, each in inputs.items() if n.startswith(WEIGHT)
+    }
+    return {name: each for name, each in inputs.items() if not name.startswith(WEIGHT)}, weights

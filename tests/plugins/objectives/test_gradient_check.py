@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from flax import nnx
 from torch.nn import functional
 
 from support import NO_RERUNS, SEEDS, fuzz
@@ -115,6 +116,62 @@ def test_a_custom_gradient_of_tensorflow_is_named():
     finding = only_finding(tf.function(lambda x: tf.sin(capped(x))))
     assert finding.inputs["x"].max() > 2
     assert "the custom_gradient of capped" in finding.cause
+
+
+class Scale(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x, weight):
+        ctx.save_for_backward(x, weight)
+        return x * weight
+
+    @staticmethod
+    def backward(ctx, incoming):
+        x, weight = ctx.saved_tensors
+        return incoming * weight, (incoming * x.abs()).sum(0)
+
+
+def _scaled_in_torch():
+    class Layer(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain = torch.nn.Parameter(torch.ones(6))
+
+        def forward(self, x):
+            return Scale.apply(x, self.gain)
+
+    return Layer()
+
+
+def _scaled_in_flax():
+    scale = jax.custom_vjp(lambda x, w: x * w)
+    scale.defvjp(lambda x, w: (x * w, (x, w)), lambda r, g: (g * r[1], (g * abs(r[0])).sum(0)))
+
+    class Layer(nnx.Module):
+        def __init__(self):
+            self.gain = nnx.Param(jnp.ones(6))
+
+        def __call__(self, x):
+            return scale(x, self.gain[...])
+
+    return Layer()
+
+
+def _scaled_in_tensorflow():
+    gain = tf.Variable(tf.ones(6), name="gain")
+
+    @tf.custom_gradient
+    def scale(x, w):
+        return x * w, lambda g: (g * w, tf.reduce_sum(g * abs(x), 0))
+
+    return tf.function(lambda x: scale(x, gain + 0), autograph=False)
+
+
+@pytest.mark.parametrize("make", [_scaled_in_torch, _scaled_in_flax, _scaled_in_tensorflow])
+def test_a_custom_function_that_is_wrong_only_for_its_weight_is_found(make):
+    finding = only_finding(make())
+    assert finding.inputs["x"].min() < 0
+    assert "at weights/gain" in finding.detail
+    assert finding.cause.startswith("The backward pass that was written for this function")
 
 
 def test_a_special_case_with_the_wrong_slope_is_found():

@@ -15,7 +15,7 @@ from tensorfuzz.models.jax.stepping import Held, Stepper
 from tensorfuzz.models.jax.subject import Subject, Tensors
 from tensorfuzz.models.numerics.integers import can_wrap, shown
 from tensorfuzz.models.numerics.places import place_of
-from tensorfuzz.sdk.inspection import Inspector, Recorded, See
+from tensorfuzz.sdk.inspection import Inspector, Recorded, See, split_weights
 
 _INDEXED = ("scatter-add", "scatter-mul", "scatter_add", "scatter_mul")
 
@@ -31,6 +31,10 @@ class JaxInspector(Inspector):
         self._forward: Any = jax.jit(self._outputs) if is_traceable else self._outputs
         self._backward: Any = jax.jit(self._slopes) if is_traceable else self._slopes
         self._programs: dict[tuple[Any, ...], tuple[Any, Flat, list[str]]] = {}
+
+    def parameters(self) -> Arrays:
+        leaves = jax.tree.leaves_with_path(self._subject.weights)
+        return {_name(path): np.asarray(each) for path, each in leaves}
 
     def forward(self, inputs: Arrays) -> Arrays:
         outputs = self._forward(self._subject.weights, _tensors(inputs))
@@ -53,7 +57,9 @@ class JaxInspector(Inspector):
         return {name: np.asarray(each.value) for name, each in zip(names, outputs, strict=True)}
 
     def _outputs(self, weights: Any, inputs: Tensors) -> dict[str, Any]:
-        outputs = self._subject.forward(inputs, weights)
+        own, given = split_weights(inputs)
+        weights = jax.tree.map_with_path(lambda path, each: given.get(_name(path), each), weights)
+        outputs = self._subject.forward(own, weights)
         return {name: jnp.asarray(each) for name, each in outputs.items()}
 
     def _slopes(self, weights: Any, sources: Tensors, others: Tensors, incoming: Arrays) -> Any:
@@ -66,17 +72,24 @@ class JaxInspector(Inspector):
     def _program(self, tensors: Tensors) -> tuple[Any, Flat, list[str]]:
         if not self._is_traceable:
             raise NotImplementedError("it cannot be traced")
-        if (key := tuple(each.shape for each in tensors.values())) not in self._programs:
+        if (
+            key := tuple((name, each.shape) for name, each in tensors.items())
+        ) not in self._programs:
             names = list[str]()
 
             def listed(*columns: Any) -> list[Any]:
-                outputs = self._outputs(None, dict(zip(tensors, columns, strict=True)))
+                inputs = dict(zip(tensors, columns, strict=True))
+                outputs = self._outputs(self._subject.weights, inputs)
                 names[:] = outputs
                 return list(outputs.values())
 
             closed = jax.make_jaxpr(listed)(*tensors.values())
             self._programs[key] = closed, flatten(closed), names
         return self._programs[key]
+
+
+def _name(path: Any) -> str:
+    return str(jax.tree_util.keystr(path, simple=True, separator=".")).removesuffix(".value")
 
 
 def _tensors(inputs: Arrays) -> dict[str, Any]:

@@ -58,7 +58,7 @@ class Tape:
         for entry in self._entries:
             special = next(_special(entry.equation, entry.site), (entry.equation, entry.site))
             kind = special[0].primitive.name
-            role: Any = "custom" if kind in _CUSTOM else "operation"
+            role: Any = "custom" if kind in _CUSTOM and not _is_jaxs(special[0]) else "operation"
             for value, number in entry.writes:
                 if not (is_float(value) or value.dtype == bool):
                     continue
@@ -142,7 +142,15 @@ def _special(equation: Any, site: Site) -> Iterator[tuple[Any, Site]]:
     for jaxpr in jaxprs_in_params(equation.params):
         for each in jaxpr.eqns:
             inner = _special(each, site_of(each, site))
-            yield from (found for found in inner if not _library_function(found[0]))
+            yield from (found for found in inner if not _is_jaxs(found[0]))
+
+
+def _is_jaxs(equation: Any) -> bool:
+    """Such as the rule of `relu`, or the stop in a softmax."""
+    if equation.primitive.name not in _CUSTOM:
+        return bool(_library_function(equation))
+    source = equation.params["call_jaxpr"].jaxpr.debug_info.func_src_info
+    return "/jax/_src/" in Path(source).as_posix()
 
 
 def _place(equation: Any, site: Site) -> Place:

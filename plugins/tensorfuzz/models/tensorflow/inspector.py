@@ -1,6 +1,7 @@
 """Runs a TensorFlow model for the checks of its backward pass and its whole numbers."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from tensorfuzz.models.tensorflow.interpreter import Held, Interpreter, Watcher
 from tensorfuzz.models.tensorflow.program import Program, Tensors, to_tensor
 from tensorfuzz.models.tensorflow.recording import Recorder
 from tensorfuzz.models.tensorflow.state import State
-from tensorfuzz.sdk.inspection import Inspector, Recorded, See
+from tensorfuzz.sdk.inspection import WEIGHT, Inspector, Recorded, See, split_weights
 
 _VALUE_TYPES = ("T", "Ta", "Tb", "Tout")
 
@@ -37,22 +38,28 @@ class TensorFlowInspector(Inspector):
         trace = partial(tf.function, autograph=False, reduce_retracing=True)
         self._backward = trace(self._slopes) if is_traceable else self._slopes
 
+    def parameters(self) -> Arrays:
+        return {name.removeprefix(WEIGHT): each.numpy() for name, each in self._variables.items()}
+
     def forward(self, inputs: Arrays) -> Arrays:
-        with self._state.kept():
+        with self._pass(inputs):
             if self._is_traceable:
                 return self._program(inputs)
             return {n: np.asarray(o) for n, o in self._function(self._tensors(inputs)).items()}
 
     def backward(self, inputs: Arrays, wanted: Sequence[str], incoming: Arrays) -> Arrays:
         weights = {name: tf.constant(each) for name, each in incoming.items()}
-        with self._state.kept():
+        with self._pass(inputs):
             slopes = self._backward(self._tensors(inputs), tuple(wanted), weights)
-        return {name: np.asarray(each) for name, each in slopes.items()}
+        return {
+            n: np.asarray(s)[None] if n in self._variables else np.asarray(s)
+            for n, s in slopes.items()
+        }
 
     def record(self, inputs: Arrays, wanted: Sequence[str], incoming: Arrays) -> list[Recorded]:
         tensors = self._tensors(inputs)
-        recorder = Recorder({name: tensors[name] for name in wanted}, self._places)
-        with self._state.kept(), eagerly(), recorder.recording():
+        recorder = Recorder(self._sources(tensors, wanted), self._places)
+        with self._pass(inputs), eagerly(), recorder.recording():
             outputs = self._function(tensors)
         return recorder.results(*_weighted(outputs, incoming))
 
@@ -74,11 +81,31 @@ class TensorFlowInspector(Inspector):
     def _integers(self) -> "_IntegerWatcher":
         return _IntegerWatcher(self._program)
 
+    @cached_property
+    def _variables(self) -> dict[str, Any]:
+        trained = self._program.concrete.graph.trainable_variables if self._is_traceable else ()
+        floats = (each for each in trained if each.dtype.is_floating)
+        return {f"{WEIGHT}{v.name.removesuffix(':0')}#{at}": v for at, v in enumerate(floats)}
+
+    @contextmanager
+    def _pass(self, inputs: Arrays) -> Iterator[None]:
+        with self._state.kept(), ExitStack() as stack:
+            for name, value in split_weights(inputs)[1].items():
+                variable = self._variables[WEIGHT + name]
+                stack.callback(variable.assign, variable.numpy())
+                variable.assign(value)
+            yield
+
+    def _sources(self, tensors: Tensors, wanted: Sequence[str]) -> dict[str, Any]:
+        return {
+            name: tensors[name] if name in tensors else self._variables[name] for name in wanted
+        }
+
     def _tensors(self, inputs: Arrays) -> dict[str, Any]:
         return {name: to_tensor(inputs[name], spec.dtype) for name, spec in self._specs.items()}
 
     def _slopes(self, tensors: Tensors, wanted: tuple[str, ...], incoming: Tensors) -> Tensors:
-        sources = {name: tensors[name] for name in wanted}
+        sources = self._sources(tensors, wanted)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             tape.watch(sources)
             outputs = self._function(tensors)

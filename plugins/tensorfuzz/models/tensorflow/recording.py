@@ -15,7 +15,7 @@ from tensorflow.python.framework import op_callbacks
 from tensorfuzz import Arrays
 from tensorfuzz.models.numerics.places import RunningPlaces
 from tensorfuzz.models.tensorflow.program import Tensors
-from tensorfuzz.sdk.inspection import Recorded
+from tensorfuzz.sdk.inspection import WEIGHT, Recorded
 
 _ROLES = {"StopGradient": "stop", "PyFunc": "escape", "PyFuncStateless": "escape"}
 
@@ -50,7 +50,10 @@ class Recorder:
 
     def _pull(self, tensor: Any, incoming: Any) -> Arrays:
         slopes = self._tape.gradient(tensor, self._sources, incoming)
-        return {n: np.asarray(tf.convert_to_tensor(s)) for n, s in slopes.items() if s is not None}
+        found = {n: np.asarray(tf.convert_to_tensor(s)) for n, s in slopes.items() if s is not None}
+        return {
+            name: each[None] if name.startswith(WEIGHT) else each for name, each in found.items()
+        }
 
     def _note(self, kind: Any, inputs: Any, attrs: Any, outputs: Any, *_: Any, **rest: Any) -> None:
         if rest.get("graph") is not None:

@@ -58,7 +58,8 @@ class Function:
 
     def record(self, row: Arrays, first: Arrays, layout: Layout, incoming: Array) -> list[Recorded]:
         """`first` goes before the row, if rows run together."""
-        if not self._inspector.batched:  # A mapped function's results are out of reach.
+        # The results inside a mapped function are out of reach.
+        if self.runs_together and not self._inspector.batched:
             return self._inspector.record(row, self.wanted, _split(incoming[0], layout))
         batch, weights = self._backward_batch({**row, "": incoming}, layout)
         for name in self.wanted if self.runs_together else ():

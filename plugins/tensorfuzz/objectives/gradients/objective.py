@@ -1,6 +1,7 @@
 """The objective for a backward pass that is not the derivative of the forward pass."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
@@ -22,19 +23,19 @@ from tensorfuzz._outputs import as_names, take
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.objectives.experiments import brief, inspector_of, once_for_each_row, row_digests
-from tensorfuzz.objectives.gradients.blame import JUMP, STOPPED, blame
-from tensorfuzz.objectives.gradients.differences import Points, Scales, Suspect
+from tensorfuzz.objectives.gradients.blame import JUMP, STOPPED
+from tensorfuzz.objectives.gradients.checker import Checker
+from tensorfuzz.objectives.gradients.differences import Points, Scales
 from tensorfuzz.objectives.gradients.function import Function
-from tensorfuzz.objectives.gradients.proof import Mismatch, mismatch
+from tensorfuzz.objectives.gradients.proof import Mismatch
 from tensorfuzz.sdk import row_count
+from tensorfuzz.sdk.inspection import WEIGHT, Inspector
 
 _KEY = "objectives.gradient_check"
 _NEEDS = "a model with a backward pass: PyTorch, JAX, Keras, or a function under @tf.function"
-# Elements of each input: in a row of the search, in one that is costly to run, and in a full check.
-_SAMPLED, _SAMPLED_IF_COSTLY, _THOROUGH = 6, 1, 64
-_ROWS_IF_COSTLY = 8  # One row in so many is then checked.
-_SUSPECTS_IN_A_BATCH, _SUSPECTS_IN_A_ROW = 2, 6
-_SEEDS, _REMEMBERED = 32, 64
+_SUSPECTS_IN_A_BATCH = 2
+_SEEDS = 32
+_LARGEST_WEIGHT = 2**20  # Each step takes a copy.
 _STEADY = 1e-5
 
 
@@ -42,44 +43,49 @@ class GradientCheck(Plugin):
     """Fails when the backward pass disagrees with the function's own differences."""
 
     inputs: str | tuple[str, ...] | None = None
-    """The inputs whose gradients to check. Default: the floats that are mutated."""
+    """The inputs whose gradients to check. Default: the mutated floats, and some weights."""
     rtol: Annotated[float, Field(gt=0, lt=1)] = 0.01
     """How far a gradient may be off, as a share of its size, beyond what rounding explains."""
     allow_stops: bool = False
     """Accept what `detach`, `stop_gradient` and the like do, as in a straight-through estimator."""
 
     _context: Context = PrivateAttr()
-    _function: Function = PrivateAttr()
-    _scales: Scales = PrivateAttr()
+    _of_inputs: list[Checker] = PrivateAttr()
+    """One for them all, or none."""
+    _of_weights: list[Checker] = PrivateAttr()
     _obstacle: str = ""
-    _blamed: dict[tuple[int, str, int], Diagnosis] = PrivateAttr(default_factory=dict)
 
     @hookimpl
     def setup(self, context: Context) -> None:
-        self._context, self._obstacle, self._blamed = context, "", {}
+        self._context, self._obstacle = context, ""
         inspector = inspector_of(context, "gradient_check", _NEEDS)
         seeds = self._fed({name: column[:_SEEDS] for name, column in context.seeds.items()})
         wanted = self._wanted(seeds)
         try:
-            self._function = Function(inspector, context.model, wanted, seeds)
-            self._scales = self._scales_of(seeds, wanted)
-            first = Points(self._function, self._scales, take(seeds, [0]))
+            function = Function(inspector, context.model, wanted, seeds)
+            scales = self._scales(function, seeds)
+            if wanted:
+                Points(function, scales, take(seeds, [0]))
+            self._of_weights = list(self._weight_checkers(inspector, scales, take(seeds, [0])))
         except NotImplementedError as error:
             raise ConfigError(f"{_KEY} needs {_NEEDS}. This one will not do: {error}") from error
         except TensorFuzzError:
             raise
         except Exception as error:
             raise ConfigError(
-                f"{_KEY}: the gradients of {', '.join(wanted)} cannot be taken on the first seed "
-                f"({brief(error)}). If some input has none, name the others in {_KEY}.inputs."
+                f"{_KEY}: gradients cannot be taken on the first seed ({brief(error)}). If some "
+                f"of {wanted} have none, name the others in {_KEY}.inputs."
             ) from error
-        if relative_error(self._function.values(first.rows, first.layout), first.values) > _STEADY:
-            raise ConfigError(f"{_KEY} needs a model that gives one row the same on every call.")
+        checker = Checker(function, scales, context.model.is_large, self._in_float64)
+        self._of_inputs = [checker] if wanted else []
+        if not (wanted or self._of_weights):
+            raise ConfigError(f"{_KEY} needs an input of floats that is mutated.")
 
     @hookimpl
     def criterion(self) -> str:
-        names = ", ".join(self._function.wanted)
-        return f"the gradient of {names} is not the slope of the function's own differences"
+        names = [name for each in self._of_inputs for name in each.function.wanted]
+        names += ["a weight"] if self._of_weights else []
+        return f"the gradient of {' or '.join(names)} is not the function's own slope"
 
     @hookimpl
     def judge(self, inputs: Arrays, may_sample: bool) -> Verdict:
@@ -92,7 +98,7 @@ class GradientCheck(Plugin):
 
     @hookimpl
     def detail(self, inputs: Arrays) -> str | None:
-        for point, found in self._mismatches(self._fed(inputs)):
+        for point, found, _ in self._mismatches(self._fed(inputs)):
             at = np.unravel_index(found.element, point.rows[found.name].shape[1:])
             element = found.name + (f"[{', '.join(map(str, at))}]" if at else "")
             weighted = "with random incoming gradients, " if point.incoming.size > 1 else ""
@@ -105,7 +111,7 @@ class GradientCheck(Plugin):
     @hookimpl
     def diagnose(self, inputs: Arrays) -> list[Diagnosis]:
         first = next(self._mismatches(self._fed(inputs)), None)
-        return [self._blame(*first)] if first else []
+        return [first[2]] if first else []
 
     @hookimpl
     def unchecked(self) -> list[str]:
@@ -124,65 +130,56 @@ class GradientCheck(Plugin):
         """A sample only picks the rows for a full check, so that a failure repeats."""
         rows = self._fed(inputs)
         failed, closeness = np.zeros(row_count(rows), bool), np.full(row_count(rows), np.nan)
-        doubtful = list(range(len(failed)))
-        if may_sample:
-            suspects, digests = self._sampled(rows), row_digests(rows)
-            for at, suspect in suspects.items():  # One that is then cleared leads nowhere.
-                closeness[at] = np.log(suspect.score + 1e-9) if suspect.score <= 1 else np.nan
-            doubtful = sorted((at for at in suspects if suspects[at].score > 1), key=digests.item)
-            doubtful = [
-                at
-                for at in doubtful[:_SUSPECTS_IN_A_BATCH]
-                if (point := self._points(take(rows, [at])))
-                and mismatch(point, suspects[at], self._in_float64)
-            ]
+        doubtful = self._sample(rows, closeness) if may_sample else range(len(failed))
         for at in doubtful:
             failed[at] = any(self._mismatches(take(rows, [at])))
+        raised = (each.obstacle for each in (*self._of_inputs, *self._of_weights))
+        self._obstacle = self._obstacle or next(filter(None, raised), "")
         return failed, closeness
 
-    def _sampled(self, rows: Arrays) -> dict[int, Suspect]:
-        """Return the most suspect element of each row that is checked."""
-        chosen, function = np.arange(row_count(rows)), self._function
-        is_large = self._context.model.is_large
-        if is_large or not function.runs_together:
-            chosen = np.argsort(row_digests(rows))[: -(-len(chosen) // _ROWS_IF_COSTLY)]
-        found: dict[int, Suspect] = {}
-        for group in [chosen] if function.runs_together else chosen[:, None]:
-            if points := self._points(take(rows, group)):
-                suspects = points.suspects(_SAMPLED_IF_COSTLY if is_large else _SAMPLED, False)
-                found |= {int(at): own[0] for at, own in zip(group, suspects, strict=True)}
-        return found
+    def _sample(self, rows: Arrays, closeness: Array) -> set[int]:
+        """Fill in `closeness`, and return the rows that seem to fail. One row checks one weight."""
+        digests, doubtful = row_digests(rows), set[int]()
+        samples = [(each, each.suspects(rows)) for each in self._of_inputs]
+        if self._of_weights:
+            at = int(digests.argmin())
+            checker = self._of_weights[digests[at] % len(self._of_weights)]
+            samples += [(checker, {at: s}) for s in checker.suspects(take(rows, [at])).values()]
+        for checker, suspects in samples:
+            for at, suspect in suspects.items():
+                if suspect.score <= 1:  # One that is above, and is then cleared, leads nowhere.
+                    closeness[at] = np.fmax(closeness[at], np.log(suspect.score + 1e-9))
+            worst = [at for at in suspects if suspects[at].score > 1][:_SUSPECTS_IN_A_BATCH]
+            doubtful |= {at for at in worst if checker.holds(take(rows, [at]), suspects[at])}
+        return doubtful
 
-    def _mismatches(self, row: Arrays) -> Iterator[tuple[Points, Mismatch]]:
-        if not (point := self._points(row)):
-            return
+    def _mismatches(self, row: Arrays) -> Iterator[tuple[Points, Mismatch, Diagnosis]]:
         excused = (JUMP, STOPPED) if self.allow_stops else (JUMP,)
-        suspects = {s[1:]: s for s in point.suspects(_THOROUGH, True)[0] if s.score > 1}
-        for name in self._function.wanted:
-            for suspect in [s for s in suspects.values() if s.name == name][:_SUSPECTS_IN_A_ROW]:
-                found = mismatch(point, suspect, self._in_float64)
-                if found and self._blame(point, found).kind not in excused:
-                    yield point, found
+        for checker in (*self._of_inputs, *self._of_weights):
+            yield from (each for each in checker.mismatches(row) if each[2].kind not in excused)
 
-    def _points(self, rows: Arrays) -> Points | None:
+    def _weight_checkers(
+        self, inspector: Inspector, scales: Scales, seed: Arrays
+    ) -> Iterator[Checker]:
+        """Only a custom function can get a weight's gradient wrong and an input's right."""
+        model = replace(self._context.model, coupling="weights")  # So each row runs alone.
+        weights = {WEIGHT + name: each[None] for name, each in inspector.parameters().items()}
+        if self.inputs or not weights:
+            return
+        function, row = Function(inspector, model, list(weights), seed), {**seed, **weights}
+        layout = function.layout(row)
         try:
-            return Points(self._function, self._scales, rows)
-        except TensorFuzzError:
-            raise
-        except Exception as error:
-            self._obstacle = self._obstacle or brief(error)
-            return None
-
-    def _blame(self, point: Points, found: Mismatch) -> Diagnosis:
-        key = (int(row_digests(point.rows)[0]), found.name, found.element)
-        if key not in self._blamed:
-            self._blamed = dict([*self._blamed.items()][-_REMEMBERED:])
-            try:
-                self._blamed[key] = blame(point, found)
-            except Exception as error:  # The failure stands without a cause.
-                cause = f"The operation at fault cannot be traced ({brief(error)})."
-                self._blamed[key] = Diagnosis(kind="defect", cause=cause)
-        return self._blamed[key]
+            results = function.record(row, row, layout, np.ones_like(function.values(row, layout)))
+            reached = {name for each in results if each.role == "custom" for name in each.pull()}
+        except Exception:  # Its operations cannot be followed, so any weight may be among them.
+            reached = set(weights)
+        for name in sorted(reached):
+            if weights[name].size > _LARGEST_WEIGHT:
+                self._context.note(f"`gradient_check` leaves out {name}, which is too large.")
+                continue
+            own = replace(scales, inputs={name: _usual(weights[name]) or 1})
+            function = Function(inspector, model, [name], seed)
+            yield Checker(function, own, model.is_large, weight={name: weights[name]})
 
     def _fed(self, rows: Arrays) -> Arrays:
         assert self._context.handle
@@ -201,15 +198,15 @@ class GradientCheck(Plugin):
         for name in (each for each in as_names(self.inputs) if each not in floats):
             raise ConfigError(f"{_KEY}.inputs: {name!r} is not among the float inputs, {floats}.")
         held = [name for name, column in self._context.columns.items() if not column.mutated]
-        if not (wanted := as_names(self.inputs) or [name for name in floats if name not in held]):
-            raise ConfigError(f"{_KEY} needs an input of floats that is mutated.")
-        return wanted
+        return as_names(self.inputs) or [name for name in floats if name not in held]
 
-    def _scales_of(self, seeds: Arrays, wanted: list[str]) -> Scales:
-        context = self._context
+    def _scales(self, function: Function, seeds: Arrays) -> Scales:
+        context, wanted, seed = self._context, function.wanted, take(seeds, [0])
         outputs = {n: each for n, each in context.seed_outputs.items() if each.dtype.kind == "f"}
-        if not self._function.layout(take(seeds, [0])):
+        if not (layout := function.layout(seed)):
             raise ConfigError(f"{_KEY} needs a model with an output of floats.")
+        if relative_error(function.values(seed, layout), function.values(seed, layout)) > _STEADY:
+            raise ConfigError(f"{_KEY} needs a model that gives one row the same on every call.")
         types = [each.dtype.name for each in (*map(seeds.__getitem__, wanted), *outputs.values())]
         formats = [FORMATS.get(name) for name in filter(None, [*types, context.model.precision])]
         if not all(each and not each.is_low_precision for each in formats):

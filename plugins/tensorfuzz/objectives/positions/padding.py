@@ -1,18 +1,38 @@
-"""The part of `batch_dependence` that checks the padding which an input's `lengths` marks."""
+"""The part of `batch_dependence` that checks the padding which `lengths` or a mask marks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 
 from tensorfuzz import Array, Arrays, Context, Diagnosis
 from tensorfuzz._outputs import take
 from tensorfuzz._padding import padded_axis
+from tensorfuzz._text import ATTENTION_MASK
+from tensorfuzz.metrics.shifts import Result
 from tensorfuzz.objectives.positions.axis import PositionAxis, places_named
 from tensorfuzz.objectives.positions.blame import leaking_step
 from tensorfuzz.objectives.positions.leaks import Leaks, Trial
 from tensorfuzz.sdk import row_count
 
 _ADVICE = "Mask the padding before each operation that mixes positions, and count only real ones."
+
+
+def with_other_padding(row: Arrays, run: Callable[[Arrays], Result]) -> Result | None:
+    """Cut off the padding that a mask marks. If the length is fixed, put other values there."""
+    mask = row.get(ATTENTION_MASK)
+    if mask is None or mask.ndim != 2 or mask[0, -1] or not mask.any():
+        return None
+    length = int(np.flatnonzero(mask)[-1]) + 1
+    along = [name for name, column in row.items() if column.shape[:2] == mask.shape]
+    result = run({**row} | {name: row[name][:, :length] for name in along})
+    if not isinstance(result, BaseException):
+        return result
+    sources = np.where(np.arange(mask.size) < length, np.arange(mask.size), 0)
+    result = run({**row} | {n: row[n][:, sources] for n in along if n != ATTENTION_MASK})
+    if isinstance(result, BaseException):
+        return result
+    # What a model gives at the padding itself is no result.
+    return {n: c[:, :length] if c.shape[:2] == mask.shape else c for n, c in result.items()}
 
 
 def marked_paddings(context: Context, rtol: float | None) -> list["MarkedPadding"]:
