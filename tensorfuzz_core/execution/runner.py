@@ -35,6 +35,10 @@ class _UnusableOutputError(TensorFuzzError):
     """A model gave what the engine cannot read. At an untried size, that is the model's doing."""
 
 
+class OddResultError(Exception):
+    """One row's outputs are unlike the others'. That is the model's own error, so a run goes on."""
+
+
 class Runner:
     def __init__(
         self, component: Component, adaptation: Adaptation, adapters: Sequence[Component]
@@ -81,7 +85,7 @@ class Runner:
         try:
             with np.errstate(all="ignore"):
                 return self.run(row).outputs
-        except _UnusableOutputError as error:
+        except (_UnusableOutputError, OddResultError) as error:
             return f"gave outputs that cannot be read: {error}"
         except TensorFuzzError:
             raise
@@ -286,7 +290,7 @@ class Runner:
                 )
         self._ranks = self._ranks or ranks
         if ranks != self._ranks:
-            raise ValueError(  # It counts as the model's own error, so that the run goes on.
+            raise OddResultError(
                 f"{self.component.title} returned rows with these numbers of axes: {ranks}, and "
                 f"before that {self._ranks}. Its outputs may vary in size, but must keep their "
                 "names and their axes. The option `postprocess` can see to that."

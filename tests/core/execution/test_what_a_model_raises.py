@@ -31,7 +31,7 @@ def test_any_exception_is_a_crash(error):
     [
         (lambda x: x @ np.ones((5, 2)), "shape is the likely cause"),
         (lambda x: x << 1, "type is the likely cause"),
-        (lambda x: torch.relu(x), "expect a framework's tensors"),
+        ({"use": "python", "function": lambda x: torch.relu(x)}, "expect a framework's tensors"),
         (lambda x: np.load("weights.npy"), "its own code or its surroundings"),
         (lambda x: np.ones(3)[(x * 100).astype(int)], "too large to be an index"),
         (lambda x: 1 / 0, "Call it yourself on one seed"),

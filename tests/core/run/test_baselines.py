@@ -111,7 +111,7 @@ def test_one_rare_nan_does_not_accept_nan_on_every_input():
 
 def test_seeds_that_are_drawn_anew_do_not_make_a_fault_more_common():
     own = {"seeds": {"use": "drawn", "shape": [6]}, "inputs": UNIT}
-    assert fuzz(breaks_above(0.7), run_dir="base", **own).findings[0].is_seed
+    assert fuzz(breaks_above(0.7), run_dir="base", **own).findings[0].execution <= 16  # A seed.
     for n in range(1, 5):
         assert fuzz(breaks_above(0.7), baseline="base", random_seed=n, **own).clean
 
