@@ -1,12 +1,9 @@
 """Tells the inputs that are labels, whose gradients nothing is trained on."""
 
-import re
-
 import numpy as np
 
 from tensorfuzz import Context
-
-_LABEL = re.compile(r"(.*_)?(labels?|targets?)|y_true|ground_truth|gt", re.IGNORECASE)
+from tensorfuzz.models.common.label_names import names_a_label
 
 
 def label_gradients(context: Context) -> list[str]:
@@ -23,4 +20,4 @@ def _is_label(name: str, context: Context) -> bool:
         is_binary = set(column.choices) <= {0, 1}
     else:
         is_binary = not column.mutated and bool(np.isin(context.seeds[name], (0, 1)).all())
-    return is_binary or column.domain == "one_hot" or bool(_LABEL.fullmatch(name))
+    return is_binary or column.domain == "one_hot" or names_a_label(name)

@@ -24,8 +24,10 @@ _DISTANCES = 10.0 ** -np.arange(1, 6)
 _DIRECTIONS, _DIRECTIONS_IF_LARGE = 6, 2
 _CONVERGING, _NOT_CONVERGING = 0.6, 0.9
 """What is left of a gap at a tenth of the distance: 0.32 beside a root, and 1 beside a log."""
-_NEGLIGIBLE = 1e-4
-"""A gap of this share of the value, or of the output's usual size, is no gap."""
+_NEAR_ZERO = 1e-4
+"""A value of this share of the output's usual size may be all rounding, and still be right."""
+_NEGLIGIBLE = 1e-6
+"""A gap of this share of the value, or of its usual size, is none. More would hide a slow pole."""
 
 
 class TrueValue(NamedTuple):
@@ -58,7 +60,7 @@ class TrueValues:
             return None  # The model has put itself back in its own type.
         usual, largest = self._usual_size(name), self._largest(output)
         value, moved = at_the_row[0][is_bad], at_the_row[1:, is_bad]
-        room = _SAME_SIZE * np.abs(value) + _NEGLIGIBLE * usual
+        room = _SAME_SIZE * np.abs(value) + _NEAR_ZERO * usual
         is_known = np.isfinite(value) & (np.abs(moved - value) <= room).all(axis=0)
         has_none, source = np.zeros_like(is_known), "by a run in float64"
         if not is_known.all():

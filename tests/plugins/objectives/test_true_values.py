@@ -67,6 +67,7 @@ def test_an_overflow_on_the_way_to_a_small_value_is_unstable(name):
         (lambda x: 1 / x, 0, "singular"),
         (lambda x: np.log(np.abs(x)), 0, "singular"),
         (lambda x: x / np.abs(x), 0, "singular"),
+        (lambda x: 1000 + np.log(np.abs(x)) / 100, 0, "singular"),
         (np.exp, 89, "singular"),
         # float64 misses this pole, but only by the rounding of 0.9.
         (lambda x: 1 / (0.9 - x), 0.9, "singular"),
@@ -163,6 +164,17 @@ def test_the_gradient_of_a_label_is_no_finding(tmp_path):
     assert fuzz(model, seeds, inputs=UNIT, executions=1, objectives=asked).findings
     other = in_torch(lambda x, y: x * y.sqrt(), watch_gradients=True)
     assert fuzz(other, {"x": seeds["x"], "y": seeds["target"]}, inputs=UNIT, executions=1).findings
+
+
+def test_a_write_in_place_is_passed_over_only_for_a_label():
+    def loss(x, target):
+        return x * target.exp().add_(1)
+
+    seeds = {"x": np.float32([[0.5]]), "target": np.float32([[0.5]])}
+    assert fuzz(in_torch(loss, watch_gradients=True), seeds, inputs=UNIT, executions=20).clean
+    swapped = in_torch(lambda x, target: loss(target, x), watch_gradients=True)
+    with pytest.raises(tensorfuzz.ConfigError, match="inplace"):
+        fuzz(swapped, seeds, inputs=UNIT, executions=20)
 
 
 def test_a_loss_that_refuses_a_gradient_for_its_label_is_checked_all_the_same():

@@ -52,6 +52,8 @@ class Origin:
 
     def _subject(self) -> str:
         site = replace(self.site, backward=False)
+        if self.how == "stored" and site.operation == "lift_fresh":  # PyTorch's name for a literal.
+            site = replace(site, operation="The code")
         if self.differentiated:
             named = replace(site, operation=self.differentiated, path_tells=False, node=None)
             return f"The gradient of {named.title}" + (f" ({site.node})" if site.node else "")
@@ -100,4 +102,6 @@ def _values(array: Array) -> str:
     sizes = np.abs(array) if array.dtype.kind == "c" else array
     low = np.fmin.reduce(sizes, None, initial=np.inf)
     high = np.fmax.reduce(sizes, None, initial=-np.inf)
+    if low == high and np.isfinite(sizes).all():
+        return f"[all {_number(low)}]"
     return f"[{low:.4g} to {high:.4g}]"

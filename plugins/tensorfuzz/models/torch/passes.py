@@ -10,6 +10,7 @@ import torch
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Risk, Trace, Visit
 from tensorfuzz.models.common.incoming_gradients import incoming_gradient
+from tensorfuzz.models.common.label_names import names_a_label
 from tensorfuzz.models.common.weight_gradients import WEIGHT_GRADIENTS, attribute_weight_gradients
 from tensorfuzz.models.numerics.branches import Branches
 from tensorfuzz.models.numerics.decision_log import as_arrays, weighed
@@ -64,9 +65,10 @@ class Passes:
         try:
             return self._subject.first_run(run)
         except RuntimeError as error:
-            if "is not differentiable with respect to argument" not in str(error):
-                raise
-            for name in reversed(list(inputs)):
+            # Any other error, such as a write in place, would be a real fault in another input.
+            is_refusal = "is not differentiable with respect to argument" in str(error)
+            suspects = [name for name in inputs if is_refusal or names_a_label(name)]
+            for name in reversed(suspects) if self._watch_gradients else ():
                 self._constant = name
                 with suppress(RuntimeError):
                     outputs = run()
