@@ -62,7 +62,7 @@ class TrueValues:
         value, moved = at_the_row[0][is_bad], at_the_row[1:, is_bad]
         room = _SAME_SIZE * np.abs(value) + _NEAR_ZERO * usual
         is_known = np.isfinite(value) & (np.abs(moved - value) <= room).all(axis=0)
-        has_none, source = np.zeros_like(is_known), "by a run in float64"
+        has_none, source, digits = np.zeros_like(is_known), "by a run in float64", 4
         if not is_known.all():
             # Inside a region that fails, one distance is enough to see that nothing can be told.
             is_alone = np.isfinite(self._beside(_DISTANCES[2])[name][:, is_bad]).all(axis=0)
@@ -72,7 +72,7 @@ class TrueValues:
             beside = beside.reshape(len(_DISTANCES), self._count, -1)
             limit, has_limit, has_none = _limits(beside, usual)
             value, has_none = np.where(is_known, value, limit), has_none & ~is_known
-            is_known, source = is_known | has_limit, "by the points beside this input"
+            is_known, source, digits = is_known | has_limit, "by the points beside this input", 3
         too_large = is_known & (np.abs(value) > largest)
         if has_none.any():
             at = _element(name, is_bad, has_none)
@@ -88,7 +88,7 @@ class TrueValues:
             return None
         at = _element(name, is_bad, is_known)
         return TrueValue(
-            UNSTABLE, f"Unstable: the true value of {at} is {value[0] + 0:.4g}, {source}"
+            UNSTABLE, f"Unstable: the true value of {at} is {value[0] + 0:.{digits}g}, {source}"
         )
 
     def _with_last_bits_moved(self) -> Arrays:

@@ -1,0 +1,52 @@
+import torch
+from torch import linalg, special
+from torch.nn import functional as f
+
+from sweep_terms import *
+
+ROWS = REAL(2, 3)
+LINES = {
+    "softplus": line(f.softplus, x=REAL),
+    "logsigmoid": line(f.logsigmoid, x=REAL),
+    "mish": line(f.mish, x=REAL),
+    "silu": line(f.silu, x=REAL),
+    "gelu": line(lambda x: f.gelu(x, approximate="tanh"), x=REAL),
+    "celu": line(f.celu, x=REAL),
+    "log_softmax": line(lambda x: f.log_softmax(x, -1), x=ROWS),
+    "normalize": line(f.normalize, x=ROWS),
+    "layer_norm": line(lambda x: f.layer_norm(x, (3,)), x=ROWS),
+    "local_response_norm": line(lambda x: f.local_response_norm(x, 2), x=REAL(1, 3, 2)),
+    "lp_pool1d": line(lambda x: f.lp_pool1d(x, 2, 2), x=REAL(1, 1, 4)),
+    "cosine_similarity": line(f.cosine_similarity, x=ROWS, y=ROWS),
+    "pairwise_distance": line(f.pairwise_distance, x=ROWS, y=ROWS),
+    "binary_cross_entropy": line(f.binary_cross_entropy, x=PROBABILITY, target=PROBABILITY),
+    "bce_with_logits": line(f.binary_cross_entropy_with_logits, x=REAL, target=PROBABILITY),
+    "cross_entropy": line(f.cross_entropy, x=ROWS, target=SIMPLEX),
+    "kl_div": line(lambda x, t: f.kl_div(x.log_softmax(1), t, reduction="sum"), x=ROWS, target=SIMPLEX),
+    "poisson_nll_loss": line(lambda x, t: f.poisson_nll_loss(x, t, full=True), x=SMALL, target=NONNEGATIVE),
+    "gaussian_nll_loss": line(f.gaussian_nll_loss, x=REAL, target=REAL, y=NONNEGATIVE),
+    "soft_margin_loss": line(lambda x, t: f.soft_margin_loss(x, 2 * t - 1), x=REAL, target=BINARY),
+    "multilabel_soft_margin_loss": line(f.multilabel_soft_margin_loss, x=ROWS, target=BINARY(2, 3)),
+    "triplet_margin_loss": line(f.triplet_margin_loss, x=ROWS, y=ROWS, z=ROWS),
+    "cosine_embedding_loss": line(lambda x, y: f.cosine_embedding_loss(x, y, torch.ones(2)), x=ROWS, y=ROWS),
+    "logaddexp": line(torch.logaddexp, x=REAL, y=REAL),
+    "logcumsumexp": line(lambda x: x.logcumsumexp(0), x=REAL(3)),
+    "hypot": line(torch.hypot, x=REAL, y=REAL),
+    "atan2": line(torch.atan2, x=REAL, y=REAL),
+    "sinc": line(torch.sinc, x=REAL),
+    "std": line(torch.std, x=REAL(3)),
+    "corrcoef": line(torch.corrcoef, x=ROWS),
+    "cdist": line(torch.cdist, x=ROWS, y=ROWS),
+    "cumprod": line(lambda x: x.cumprod(0), x=REAL(3)),
+    "special.entr": line(special.entr, x=PROBABILITY),
+    "special.xlogy": line(special.xlogy, x=NONNEGATIVE, y=NONNEGATIVE),
+    "special.log_ndtr": line(special.log_ndtr, x=REAL),
+    "special.erfcx": line(special.erfcx, x=REAL),
+    "special.i1e": line(special.i1e, x=REAL),
+    "special.i0": line(special.i0, x=REAL),
+    "linalg.vector_norm": line(lambda x: linalg.vector_norm(x, 3), x=REAL(3)),
+    "linalg.det": line(linalg.det, x=SMALL(3, 3)),
+    "linalg.svdvals": line(linalg.svdvals, x=SMALL(3, 3)),
+    "linalg.cholesky": line(linalg.cholesky, x=COVARIANCE),
+    "linalg.matrix_exp": line(linalg.matrix_exp, x=SMALL(2, 2)),
+}
