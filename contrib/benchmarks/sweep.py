@@ -31,7 +31,7 @@ def trial(line: Line, tool: str, seconds: float) -> dict[str, Any]:
     # Neither pays for what the library sets up on its first call.
     rng = np.random.default_rng(0)
     sweep_truth.run(
-        line, {n: np.float32(sweep_truth.drawn(s, rng)) for n, s in line.spaces.items()}
+        line, {n: sweep_truth.drawn(s, rng).astype(np.float32) for n, s in line.spaces.items()}
     )
     gc.freeze()
     started, problem = time.process_time(), {}

@@ -102,15 +102,17 @@ def _fresh(check: Any) -> Any:
     return lambda row: check(row)
 
 
-def _strategy(space: Space) -> strategies.SearchStrategy[np.ndarray]:
+def _strategy(space: Space) -> Any:
     def within(low: float, high: float, shape: tuple[int, ...] = space.shape) -> Any:
         ends = float(np.float32(low)), float(np.float32(high))
         return arrays(np.float32, shape, elements=strategies.floats(*ends, width=32))
 
-    def projected(values: np.ndarray) -> np.ndarray:
+    def projected(values: np.ndarray) -> Any:
         return into(space, values)
 
     *rest, size = space.shape
+    low, high = space.range or (0, 0)
+    made: Any
     if space.is_binary:
         made = arrays(bool, space.shape)
     elif space.domain == "one_hot":
@@ -126,15 +128,13 @@ def _strategy(space: Space) -> strategies.SearchStrategy[np.ndarray]:
     elif space.domain == "positive_definite":
         made = within(-1.8, 1.8).map(_positive_definite)
     elif space.domain == "boxes":
-        made = within(*space.range, (*rest, 2, 2)).map(
-            lambda v: np.sort(v, -2).reshape(space.shape)
-        )
+        made = within(low, high, (*rest, 2, 2)).map(lambda v: np.sort(v, -2).reshape(space.shape))
     else:
-        made = within(*space.range)
+        made = within(low, high)
     return made.map(np.float32)
 
 
-def _positive_definite(root: np.ndarray) -> np.ndarray:
+def _positive_definite(root: np.ndarray) -> Any:
     """As in TensorFuzz's domain, no eigenvalue is under 1e-5 of the largest, or under 1e-6."""
     square = root.astype(float) @ root.T
     return square + max(1e-5 * np.trace(square), 1e-6) * np.eye(len(root))

@@ -74,7 +74,7 @@ def _in_jax(line: Line, row: Row) -> Row:
     return {name: np.asarray(each) for name, each in ({"value": result} | named).items()}
 
 
-def into(space: Space, values: np.ndarray) -> np.ndarray:
+def into(space: Space, values: np.ndarray) -> Any:
     """Return the nearby point of a space, in float64."""
     values = values.astype(float)
     if space.domain == "simplex":
@@ -88,7 +88,8 @@ def into(space: Space, values: np.ndarray) -> np.ndarray:
     return values
 
 
-def drawn(space: Space, rng: np.random.Generator) -> np.ndarray:
+def drawn(space: Space, rng: np.random.Generator) -> Any:
+    low, high = space.range or (0 if space.domain == "simplex" else -1, 1)
     if space.is_binary:
         return rng.integers(2, size=space.shape).astype(float)
     if space.domain == "one_hot":
@@ -97,15 +98,13 @@ def drawn(space: Space, rng: np.random.Generator) -> np.ndarray:
         root = rng.normal(size=space.shape)
         return root @ root.T + np.eye(len(root))
     if space.domain == "boxes":
-        return np.sort(rng.uniform(*space.range, (*space.shape[:-1], 2, 2)), -2).reshape(
-            space.shape
-        )
-    return into(space, rng.uniform(*space.range or (-(space.domain != "simplex"), 1), space.shape))
+        return np.sort(rng.uniform(low, high, (*space.shape[:-1], 2, 2)), -2).reshape(space.shape)
+    return into(space, rng.uniform(low, high, space.shape))
 
 
 def verdict(line: Line, row: Row) -> dict[str, object]:
     """Say whether an output that is not finite has a true value that float32 can hold."""
-    row = {name: np.float32(each) for name, each in row.items()}
+    row = {name: np.asarray(each, np.float32) for name, each in row.items()}
     try:
         with np.errstate(all="ignore"):
             given = run(line, row)
@@ -125,13 +124,13 @@ def _first(bad: list[str]) -> list[str]:
     return ["value"] if "value" in bad else bad
 
 
-def _truth(line: Line, row: Row, name: str, is_bad: np.ndarray) -> np.ndarray | None:
-    """Return the value in float64 if the points around agree with it, or else their limit."""
+def _truth(line: Line, row: Row, name: str, is_bad: np.ndarray) -> Any:
+    """Return the value in float64 if the points around agree with it, or else their limit, or None."""
     exact = {n: each.astype(float) for n, each in row.items()}
     rng = np.random.default_rng(1)
     ends = [{n: drawn(space, rng) for n, space in line.spaces.items()} for _ in range(_PATHS)]
 
-    def towards(end: Row, share: float, is_relative: bool) -> np.ndarray:
+    def towards(end: Row, share: float, is_relative: bool) -> Any:
         moved = dict(exact)
         for n, space in line.spaces.items():
             if not (space.is_binary or space.domain == "one_hot"):
@@ -157,6 +156,6 @@ def _truth(line: Line, row: Row, name: str, is_bad: np.ndarray) -> np.ndarray | 
     return None
 
 
-def _agree(values: np.ndarray, share: float) -> np.ndarray:
+def _agree(values: np.ndarray, share: float) -> Any:
     room = share * np.maximum(1, np.abs(values).min(axis=0))
     return np.isfinite(values).all(axis=0) & (np.ptp(values, axis=0) <= room)
