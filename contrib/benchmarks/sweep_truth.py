@@ -125,7 +125,7 @@ def _first(bad: list[str]) -> list[str]:
 
 
 def _truth(line: Line, row: Row, name: str, is_bad: np.ndarray) -> Any:
-    """Return the value in float64 if the points around agree with it, or else their limit, or None."""
+    """Return the float64 value if the points around agree with it, else their limit, or None."""
     exact = {n: each.astype(float) for n, each in row.items()}
     rng = np.random.default_rng(1)
     ends = [{n: drawn(space, rng) for n, space in line.spaces.items()} for _ in range(_PATHS)]
