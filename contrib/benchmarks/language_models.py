@@ -15,16 +15,7 @@ from pathlib import Path
 from typing import Any
 
 SOURCE = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPTS = [
-    "Bees tell each other where the flowers are by dancing, and the angle of the dance is the way.",
-    "The train was late again, so we walked along the canal and reached the office after ten.",
-    "To change a tyre, loosen the nuts a little, raise the car, and only then take the wheel off.",
-    "Why is the sky blue? Short waves of light are scattered far more than long ones are.",
-    "A binary search halves the list at every step, so it needs twenty steps for a million items.",
-    "Dear Mr Brown, the parcel arrived on Monday, but two of the six cups in it were broken.",
-    "Long ago a fisherman and his wife lived in a small hut at the edge of a cold grey sea.",
-    "The council voted to close the bridge for repairs, which are expected to take until spring.",
-]
+PROMPTS = Path(__file__).parent / "files" / "language_prompts.txt"
 
 
 def judge(file: Path, source: str, seeds: Any, settings: dict[str, Any]) -> dict[str, Any]:
@@ -65,7 +56,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--source", default=SOURCE)
-    parser.add_argument("--seeds", type=Path, help="A file of prompts.")
+    parser.add_argument("--seeds", type=Path, default=PROMPTS)
     parser.add_argument("--executions", type=int, help="Default: 60 seconds for each file.")
     parser.add_argument("--random-seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--only", nargs="+", default=[""], help="Parts of the files' names.")
@@ -78,7 +69,7 @@ def main() -> None:
         for random_seed in options.random_seeds:
             settings = {"random_seed": random_seed, "executions": options.executions}
             for file in files:
-                job = pool.submit(judge, file, options.source, options.seeds or PROMPTS, settings)
+                job = pool.submit(judge, file, options.source, options.seeds, settings)
                 print(json.dumps(job.result(), ensure_ascii=False), flush=True)
 
 

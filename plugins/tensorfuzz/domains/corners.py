@@ -9,15 +9,17 @@ from tensorfuzz import Array, Arrays, Range
 
 # Each runs alone, which costs as much as a whole batch does.
 _MOST_ROWS = 48
+_TINY = 1e-25  # float32 holds it, but its square is 0.
 
 _Row = dict[str, Array]
 
 
 def of_a_range(shape: tuple[int, ...], span: Range) -> list[Array]:
-    """Return rows of 0, of each end and of 1, and one that has both ends."""
+    """Return rows of 0, of each end and of 1, one that has both ends, and one of tiny values."""
     low, high = (np.broadcast_to(end, shape) for end in span)
     is_even = np.arange(low.size).reshape(shape) % 2 == 0
     found = [np.clip(0, low, high), low, high, np.clip(1, low, high), np.where(is_even, high, low)]
+    found.append(np.clip(_TINY, low, high))
     return list({np.asarray(each, float).tobytes(): np.asarray(each) for each in found}.values())
 
 
