@@ -47,7 +47,7 @@ class KeptLayers(Strategy):
     def weight(self, part: str) -> int:
         return self._layers[part]
 
-    def product(self, context: Context) -> Product:
+    def product(self, context: Context, rows: Sequence[Arrays]) -> Product:
         after, files = context.model.narrowing, {}
         assert after is not None
         if output := self._workshop.output:

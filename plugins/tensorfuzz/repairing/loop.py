@@ -14,18 +14,13 @@ from tensorfuzz.repairing.choosing import check_output, starting_options, strate
 from tensorfuzz.repairing.headroom import peaks_by_layer
 from tensorfuzz.repairing.minimising import Minimiser
 from tensorfuzz.repairing.progress import ProgressReporter
-from tensorfuzz.repairing.strategy import Strategy
+from tensorfuzz.repairing.strategy import Strategy, StuckError
 
 _MOST_PATCHES = 12
 """Between two searches. If each patch still uncovers another failure, the repair stops."""
 _MOST_NEAR_ROWS, _MOST_SEEDS = 24, 16
 """Headroom is measured on this many of a search's closest rows, and of the seeds."""
 _NO_ONE_CULPRIT = "the model fails with it in low precision"
-
-
-class _StuckError(Exception):
-    def __init__(self, reason: str, left: Sequence[Finding] = ()) -> None:
-        self.reason, self.left = reason, tuple(left)
 
 
 def repair(workshop: Workshop) -> Repair:
@@ -60,7 +55,7 @@ class _Loop:
                 self._strategy = strategy
                 has_changed = self._patch(strategy, trial, failures)
             return self._rounds(strategy, has_changed)
-        except _StuckError as stop:
+        except StuckError as stop:
             return self._outcome(clean=False, reason=stop.reason, left=stop.left)
 
     def _rounds(self, strategy: Strategy, has_changed: bool) -> Repair:
@@ -74,12 +69,12 @@ class _Loop:
                 self._near += _distinct(trial.closest())
                 if not (has_changed := self._patch(strategy, trial, failures)):
                     if not result.clean:
-                        raise _StuckError(" ".join(result.unchecked) or "The search was cut short.")
-                    product = strategy.product(trial.context)
+                        raise StuckError(" ".join(result.unchecked) or "The search was cut short.")
+                    product = strategy.product(trial.context, self._rows(trial))
                     break
         else:
             left = "still had findings" if failures else "still came near a limit"
-            raise _StuckError(f"The last search {left}. Allow more `rounds`.", failures)
+            raise StuckError(f"The last search {left}. Allow more `rounds`.", failures)
         peaks = self._peaks()
         self._workshop.write(product.files)
         facts: dict[str, Any] = product._asdict() | {"files": tuple(product.files)}
@@ -96,7 +91,7 @@ class _Loop:
                 if not self._keep_all(strategy):
                     raise
         else:
-            raise _StuckError("Each change uncovers another failure.", failures)
+            raise StuckError("Each change uncovers another failure.", failures)
         before = set(strategy.kept)
         Minimiser(strategy, lambda kept: self._passes(strategy, kept)).run()
         self._progress.minimised(before, strategy.kept)
@@ -108,7 +103,7 @@ class _Loop:
             return True
         if failures and not self._keep_all(strategy):
             reason = "It fails even with every layer in float32, so the number format is not why."
-            raise _StuckError(reason, failures)
+            raise StuckError(reason, failures)
         return bool(failures)
 
     def _keep_all(self, strategy: Strategy) -> bool:
@@ -148,7 +143,7 @@ class _Loop:
         if defects := [each for each in failures if each.kind == "defect"]:
             nodes = ", ".join(dict.fromkeys(name for each in defects for name in each.culprits))
             where = f" at {nodes}" if nodes else ""
-            raise _StuckError(
+            raise StuckError(
                 f"The model has a defect{where}. It computes another "
                 "function than its source, which no other range or precision can fix.",
                 defects,

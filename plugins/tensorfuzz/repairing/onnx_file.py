@@ -1,14 +1,14 @@
 """What the repairs of an ONNX file share: the graph, its trial copies, and the result."""
 
 from abc import abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from tensorfuzz import Array, ConfigError, Context, Workshop
+from tensorfuzz import Array, Arrays, ConfigError, Context, Workshop
 from tensorfuzz.models.onnx.graph import Graph, name_of, reads_of, sort_nodes
 from tensorfuzz.repairing.strategy import Product, Strategy
 
@@ -109,7 +109,7 @@ class OnnxStrategy(Strategy):
         self._copy.write_bytes(self._built(kept).SerializeToString())
         return {"path": str(self._copy), "precision": None, "keep_float32": ()}
 
-    def product(self, context: Context) -> Product:
+    def product(self, context: Context, rows: Sequence[Arrays]) -> Product:
         content, output = self._copy.read_bytes(), self._workshop.output
         files = {output: content} if output else {}
         return Product(files, self._low_precision_share(context), self._bytes_before, len(content))

@@ -9,6 +9,13 @@ from tensorfuzz import Arrays, Context, Finding
 from tensorfuzz.comparing.comparison import Comparison
 
 
+class StuckError(Exception):
+    """The repair can go no further. `left` is what still fails."""
+
+    def __init__(self, reason: str, left: Sequence[Finding] = ()) -> None:
+        self.reason, self.left = reason, tuple(left)
+
+
 class Product(NamedTuple):
     files: dict[Path, bytes]
     narrow_share: float
@@ -40,8 +47,11 @@ class Strategy(ABC):
         """Return what to change in the model's table, so that these parts are kept."""
 
     @abstractmethod
-    def product(self, context: Context) -> Product:
-        """Return the result. `context` is that of the trial that was clean."""
+    def product(self, context: Context, rows: Sequence[Arrays]) -> Product:
+        """Return the result, once it has held on these rows in the plain runtime.
+
+        `context` is that of the trial that was clean.
+        """
 
     def has_headroom(self, comparison: Comparison, rows: Sequence[Arrays]) -> bool:
         return True
