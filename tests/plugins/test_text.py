@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from rapidfuzz.distance import Levenshtein
 
 import tensorfuzz
-from support import fuzz, only
+from support import OFF, fuzz, only
 from tensorfuzz import ConfigError
 
 PROMPTS = ["the quick brown fox", "naïve café 東京 🙂"]
@@ -160,3 +160,20 @@ def test_bad_text_seeds_are_named(name, content, message):
     Path(name).write_bytes(content)
     with pytest.raises(ConfigError, match=message):
         fuzz(echo, name)
+
+
+def test_a_text_can_grow_very_long():
+    """Work that grew with the square of the length would not end."""
+    model, limits = Listener(), {"text": {"max_length": 300_000}}
+    fuzz(model, ["a", "b"], inputs=limits, mutators=only("length"), coverage=OFF, executions=12)
+    assert max(map(len, model.heard)) > 250_000
+
+
+def test_long_texts_that_are_far_apart_keep_to_max_change():
+    rng, model = np.random.default_rng(0), Listener()
+    seeds = ["".join(rng.choice([*"abcdefgh "], size)) for size in (9000, 12_000)]
+    limits = {"text": {"max_change": 3}}
+    result = fuzz(model, seeds, inputs=limits, mutators=only("splice"), coverage=OFF, executions=20)
+    changes = [min(Levenshtein.distance(s, t, score_cutoff=3) for s in seeds) for t in model.heard]
+    assert max(changes) == 3
+    assert not result.dropped

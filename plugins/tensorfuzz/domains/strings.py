@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 from rapidfuzz.distance import Editops, Levenshtein
 
 from tensorfuzz import Array, Column, ConfigError, InputConfig, Plugin, hookimpl
+from tensorfuzz._edits import edits_between
 from tensorfuzz.domains.keys import check_keys
 
 
@@ -97,7 +98,7 @@ class _TextLimits:
         text = text[: self.max_length]
         if (most := self._max_edits) and self._is_too_far(text, seed):
             # Undo a run of edits. Which one varies with the text, so that new ones can get in.
-            edits: list[Any] = Levenshtein.editops(seed, text).as_list()
+            edits: list[Any] = edits_between(seed, text).as_list()
             start = crc32(text.encode()) % (most + 1)
             kept = Editops(
                 [*edits[:start], *edits[start + len(edits) - most :]], len(seed), len(text)

@@ -169,10 +169,10 @@ class Length(TextMutator):
                 return "" if kind < 0.07 else random.choice(_WORD.findall(text) or [text])
             length = min(telling_size(min(len(text), most), most, len(text), rng), most)
             parts, repeats = [text], random.random() < 0.4
-            for _ in range(length):
-                if sum(map(len, parts)) + len(parts) > length:
-                    break
+            joined = len(text)
+            while joined < length:
                 parts.append(text if repeats and text else str(seeds[random.randrange(len(seeds))]))
+                joined += 1 + len(parts[-1])
             return " ".join(parts)[:length]
 
         return self._apply(edit, inputs, rng)

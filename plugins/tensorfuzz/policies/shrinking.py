@@ -6,9 +6,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from rapidfuzz.distance import Editops, Levenshtein
+from rapidfuzz.distance import Editops
 
 from tensorfuzz import Array, Arrays, Plugin, hookimpl
+from tensorfuzz._edits import edits_between
 from tensorfuzz.engine import Example, RowLimits
 from tensorfuzz.policies.columns import categories, numbers, texts
 from tensorfuzz.policies.cropping import smallest
@@ -159,7 +160,7 @@ class _Shrinker:
     def _undo_edits(self, name: str) -> None:
         """Undo runs of the edits that lead from the seed, halving runs that matter."""
         seed, text = str(self._seed[name][0]), str(self._best.inputs[name][0])
-        edits: list[Any] = Levenshtein.editops(seed, text).as_list()
+        edits: list[Any] = edits_between(seed, text).as_list()
         kept, runs = set(range(len(edits))), deque([np.arange(len(edits))] if edits else [])
         while runs and self._spent() < 1:
             rest = kept - set((run := runs.popleft()).tolist())
@@ -192,5 +193,5 @@ class _Shrinker:
         changes = [self._change(row, name) for name in numbers(self._limits)]
         changes += [row[name] != self._seed[name] for name in categories(self._limits)]
         pairs = [(str(self._seed[n][0]), str(row[n][0])) for n in texts(self._limits)]
-        count = sum(map(np.count_nonzero, changes)) + sum(Levenshtein.distance(*t) for t in pairs)
+        count = sum(map(np.count_nonzero, changes)) + sum(len(edits_between(*t)) for t in pairs)
         return int(count), float(sum(change.sum() for change in changes))

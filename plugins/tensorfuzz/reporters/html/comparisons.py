@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
-from rapidfuzz.distance import Levenshtein
 
 from tensorfuzz import Array, Column, Finding, Plan
+from tensorfuzz._edits import edits_between
 from tensorfuzz.reporters import wording
 from tensorfuzz.reporters.html import charts, pictures
 
@@ -56,11 +56,12 @@ def _output(row: Array) -> str:
 
 
 def _texts(name: str, seed: str, text: str) -> Comparison:
+    steps = edits_between(seed, text)
     edits = [
         (seed[step.src_start : step.src_end], text[step.dest_start : step.dest_end])
-        for step in Levenshtein.opcodes(seed, text)
+        for step in steps.as_opcodes()
     ]
-    summary = f"{wording.plural(Levenshtein.distance(seed, text), 'edit')} from the seed"
+    summary = f"{wording.plural(len(steps), 'edit')} from the seed"
     return Comparison(name=name, summary=summary, edits=edits)
 
 
