@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, Literal
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, Arrays
+from tensorfuzz_core.spec.arrays import Array, Arrays, frozen
 from tensorfuzz_core.spec.descriptions import Column
 from tensorfuzz_core.spec.errors import printable
 from tensorfuzz_core.spec.experiments import LayerError
@@ -98,6 +99,13 @@ class Finding:
     """The run's `baseline` had it too, and it is no worse. It does not fail the run."""
     objection: str | None = field(default=None, repr=False)
     """Why it is not accepted, if the baseline had one like it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A read-only mapping cannot be pickled."""
+        return {n: dict(v) if isinstance(v, MappingProxyType) else v for n, v in vars(self).items()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({n: frozen(v) if isinstance(v, dict) else v for n, v in state.items()})
 
 
 @dataclass(frozen=True, kw_only=True)
