@@ -58,8 +58,8 @@ class Judgement:
             widest = max(given, key=lambda each: each.shape[1:])
             full = np.full((len(run), *widest.shape[1:]), fill, widest.dtype)
             for own, each in zip(rows, arrays, strict=True):
-                if each is not None and each.shape[1:] == widest.shape[1:]:
-                    full[own] = each
+                if each is not None:
+                    full[own, *(slice(side) for side in each.shape[1:])] = each
             return full
 
         as_text = any(part.groups.dtype.kind == "T" for part in parts)
@@ -102,7 +102,7 @@ class Objective:
         self.takes_mates = component.wants("judge", "rerun")
         self._closeness_count: int | None = None
         self.climbs_severity = False
-        self.passed_seeds = np.zeros(0, bool)
+        self.passed_seeds = self._first_seeds = np.zeros(0, bool)
         self.diagnoses = component.has("diagnose")
         self.takes_errors = component.wants("judge", "errors")
 
@@ -131,16 +131,19 @@ class Objective:
         names += ["severity"] if self.climbs_severity else []
         return [f"{self.name}: {name}" for name in names]
 
-    def judge_seeds(self, steering: bool) -> Judgement:
-        judgement = self.judge(replace(self._seed_run, may_sample=True), steering)
+    def take_in_seeds(self, parts: list[Judgement], rows: list[Array]) -> Judgement:
+        """Join the verdicts on the first seeds, or on all of them if there was time."""
+        judgement = Judgement.gathered(parts, rows, self._seed_run)
+        self._first_seeds = np.arange(len(self._seed_run)) < len(rows[0])
         self.passed_seeds = self._seed_run.complete & ~judgement.failed
+        self.passed_seeds[rows[-1][-1] + 1 :] = False
         if self.component.wants("judge", "may_sample"):  # A seed may only have been passed over.
             self.passed_seeds[:] = False
-        return judgement
+        return replace(judgement, skipped=sum(each.skipped for each in parts))
 
     def reads_risks(self) -> Array:
         """Return a mask of the signals that have no value when the risks are taken away."""
-        run = self._seed_run
+        run = self._seed_run.take(self._first_seeds)
         if not (run.model.risks and self.component.wants("judge", "risks")):
             return np.zeros(self.signal_count, bool)
         blind = replace(run, model=replace(run.model, risks=blank_risks(run.model, len(run))))

@@ -1,6 +1,7 @@
 """Makes the plugins' context, and then the search, from what running the seeds has settled."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from functools import cache, partial
 
 from tensorfuzz_core.config.settings import Config
@@ -8,6 +9,7 @@ from tensorfuzz_core.execution.bench import Handle, Localise, PairBench
 from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
+from tensorfuzz_core.execution.traces import take_trace
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.reproducer import Reproducer
 from tensorfuzz_core.findings.sample import Sample
@@ -58,6 +60,7 @@ def describe_run(
         handle=Handle(executor.model, executor, localise, take(typical.inputs, slice(1))),
         steering=pipeline.steering,
         is_timed=config.executions is None,
+        on_the_clock=seeded.budget.for_seeds,
         enforce=limits.enforce,
         in_float64=executor.in_float64 if executor.model.component.has("in_float64") else None,
         decoders=cache(partial(_decoders, executor.runners, localise)),
@@ -105,9 +108,12 @@ def build_search(
         baseline,
         pipeline.preset.policy("shrink"),
     )
-    evaluator = Evaluator(seeded.executor, objectives, seeded.limits, seeded.run)
+    parts = seeded.sizing.for_judging(len(seeded.run), seeded.budget)
+    evaluator = Evaluator(seeded.executor, objectives, seeded.limits, seeded.run, parts)
+    seeded.budget.times_seeds = False
     decisions = pipeline.decisions if seeded.run.model.decisions else None
     coverage = Coverage(pipeline.coverage, pipeline.index, decisions, note)
+    risks = replace(seeded.run.model, outputs={}, decisions={})
     return Search(
         sampler=pipeline.sampler,
         scheduler=Scheduler(pipeline.scheduler, list(stage.targets), seeded.sizing),
@@ -117,7 +123,7 @@ def build_search(
         elites=EliteArchive(evaluator, coverage.signal_names),
         corpus=seeded.corpus,
         findings=findings,
-        stats=Statistics(Approaches(seeded.complete.model.risks)),
+        stats=Statistics(Approaches(take_trace(risks, seeded.run.complete).risks)),
         budget=seeded.budget,
         observers=[c for c in lifecycle.components if c.kind != "mutator" and c.has("observe")],
         randomness=lifecycle.randomness,

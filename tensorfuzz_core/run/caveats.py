@@ -12,7 +12,9 @@ _FIRST_RECHECK = 128
 
 def unchecked(search: Search, searching: bool) -> Iterator[str]:
     stats, executor = search.stats, search.evaluator.executor
-    if searching and not stats.any_mutant_ran:
+    if search.budget.cut_seeds_short:
+        yield "The time ran out before every seed was checked. Raise `seconds`."
+    elif searching and not stats.any_mutant_ran:
         cause = "The budget ended among the seeds: raise it"
         if stats.iterations:
             cause = "The model raised on each"

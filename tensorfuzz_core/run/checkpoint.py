@@ -43,6 +43,7 @@ def capture(search: Search, components: list[Component]) -> Contents:
     parts |= {f"{_PLUGINS}/{c.key}": Part(c.state) for c in components if c.has("save_state")}
     budget = search.budget
     record = {"executions": budget.executions, "seconds": budget.seconds, "names": _names(search)}
+    record["cut_seeds_short"] = budget.cut_seeds_short
     return Contents({"search": record}, parts, ("search/",)) | capture_groups(search.findings)
 
 

@@ -97,8 +97,9 @@ class _Reopened:
             seeds, state = stored_seeds(database), database.record("search")
             regressions = Regressions.from_arrays(database.part("regressions"))
             sources, before = database.record("sources"), database.part("behaviour")
-            # A budget that ended among the seeds left some of them out of the search for good.
-            self._goes_on = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
+            # A budget that ended among the seeds left some of them out, or unchecked, for good.
+            has_all = bool(state) and state["executions"] >= row_count(seeds.columns) + COST
+            self._goes_on = has_all and not state.get("cut_seeds_short")
             checks = checkpoint.stored_objectives(database) if self._goes_on else None
         settings, files = taken_up(store.header, folder, given)
         sameness.check_settings(store.header["settings"], given)

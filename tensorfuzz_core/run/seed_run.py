@@ -23,6 +23,7 @@ from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.shapes import shape_groups
 
 _Note = Callable[[str], None]
+_FEWEST_FOR_SCALES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +35,7 @@ class Seeded:
     corpus: CorpusStore
     run: Execution
     complete: Execution
-    """The seeds on which nothing raised."""
+    """The seeds on which nothing raised, or a sample of them if their outputs are wide."""
     typical: Execution
     """Of those, the ones of the commonest shape."""
     regressions: Regressions
@@ -60,14 +61,14 @@ def run_seeds(
     if limits.axes.by_default:
         executor.size_domains = [each for each in seeding.domains if each.has("excludes")]
     executor.pair_first(take(limits.seeds, slice(1)))
-    budget = RunBudget(config)
+    budget = RunBudget(config, times_seeds=timed)
     first_rows = row_count(limits.seeds) + len(regressions)
     if len(regressions) and budget.affordable(first_rows) < first_rows:
         raise ConfigError("`executions` must cover the seeds and the regression inputs.")
     sizing = _sizing(config, pipeline, limits, executor)
     total = row_count(limits.seeds)
     count = budget.affordable(total)
-    rows, sizes = limits.starting_rows(count, note), sizing.for_seeds(count, budget, timed)
+    rows, sizes = limits.starting_rows(count, note), sizing.for_seeds(count, budget)
     run = executor.execute(rows, np.arange(count), executor.watch, sizes)
     if len(run) < total:
         note(f"The budget covers only the first {len(run):,} of {total:,} seeds.")
@@ -76,7 +77,7 @@ def run_seeds(
     corpus = _corpus(config, run, sizing, limits, note)
     if pipeline.steering and not executor.model.component.has("trace"):
         note("This back end cannot watch risky operations, so the search steers by outputs.")
-    complete = run.take(run.complete)
+    complete = _evenly(run, np.flatnonzero(run.complete), sizing)
     return Seeded(
         limits=limits,
         executor=executor,
@@ -139,6 +140,12 @@ def _corpus(
     if not corpus.seeds_fit:
         note("The seeds fill corpus_memory, so few other rows are kept. Raise it, or use fewer.")
     return corpus
+
+
+def _evenly(run: Execution, rows: Array, sizing: Sizing) -> Execution:
+    """Plugins take their scales from these, and make several copies to do so."""
+    step = -(-len(rows) // max(sizing.most_rows(), _FEWEST_FOR_SCALES))
+    return run.take(np.isin(np.arange(len(run)), rows[:: max(1, step)]))
 
 
 def _of_commonest_shape(run: Execution) -> Execution:

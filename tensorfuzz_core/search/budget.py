@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
@@ -15,8 +15,11 @@ _MOST_RESERVED_SHARE = 0.2
 
 
 class RunBudget:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, times_seeds: bool) -> None:
         self._config = config
+        self.times_seeds = times_seeds
+        """Holds while a new run is prepared. A stored run's seeds were paid for the first time."""
+        self.cut_seeds_short = False
         self.executions = 0
         self.seconds_before = 0.0
         """Time spent before the clock last started."""
@@ -34,9 +37,24 @@ class RunBudget:
         finally:
             self.seconds_before, self._started = self.seconds, None
 
+    @contextmanager
+    def for_seeds(self, overtime: float = 0) -> Iterator[Callable[[], bool]]:
+        """This is `Context.on_the_clock`. The work gets `overtime` even if no time is left."""
+        ends = time.monotonic() + overtime
+
+        def has_time() -> bool:
+            is_out = self.times_seeds and not self.time_to_work() and time.monotonic() >= ends
+            self.cut_seeds_short |= is_out
+            return not is_out
+
+        with self.clock_running() if self.times_seeds and self._started is None else nullcontext():
+            yield has_time
+
     @property
     def seconds(self) -> float:
-        return self.seconds_before + (time.monotonic() - self._started if self._started else 0)
+        return self.seconds_before + (
+            0 if self._started is None else time.monotonic() - self._started
+        )
 
     @property
     def seconds_left(self) -> float | None:

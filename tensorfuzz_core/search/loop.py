@@ -53,8 +53,12 @@ class Search:
         """They are in the corpus already."""
         run, judgements = self.evaluator.seed_run, self.evaluator.seed_judgements
         ids, rng = self.corpus.view.ids, partial(self.randomness.for_iteration, 0)
-        novel = self.coverage.admit(run, ids, ids, run.complete & ~any_failed(judgements), rng)
-        self.stats.started, self.stats.admitted = True, int(novel.sum())
+        eligible, most = run.complete & ~any_failed(judgements), self.scheduler.sizing.most_rows()
+        parts = np.arange(len(run)) // most
+        for number in range(parts[-1] + 1):
+            part = eligible & (parts == number)
+            self.stats.admitted += int(self.coverage.admit(run, ids, ids, part, rng).sum())
+        self.stats.started = True
         self.record_failures(run, judgements, ids, lambda row: ())
 
     def begin(self, count: int, spare: int | None) -> Iteration:

@@ -5,9 +5,12 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.execution.executor import Executor
 from tensorfuzz_core.search.budget import RunBudget
+from tensorfuzz_core.spec.arrays import Array
 
 SMALLEST_BATCH, _LARGEST_BATCH, _LARGEST_SEED_BATCH = 32, 8192, 256
 # Text is mutated and read a row at a time, so larger batches would only mean fewer generations.
@@ -15,6 +18,7 @@ _LARGEST_TEXT_BATCH = 64
 _BATCH_BYTES, _LEAST_OUTPUT_BYTES = 2**25, 2**20
 _COPIES_OF_OUTPUTS = 32  # Judging and covering a batch make up to so many, some of them wider.
 _BATCHES_BEFORE_DOUBLING = 50
+_SECONDS_TO_JUDGE = 2  # At least, so that what the seeds gave is seldom left unread.
 _OVERLAPPED, _BATCHES_BEFORE_OVERLAP = 4, 8
 
 
@@ -42,11 +46,15 @@ class Sizing:
             _LARGEST_TEXT_BATCH if self.mutates_text else _LARGEST_BATCH,
             _BATCH_BYTES // self.input_bytes,
         )
+        most = max(workers, self.most_rows(self.growth))
+        return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
+
+    def most_rows(self, growth: float = 1) -> int:
+        """Return how many rows' outputs there is the memory to judge together."""
         room = min(
             _BATCH_BYTES, max(self.config.corpus_memory // _COPIES_OF_OUTPUTS, _LEAST_OUTPUT_BYTES)
         )
-        most = max(workers, room // max(1, int(self.executor.output_bytes * self.growth)))
-        return self.config.batch_size or min(self.preset_size or workers * max(1, size), most)
+        return max(1, room // max(1, int(self.executor.output_bytes * growth)))
 
     def pace(self, mutants_so_far: int, budget: RunBudget, overlap: bool) -> tuple[int, int]:
         """Return the rows in each of the next iterations, and how many of those overlap."""
@@ -61,19 +69,28 @@ class Sizing:
         )
         return count // iterations, iterations
 
-    def for_seeds(self, count: int, budget: RunBudget, timed: bool) -> Iterator[int]:
+    def for_seeds(self, count: int, budget: RunBudget) -> Iterator[int]:
         """Yield batch sizes until the seeds or the time run out. The first row runs alone, to show
         what a row takes. That is off the clock, since it is when most runtimes finish loading."""
         size = 1
         while size:
             is_first, started = not budget.executions, time.monotonic()
-            with budget.clock_running() if timed and not is_first else nullcontext():
+            with nullcontext() if is_first else budget.for_seeds():
                 yield size
                 budget.executions += size
                 budget.row_seconds = (time.monotonic() - started) / size
-            with budget.clock_running() if timed else nullcontext():
+            with budget.for_seeds():
                 size = min(
                     self.config.batch_size or min(self.batch_size(), _LARGEST_SEED_BATCH),
                     count - budget.executions,
                 )
                 size = budget.timely(size, may_shorten=False) if budget.time_to_work() else 0
+
+    def for_judging(self, count: int, budget: RunBudget) -> Iterator[Array]:
+        """Yield masks of the seeds, in parts that fit the memory and the time."""
+        done, most, places = 0, max(self.config.batch_size or 0, self.most_rows()), np.arange(count)
+        size = min(most, SMALLEST_BATCH if budget.times_seeds and self.config.time_limit else count)
+        with budget.for_seeds(_SECONDS_TO_JUDGE) as has_time:
+            while done < count and (not done or has_time()):
+                yield (done <= places) & (places < done + size)
+                done, size = done + size, min(most, 2 * size, max(size, _LARGEST_SEED_BATCH))

@@ -1,6 +1,7 @@
 """What hooks are told about a run before it starts."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -182,7 +183,8 @@ class Context:
     seeds: Arrays = field(default_factory=dict)
     """Every seed, one row each. Smaller ones are repeated to the size of the largest."""
     seed_outputs: Arrays = field(default_factory=dict)
-    """The model's outputs for the seeds on which nothing raised, and of the commonest shape."""
+    """The model's outputs for the seeds on which nothing raised, and of the commonest shape.
+    If they are too wide to judge together, these are an even sample."""
     seed_reference: Arrays | None = None
     """Likewise for the reference, if there is one."""
     seed_risks: Mapping[str, Risk] = field(default_factory=dict)
@@ -200,6 +202,11 @@ class Context:
     """Whether the sampler follows closeness. If not, an objective need not compute any."""
     is_timed: bool = False
     """The run has no budget of executions, so a costly row takes turns from the others."""
+    on_the_clock: Callable[[], AbstractContextManager[Callable[[], bool]]] = lambda: nullcontext(
+        lambda: True
+    )
+    """`setup` counts as loading, but for work on the seeds under `with on_the_clock() as has_time`.
+    Once `has_time()` has said no, the run cannot be clean, and the rest may be left undone."""
     dictionary: tuple[str, ...] = ()
     """Words that the objectives suggest for text inputs. Objectives themselves are not told."""
     vocabulary: Vocabulary = Vocabulary()

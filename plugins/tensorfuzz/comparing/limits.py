@@ -111,7 +111,12 @@ def _default(comparison: Comparison) -> ErrorLimits:
     limits = ErrorLimits(on_seeds={several: set(), _RUINED: set()})
     # What another objective reports is not said twice.
     far_off = set() if comparison.derived(survey).failing else _seeds_where(comparison, is_far_off)
-    far_off = {at for at in far_off if not Causes(comparison, *seeds[at]).is_explained[0]}
+    with comparison.context.on_the_clock() as has_time:
+        far_off = {
+            at
+            for at in far_off
+            if has_time() and not Causes(comparison, *seeds[at]).is_explained[0]
+        }
     if len(far_off) > most_outliers(len(seeds)):
         limits.on_seeds[several] = far_off
     elif ruined := {at for at in far_off if is_ruined(*seeds[at][1:])[0]}:
@@ -173,5 +178,13 @@ def _by_output(comparison: Comparison, fails: Callable[[Array, Array], Array]) -
 
 
 def _seeds_where(comparison: Comparison, test: _Test) -> set[int]:
-    seeds = comparison.bench.seeds.items()
-    return {at for at, (row, *pair) in seeds if without_ties(comparison, test, row, test(*pair))[0]}
+    seeds = comparison.bench.seeds
+    failing = {at: mask for at, (_, *pair) in seeds.items() if (mask := test(*pair))[0]}
+    if not comparison.metric.detections:
+        return set(failing)
+    with comparison.context.on_the_clock() as has_time:
+        return {
+            at
+            for at, mask in failing.items()
+            if has_time() and without_ties(comparison, test, seeds[at][0], mask)[0]
+        }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
@@ -81,10 +82,16 @@ class ModeChoice:
 
     def _with_twin(self) -> Mode:
         """Raise NotImplementedError, with the reason, if no twin can stand for the model."""
-        metric, seeds = self._metric, self._sample
-        twin = Twin(self._bench, metric, self._seeds, self._tolerance)
+        twin = Twin(self._bench, self._metric, self._seeds, self._tolerance)
         if twin.is_exact and not self._source_rounds:
             return self._exact(twin)
+        # Making the twin counts as loading, and trying it on the seeds does not.
+        with self._context.on_the_clock() as has_time:
+            return self._rounded(twin, has_time)
+
+    def _rounded(self, twin: Twin, has_time: Callable[[], bool]) -> Rounded:
+        """The sample is never cut short, since a median of fewer seeds could fail a sound model."""
+        metric, seeds = self._metric, self._sample
         if missing := [name for name in metric.names if name not in twin.outputs]:
             raise NotImplementedError(f"its twin does not give the output {missing[0]!r}")
         lifted, real = [twin.run(seed.row) for seed in seeds], [seed.outputs for seed in seeds]
@@ -106,6 +113,8 @@ class ModeChoice:
         has_constants = thresholds.ROUNDED_CONSTANTS < unrounded < most
         formats = {*twin.formats.values(), *self._source_formats} if has_constants else ()
         cover = input_cover(self._context, metric, twin, seeds[0].row)
+        first, *others = (seed.row for seed in self._seeds)
+        rows = chain([first], (row for row in others if has_time()))
         return Rounded(
             tolerance=self._tolerance_for(formats),
             twin=twin,
@@ -113,7 +122,7 @@ class ModeChoice:
             weight_noise=weight_noise,
             sure_error=self._sure_error(twin, lifted, right),
             rounding_noise=rounding_noise,
-            usage=usage_by(twin, [seed.row for seed in self._seeds]),
+            usage=usage_by(twin, rows),
             uncovered=cover.uncovered,
             unchecked_ranges=cover.unchecked,
         )

@@ -15,7 +15,7 @@ class ComparisonObjective(Plugin):
     @hookimpl
     def setup(self, context: Context) -> None:
         self._comparison = comparison_of(context)
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), context.on_the_clock():
             self._prepare()
 
     @hookimpl

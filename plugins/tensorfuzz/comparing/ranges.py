@@ -1,6 +1,6 @@
 """Sets each calibrated range beside the values that its quantiser is given."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
@@ -43,7 +43,7 @@ class Usage:
 
 
 def usage_by(
-    twin: Twin, rows: Sequence[Arrays], before: Mapping[str, Usage] | None = None
+    twin: Twin, rows: Iterable[Arrays], before: Mapping[str, Usage] | None = None
 ) -> dict[str, Usage]:
     found = dict(before or {})
     for row in rows if twin.calibrated else ():

@@ -9,7 +9,7 @@ from tensorfuzz.comparing.blame.machine import machine
 from tensorfuzz.comparing.blame.runtime import departure
 from tensorfuzz.comparing.classifier import Cause, Causes
 from tensorfuzz.comparing.objective import ComparisonObjective
-from tensorfuzz.comparing.survey import seed_errors
+from tensorfuzz.comparing.survey import seed_errors, survey
 
 
 class Runtime(ComparisonObjective):
@@ -34,3 +34,6 @@ class Runtime(ComparisonObjective):
     @hookimpl
     def measurements(self) -> dict[str, Any]:
         return {"machine": machine()}
+
+    def _prepare(self) -> None:
+        self._comparison.derived(survey)

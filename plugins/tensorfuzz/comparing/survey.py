@@ -36,10 +36,10 @@ def survey(comparison: Comparison) -> Survey:
     suspects = sorted((at for at in errors if errors[at] > least), key=lambda at: -errors[at])
     # The sample counts the affected seeds. The worst join it, since one of them may be ruined.
     sample = evenly(suspects, thresholds.SEEDS_TO_SURVEY)
-    effects = {
-        at: _effects(Causes(comparison, *seeds[at]))
-        for at in sorted({*sample, *suspects[: thresholds.SEEDS_TO_SAMPLE]})
-    }
+    chosen = dict.fromkeys([*suspects[: thresholds.SEEDS_TO_SAMPLE], *sample])
+    # If the time runs out, the counts are too low. So what fails would fail with more time too.
+    with comparison.context.on_the_clock() as has_time:
+        effects = {at: _effects(Causes(comparison, *seeds[at])) for at in chosen if has_time()}
     for cause in (Cause.CLIPPING, Cause.COARSENESS, Cause.RUNTIME):
         affected = {at: each[cause] for at, each in effects.items() if each[cause].counts[0]}
         if not affected:
@@ -51,7 +51,7 @@ def survey(comparison: Comparison) -> Survey:
             excused[cause] = count
         else:
             failing[cause] = {at: float(each.size[0]) for at, each in affected.items()}
-    return Survey(errors, failing, excused)
+    return Survey(errors, failing, excused if len(effects) == len(chosen) else {})
 
 
 def among_seeds(

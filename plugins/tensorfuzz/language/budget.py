@@ -33,7 +33,9 @@ class DecoderBudget(PairObjective, DecoderBudgetOptions):
         if (least := self.min_agreement) is not None:
             name = f"top tokens agree at under {100 * least:g}% of the seeds' positions"
             self._is_broken[name] = agreement < least
-        if baseline := (self._context.baseline or {}).get("budget"):
+        if not pair.is_surveyed:  # A mean over some of the seeds says nothing of them all.
+            self._is_broken = dict.fromkeys(self._is_broken, False)
+        elif baseline := (self._context.baseline or {}).get("budget"):
             if baseline["seeds_checksum"] != self._checksum:
                 raise ConfigError("The baseline was run on other seeds, so it cannot be compared.")
             limit = thresholds.WORSE_THAN_BASELINE * float(baseline["kl"]) + _NEGLIGIBLE_KL

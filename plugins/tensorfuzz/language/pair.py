@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -83,14 +83,16 @@ class Pair:
         except NotImplementedError as reason:
             self._close_twin()
             self.obstacle = str(reason)
+        with context.on_the_clock() as has_time:
+            timely = (each for at, each in enumerate(self.survey) if not at or has_time())
+            self.on_seeds = [*map(self.measure, timely)]
+        self.is_surveyed = len(self.on_seeds) == len(self.survey)
+        """Whether there was time for all of it."""
+        del self.survey[len(self.on_seeds) :]
 
     def fitted(self, tokens: Tokens) -> tuple[int, ...]:
         """Leave out what the source itself cannot read."""
         return tuple(each for each in tokens if each < self._vocabulary_size)[: self.context_length]
-
-    @cached_property
-    def on_seeds(self) -> list[Measurement]:
-        return [self.measure(tokens) for tokens in self.survey]
 
     def close(self) -> None:
         self._close_twin()

@@ -1,5 +1,8 @@
 """Limits in the task's own terms, and an accepted run as the baseline."""
 
+import itertools
+import time
+
 import numpy as np
 import pytest
 
@@ -89,3 +92,15 @@ def test_scores_that_rounding_wipes_out_fail_however_unsure_the_source_is():
     weights["w4"][0, 0], weights["w3"][:, 0], weights["b3"][0] = 400, 0, 0
     source = network("outlier.onnx", **weights)
     assert [each.kind for each in compare(static(source), reference=source).findings] == ["budget"]
+
+
+@pytest.mark.parametrize("seconds", [20, 180])
+def test_a_survey_that_is_cut_short_gives_no_verdict(monkeypatch, seconds):
+    """Each look at the clock takes a second. It runs out among the ranges, or in the survey."""
+    settings = {"reference": network(), "inputs": {"x": {"range": (0, 1)}}, "executions": None}
+    model = static(network("copy.onnx"))
+    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
+    result = compare(model, CALIBRATION[:128], seconds=seconds, **settings)
+    assert not result.findings
+    assert "The time ran out before every seed was checked. Raise `seconds`." in result.unchecked
+    assert result.extra_executions < 200 + 3 * seconds

@@ -1,4 +1,6 @@
 import copy
+import itertools
+import time
 
 import numpy as np
 import pytest
@@ -47,6 +49,14 @@ def test_rounding_is_no_defect(llama, name):
     result = compare(FORMATS[name](llama), llama.source)
     assert result.clean, (found(result), result.unchecked)
     assert result.measurements["budget"]["kl"] > 0
+
+
+def test_a_budget_is_not_judged_on_some_of_the_seeds(llama, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", itertools.count().__next__)
+    budget = {"budget": {"max_kl": 1e-9}}
+    result = compare(llama.four_bit, llama.source, objectives=budget, executions=None, seconds=7)
+    assert not found(result)
+    assert "The time ran out before every seed was checked. Raise `seconds`." in result.unchecked
 
 
 @torch.no_grad()
