@@ -54,6 +54,7 @@ DEFAULTS = {
     "policies": {
         "pair": "references",
         "diagnose": "blame",
+        "is_settled": "patience",
         "shrink": "towards_seed",
         "objections": "baseline",
         "search_around": "moved_edges",

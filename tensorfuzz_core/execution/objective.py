@@ -59,7 +59,8 @@ class Judgement:
             full = np.full((len(run), *widest.shape[1:]), fill, widest.dtype)
             for own, each in zip(rows, arrays, strict=True):
                 if each is not None:
-                    full[own, *(slice(side) for side in each.shape[1:])] = each
+                    sides: list[Any] = [*map(slice, each.shape[1:])]
+                    full[own, *sides] = each
             return full
 
         as_text = any(part.groups.dtype.kind == "T" for part in parts)

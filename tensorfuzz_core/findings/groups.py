@@ -42,18 +42,24 @@ class Findings:
         """The confirmed groups, in order."""
         self.settled: list[Group] = []
         """Those that the search need no longer look for, until it has been told."""
+        self.on_failure: Callable[[], None] = lambda: None
+        """Called before a batch's failures are explained, which may be slow."""
 
     @property
     def count(self) -> int:
         return len(self.found)
 
     @property
-    def towards_the_limit(self) -> int:
+    def failing(self) -> list[Group]:
         """A finding that may yet be accepted must not end the search for others."""
-        if not (self._max_findings and self._baseline):
-            return self.count
+        if not self._baseline:
+            return self.found
         expects = partial(self._baseline.call, "expects")
-        return sum(not expects(finding=g.finding, is_cause=g.is_cause) for g in self.found)
+        return [g for g in self.found if not expects(finding=g.finding, is_cause=g.is_cause)]
+
+    @property
+    def towards_the_limit(self) -> int:
+        return len(self.failing) if self._max_findings else self.count
 
     @property
     def flaky_count(self) -> int:
@@ -74,6 +80,7 @@ class Findings:
             self.sample.add(run, dict(zip(self.objectives, judgements, strict=True)))
         for objective, judgement in zip(self.objectives, judgements, strict=True):
             if judgement.failed.any():
+                self.on_failure()
                 batch = Batch(
                     run=run,
                     judgement=judgement,

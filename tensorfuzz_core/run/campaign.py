@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from tensorfuzz_core.findings.group import Group
 from tensorfuzz_core.findings.minimiser import minimise, shrinking_allowance
+from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.run import caveats, checkpoint
 from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
@@ -39,10 +41,13 @@ class Campaign:
         self._objections: Mapping[str, str | None] = {}
         """For the findings that have been set against the baseline."""
         self._announced = self._search.findings.count
+        self._may_settle = self._has_failed = False
         self._reported_at = time.monotonic()
         self._save_due = self._reported_at + _CHECKPOINT_SECONDS
 
-    def search(self) -> Result:
+    def search(self, may_settle: bool = True) -> Result:
+        # A budget of executions is spent in full, so that such a run repeats.
+        self._may_settle = may_settle and self._plan.executions is None
         return self._carry_out(self._loop)
 
     def shrink(self, groups: list[Group], allowance: int, stop_reason: str) -> Result:
@@ -146,11 +151,13 @@ class Campaign:
         # Freeing one large block tells glibc to reuse such blocks. Otherwise it would hand each
         # batch's arrays back to the system, and a fifth of the time would go on page faults.
         np.empty(_LARGEST_REUSED_BYTES, np.uint8)
+        if not (self._prepared.baseline or self._prepared.config.allow_flaky):
+            search.findings.on_failure = self._announce_failure  # Even a flaky one fails the run.
         with budget.clock_running():
             if not search.stats.started:
                 self._prepared.regression_check.start_search()
             self._between_iterations()
-            while (reason := budget.stop_reason(search.findings.towards_the_limit)) is None:
+            while (reason := self._stop_reason()) is None:
                 if self._interrupts.requested:
                     return "interrupted"
                 self._timed_iteration()
@@ -159,6 +166,25 @@ class Campaign:
             self._minimise(search.findings.found, self._allowance)
         self._weigh()
         return reason
+
+    def _stop_reason(self) -> str | None:
+        findings = self._search.findings
+        reason = self._search.budget.stop_reason(findings.towards_the_limit)
+        if failing := findings.failing:
+            self._announce_failure()
+        if reason or not (failing and self._may_settle):
+            return reason
+        facts = {"plan": self._plan, "progress": self._progress(), "findings": len(failing)}
+        return "settled" if self._stopping.call("is_settled", **facts) else None
+
+    @cached_property
+    def _stopping(self) -> Component:
+        return self._prepared.preset.policy("is_settled")
+
+    def _announce_failure(self) -> None:
+        if not self._has_failed:
+            self._has_failed = True
+            self._reporting.send("on_failure", plan=self._plan)
 
     def _weigh(self) -> None:
         if (baseline := self._prepared.baseline) and not self._interrupts.requested:

@@ -39,7 +39,9 @@ class LoadedRun:
         return Campaign(self._prepared, self._prepared.plan("replay", None, ())).try_regressions()
 
     def search(self) -> Result:
-        return Campaign(self._prepared, self._prepared.plan("search", None, ())).search()
+        """To the end of the budget, whatever fails."""
+        plan = self._prepared.plan("search", None, ())
+        return Campaign(self._prepared, plan).search(may_settle=False)
 
     def closest(self) -> list[Arrays]:
         objectives = range(len(self.context.objectives))

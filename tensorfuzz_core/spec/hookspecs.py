@@ -296,6 +296,10 @@ class ReporterSpec(CommonSpec):
         """Called up to ten times a second, and once more before `on_finish`."""
 
     @hookspec
+    def on_failure(self, plan: Plan) -> None:
+        """The search can no longer end clean. Called once, as a rule before anything is blamed."""
+
+    @hookspec
     def on_finding(self, finding: Finding) -> None:
         """A new group has been confirmed and saved. The result may hold a better example of it."""
 

@@ -1,8 +1,8 @@
 """The hooks of a policy, which decides what the engine leaves open around a search. They are
 provisional, and their types are in `tensorfuzz.engine`.
 
-A preset's `policies` names a plugin for each of `pair`, `diagnose`, `shrink`, `objections`,
-`search_around` and `upgrade`. That plugin also gets the hooks that follow its own here.
+A preset's `policies` names a plugin for each of `pair`, `diagnose`, `is_settled`, `shrink`,
+`objections`, `search_around` and `upgrade`. That plugin also gets the hooks that follow its own.
 """
 # mypy: disable-error-code="empty-body"
 
@@ -15,7 +15,7 @@ from tensorfuzz_core.spec.common_hooks import hookspec
 from tensorfuzz_core.spec.descriptions import Column, Context
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.experiments import Diagnosis
-from tensorfuzz_core.spec.results import Finding
+from tensorfuzz_core.spec.results import Finding, Plan, Progress
 
 
 class RowLimits(Protocol):
@@ -44,6 +44,10 @@ class PolicySpec:
     @hookspec
     def diagnose(self, context: Context, inputs: Arrays, seeds: Arrays) -> Diagnosis:
         """Explain a finding whose objective reads the reference, and has no such hook itself."""
+
+    @hookspec
+    def is_settled(self, plan: Plan, progress: Progress, findings: int) -> bool:
+        """Whether a run with only a time budget, which so many findings fail, should stop now."""
 
     @hookspec
     def shrink(

@@ -168,8 +168,8 @@ class Result:
     flaky: tuple[Finding, ...]
     """Groups that failed in the search, and never did so reliably alone."""
     stop_reason: str
-    """"executions", "seconds", "max_findings", "interrupted" or "error". Also "replayed" from
-    `replay`, and "unfinished" from `load_run` for a run that is going on or was killed."""
+    """"executions", "seconds", "max_findings", "settled", "interrupted" or "error". Also
+    "replayed" from `replay`, and "unfinished" from `load_run` if it is going on or was killed."""
     executions: int
     seconds: float
     """Time spent on the seeds, the search and the findings, but not on loading."""

@@ -47,7 +47,7 @@ class Baseline(Plugin):
     def load_baseline(self, folder: Path, comparing: bool) -> Mapping[str, Mapping[str, Any]]:
         with opened(folder) as database:
             self._result = result = read_result(folder, database)
-            if result.stop_reason not in ("executions", "seconds") or result.unchecked:
+            if result.stop_reason not in ("executions", "seconds", "settled") or result.unchecked:
                 raise ConfigError(
                     f"The baseline {folder} did not search to its end. Resume it first."
                 )

@@ -71,6 +71,12 @@ class Console(Plugin):
             self._print_progress()
 
     @hookimpl
+    def on_failure(self, plan: Plan) -> None:
+        if plan.comparing:
+            text = "The model cannot ship. Looking for the cause, and for other faults."
+            self._print("FAIL", text, _TONES["FAIL"])
+
+    @hookimpl
     def on_finding(self, finding: Finding) -> None:
         self._print("Found", wording.headline(finding), "bold red")
 

@@ -84,6 +84,8 @@ def method_lines(result: Result) -> Iterator[tuple[str, str]]:
         yield "Method", method
     if result.stop_reason != "replayed":
         ended = "" if finished(result) else " It was cut short."
+        if result.stop_reason == "settled":
+            ended = " It stopped when no new finding came. To search on, set `executions`."
         yield (
             "Searched",
             f"{plural(result.executions, 'input')} from {plural(result.plan.seed_count, 'seed')}, "

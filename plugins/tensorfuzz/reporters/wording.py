@@ -14,6 +14,7 @@ _STOPS = {
     "executions": "The execution budget is spent",
     "seconds": "The time is up",
     "max_findings": "Reached max_findings",
+    "settled": "New findings had stopped coming",
     "interrupted": "Interrupted",
     "error": "Stopped by an error",
     "unfinished": "Still going, or killed",
