@@ -7,7 +7,7 @@ from typing import Any
 
 from tensorfuzz import engine
 from tensorfuzz._copies import with_precision
-from tensorfuzz._interrupts import unless_interrupted
+from tensorfuzz._interrupts import signals_as_interrupts, unless_interrupted
 from tensorfuzz._repairs import Repair
 from tensorfuzz._workshop import Workshop
 from tensorfuzz.engine import DEFAULT_SEARCH, Result
@@ -161,10 +161,13 @@ def repair(
         settings: Keywords of `fuzz()` that replace the run's own, such as a live `model`.
     """
     given = _given(None, None, settings)
-    workshop = Workshop(
-        Path(run_dir), None if output is None else Path(output), rounds, quiet, given
-    )
-    done: Repair = workshop.preset.policy("repair").call("repair", workshop=workshop)
+    with signals_as_interrupts() as raise_if_signalled:
+        workshop = Workshop(
+            Path(run_dir), None if output is None else Path(output), rounds, quiet, given
+        )
+        with workshop.tidied():
+            done: Repair = workshop.preset.policy("repair").call("repair", workshop=workshop)
+            raise_if_signalled()
     return done
 
 

@@ -1,9 +1,12 @@
 """Takes up a stored run so that a policy can repair its model."""
 
+import errno
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from shutil import rmtree
+from tempfile import mkdtemp
 from typing import Any
 
 import tomli_w
@@ -17,6 +20,7 @@ from tensorfuzz.engine import Config, ConfigError, Finding, LoadedRun, Result
 
 _BUDGETS = ("seconds", "executions")
 _NOT_FOR_A_TRIAL = ("baseline", "regressions", "max_findings", "run_dir", "reporters")
+_DISK_IS_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Workshop:
@@ -45,6 +49,39 @@ class Workshop:
         self._objectives = {name: name for name in sorted(failed)} | self._chosen
         self._searches = 0
         self._searched: dict[str, Any] = {}
+        self._scratch: Path | None = None
+        self._made: list[Path] = []
+        """The files that have been written, each after the folders that were made for it."""
+
+    @contextmanager
+    def tidied(self) -> Iterator[None]:
+        """Remove the scratch folder at the end and, after an error or a signal, the output too."""
+        try:
+            yield
+            self._remove_scratch()
+        except BaseException as error:
+            self._remove_scratch()
+            for path in reversed(self._made):
+                with suppress(OSError):  # It was not made, or holds someone else's file.
+                    path.rmdir() if path.is_dir() else path.unlink()
+            cause = error.__cause__  # Any library that the policy calls may have been writing.
+            is_full = isinstance(cause, OSError) and cause.errno in _DISK_IS_FULL
+            if cause and is_full and self._scratch and not self._made:
+                with engine.write_errors(self._scratch.parent):
+                    raise cause from None
+            raise
+
+    @property
+    def scratch(self) -> Path:
+        """A folder for trial copies, which is removed when the repair ends."""
+        if self._scratch is None:
+            with engine.write_errors(Path("a temporary folder")):
+                self._scratch = Path(mkdtemp(prefix="tensorfuzz-repair-"))
+        return self._scratch
+
+    def _remove_scratch(self) -> None:
+        if self._scratch:
+            rmtree(self._scratch, ignore_errors=True)
 
     @contextmanager
     def trial(
@@ -92,14 +129,15 @@ class Workshop:
         return tomli_w.dumps(config).encode()
 
     def write(self, files: Mapping[Path, bytes]) -> None:
-        """Write all of them or none, and replace nothing."""
-        with ExitStack() as finishing:
-            for path, content in files.items():
-                _check_is_new(path)
-                finishing.enter_context(engine.write_errors(path))
-                file = finishing.enter_context(engine.whole(path))
-                file.write(content)
-                file.flush()
+        """Replace nothing. If the repair then fails to finish, these are removed again."""
+        for path in files:
+            _check_is_new(path)
+        for path, content in files.items():
+            with engine.write_errors(path):
+                self._made += [each for each in reversed(path.parents) if not each.exists()]
+                self._made.append(path)
+                with engine.whole(path) as file:
+                    file.write(content)
 
 
 def _for_trials(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """The commands that take a run directory."""
 
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -92,7 +93,12 @@ def repair(folder: Path, output: Path, as_json: bool, **flags: Any) -> None:
     Exit 0 means that it is, and only then is the output written.
     """
     with exit_on_errors(), models_kept_quiet(as_json) as stdout:
-        done = tensorfuzz.repair(folder, output, **_given(flags))
+        try:
+            done = tensorfuzz.repair(folder, output, **_given(flags))
+        except KeyboardInterrupt:
+            with suppress(OSError):  # After SIGHUP the terminal may be gone.
+                click.echo("The repair was interrupted. Nothing is written.", err=True)
+            raise
         if as_json:
             click.echo(to_json(plain(done)), stdout, nl=False)
     sys.exit(CLEAN if done.clean else FOUND)

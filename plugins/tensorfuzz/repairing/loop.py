@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -25,12 +24,9 @@ _NO_ONE_CULPRIT = "the model fails with it in low precision"
 
 def repair(workshop: Workshop) -> Repair:
     check_output(workshop)
-    with (
-        TemporaryDirectory() as scratch,
-        closing(ProgressReporter(quiet=workshop.quiet)) as progress,
-    ):
+    with closing(ProgressReporter(quiet=workshop.quiet)) as progress:
         progress.begin(workshop.run.plan)
-        done = _Loop(workshop, progress, Path(scratch)).run()
+        done = _Loop(workshop, progress, workshop.scratch).run()
         progress.end(done)
     return done
 
