@@ -3,6 +3,7 @@
 # mypy: disable-error-code="empty-body"
 
 from collections.abc import Mapping, Sequence
+from types import ModuleType
 
 from numpy.typing import ArrayLike
 
@@ -132,3 +133,10 @@ class ModelSpec(CommonSpec):
     @hookspec
     def unoptimised(self, inputs: Arrays) -> Arrays:
         """Optional. Like `predict`, with the runtime's optimiser switched off."""
+
+    @hookspec
+    def run_code(self, code: ModuleType, batches: Sequence[Arrays]) -> Sequence[Arrays]:
+        """Optional. Like `predict` on each batch, with the model that the plain code makes.
+
+        `code` is the `Narrowing`'s, imported. A repair is clean only if both give the same.
+        """

@@ -8,6 +8,7 @@ from tensorfuzz import Arrays, Context, Finding, Narrowing, Step, Workshop
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.models.numerics.operations import Role, role_of
 from tensorfuzz.repairing.headroom import Headroom
+from tensorfuzz.repairing.plain_code import check_plain_code
 from tensorfuzz.repairing.strategy import Product, Strategy
 from tensorfuzz.sdk import choose_layers
 from tensorfuzz.sdk.copies import KEPT_INPUTS
@@ -50,6 +51,7 @@ class KeptLayers(Strategy):
     def product(self, context: Context, rows: Sequence[Arrays]) -> Product:
         after, files = context.model.narrowing, {}
         assert after is not None
+        check_plain_code(context, after.code, rows)
         if output := self._workshop.output:
             files[output] = self._workshop.config()
             files[output.with_name(f"{output.stem}_plain.py")] = after.code.encode()

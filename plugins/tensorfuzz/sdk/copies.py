@@ -26,6 +26,7 @@ __all__ = [
     "coarsest_format",
     "copy_refusal",
     "keeping_needs_precision",
+    "opened_like",
     "unconverted_layers",
     "verify_copy",
 ]
@@ -86,7 +87,7 @@ class SourceOfCopy:
 
     def walk(self, inputs: Arrays, visit: Visit | None) -> Arrays:
         if self._source is None:
-            source = _opened(self._copy, self._context, **self._options())
+            source = opened_like(self._copy, self._context, **self._options())
             self._source = self._cleanup.enter_context(source)
             self._source.predict(inputs, ())
         outputs: Arrays = (
@@ -109,7 +110,7 @@ def verify_copy(
     for a copy that is made the same way but stays in full precision. If that does not match the
     source, the error comes from state that copying loses, and not from rounding."""
     quiet = replace(context, note=lambda text: None)
-    with _opened(copy, quiet, precision=source_precision) as source:
+    with opened_like(copy, quiet, precision=source_precision) as source:
         if copy.precision == "float64" and _is_float64_throughout(source, batches[0]):
             raise copy_refusal(
                 copy.precision,
@@ -121,7 +122,7 @@ def verify_copy(
         allowed = max(_ROUNDING, _CHANCE * _error(_outputs(source, batches), expected)[0])
         options = twin and twin(source)
     if options:
-        with _opened(copy, quiet, precision=None, path=None, **options) as full:
+        with opened_like(copy, quiet, precision=None, path=None, **options) as full:
             error, name = _error(_outputs(full, batches), expected)
         if error > allowed:
             raise copy_refusal(
@@ -146,7 +147,8 @@ def verify_copy(
 
 
 @contextmanager
-def _opened(like: Any, context: Context, **options: Any) -> Iterator[Any]:
+def opened_like(like: Any, context: Context, **options: Any) -> Iterator[Any]:
+    """Set up another back end with these options in place of its own, and no `keep_float32`."""
     back_end = type(like)(**{k: v for k, v in like if k != "keep_float32"} | options)
     try:
         back_end.setup(context)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Literal
 
 from pydantic import PositiveInt, PrivateAttr
@@ -32,7 +33,7 @@ from tensorfuzz.sdk.decoders import Decoder
 from tensorfuzz.sdk.decoders.runner import DECODER, DecoderRunner
 
 if TYPE_CHECKING:
-    from tensorfuzz.models.huggingface.loading import Request
+    from tensorfuzz.models.huggingface.loading import Loaded
     from tensorfuzz.models.huggingface.media import MediaModel
     from tensorfuzz.models.huggingface.tasks import TextModel
 
@@ -62,6 +63,7 @@ class HuggingFace(Plugin):
     """Run the code that comes with a model. Only for models that you trust."""
 
     _model: "TextModel | MediaModel" = PrivateAttr()
+    _loaded: "Loaded" = PrivateAttr()
     _processor: Any = None
     _memory: Any = None
     _ladder: Ladder = PrivateAttr()
@@ -80,6 +82,7 @@ class HuggingFace(Plugin):
     def setup(self, context: Context) -> None:
         require("huggingface", "transformers", "torch")
         from tensorfuzz.models.huggingface.loading import Request, load
+        from tensorfuzz.models.huggingface.low_precision import keep_layers
         from tensorfuzz.models.huggingface.media import MediaModel
         from tensorfuzz.models.huggingface.tasks import TextModel
         from tensorfuzz.models.torch.decoder import beside_an_export, is_decoder
@@ -90,7 +93,7 @@ class HuggingFace(Plugin):
         request = Request(
             source, self.task, precision, self.device, self.allow_code, context.partner
         )
-        loaded = load(request, context.note)
+        self._loaded = loaded = load(request, context.note)
         kind = TextModel if loaded.model.main_input_name == "input_ids" else MediaModel
         self._model, self._processor = kind(loaded, self.max_new_tokens), loaded.processor
         self._is_decoder, self._text = is_decoder(loaded.model), None
@@ -98,29 +101,10 @@ class HuggingFace(Plugin):
         self._chosen = choose_layers(self.layers, self._model.layers)
         self._unchecked, self._memory = loaded.unchecked, None
         is_copy, self._ladder = low_precision_format(self.precision), Ladder(context.note)
-        self._narrowing = self._keep(loaded.model, request) if is_copy else None
+        self._narrowing = keep_layers(loaded, request, self.keep_float32) if is_copy else None
         self._source_of_copy = (
             SourceOfCopy(self, context, lambda: {"precision": "float32"}) if is_copy else None
         )
-
-    def _keep(self, model: Any, request: "Request") -> Narrowing:
-        from tensorfuzz.models.huggingface.loading import load
-        from tensorfuzz.models.torch.keeping import keep_float32
-        from tensorfuzz.models.torch.low_precision import keepable, narrowing_of
-
-        if kept := choose_layers(self.keep_float32, keepable(model, False)):
-            full = load(request._replace(precision="float32"), lambda _: None)
-            keep_float32(model, full.model, kept)
-        usage = [
-            f"def load(source={request.source!r}):",
-            f"    from transformers import {type(model).__name__} as Model",
-            "",
-            f"    keep = {kept!r}",
-            f"    model = Model.from_pretrained(source, dtype=torch.{self.precision})",
-            "    full = Model.from_pretrained(source, dtype=torch.float32)",
-            "    return keep_float32(model, full, keep)",
-        ]
-        return narrowing_of(model, False, usage)
 
     @hookimpl
     def decoder(self) -> Decoder | None:
@@ -192,6 +176,15 @@ class HuggingFace(Plugin):
     def verify(self, batches: Sequence[Arrays]) -> None:
         if self._source_of_copy:
             verify_copy(self, batches, self._context, source_precision="float32")
+
+    @hookimpl
+    def run_code(self, code: ModuleType, batches: Sequence[Arrays]) -> list[Arrays]:
+        from tensorfuzz.models.huggingface.low_precision import made_by
+        from tensorfuzz.models.huggingface.outputs import joined
+        from tensorfuzz.models.torch.tensors import to_numpy
+
+        plain = type(self._model)(made_by(code, self._loaded), self.max_new_tokens)
+        return [joined(plain.parts(batch, self._chosen), to_numpy) for batch in batches]
 
     @hookimpl
     def explain(

@@ -47,6 +47,10 @@ class Loaded(NamedTuple):
     export: ModelInfo | None
     """The partner, if that stands for one pass of this model."""
     unchecked: tuple[str, ...]
+    loader: str
+    """The class of transformers that loaded it."""
+    is_a_part: bool
+    """It is the encoder of the model that was loaded."""
 
 
 def load(request: Request, note: Callable[[str], None]) -> Loaded:
@@ -75,14 +79,16 @@ def load(request: Request, note: Callable[[str], None]) -> Loaded:
         count, name = len(unconverted), min(unconverted)
         note(f"transformers keeps {count} weights out of {request.precision}, such as {name}.")
     unchecked = tuple[str, ...]()
-    if task == "encoder" and model.config.is_encoder_decoder and hasattr(model, "decoder"):
+    is_a_part = task == "encoder" and model.config.is_encoder_decoder and hasattr(model, "decoder")
+    if is_a_part:
         model = model.get_encoder()
     elif task == "encoder" and request.task is None and not config.is_encoder_decoder:
         unchecked = _lost_head(model, architecture, report["unexpected_keys"])
     if task == "encoder" and architecture.main_input == "input_ids":
         unchecked += _add_sentence_head(model, request)
     export = request.partner if takes_tensors(request.partner) else None
-    return Loaded(model.to(place).eval(), task, processor, tokenizer, export, unchecked)
+    model, loader = model.to(place).eval(), architecture.kind.__name__
+    return Loaded(model, task, processor, tokenizer, export, unchecked, loader, is_a_part)
 
 
 @contextmanager

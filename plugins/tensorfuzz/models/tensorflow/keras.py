@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path, PurePosixPath
+from types import ModuleType
 from typing import Any, Literal
 
 from pydantic import PrivateAttr
@@ -32,6 +33,7 @@ from tensorfuzz.sdk.copies import (
     SourceOfCopy,
     coarsest_format,
     keeping_needs_precision,
+    opened_like,
     verify_copy,
 )
 
@@ -59,6 +61,7 @@ class KerasModel(TensorFlowBackEnd):
     """Off matches `model(x)`. On matches `model.predict(x)`, which hides some NaNs."""
 
     _model: Any = PrivateAttr()
+    _source: Any = PrivateAttr()
     _input_names: list[str] = PrivateAttr()
     _sublayers: dict[str, Any] = PrivateAttr()
     _chosen: list[str] = PrivateAttr()
@@ -109,6 +112,14 @@ class KerasModel(TensorFlowBackEnd):
                 self._context,
                 lambda source: {"model": checked_copy(source._model, None)},
             )
+
+    @hookimpl
+    def run_code(self, code: ModuleType, batches: Sequence[Arrays]) -> list[Arrays]:
+        with self._on_device():
+            made = code.convert(self._source)
+        quiet = replace(self._context, note=lambda text: None)
+        with opened_like(self, quiet, precision=None, path=None, model=made) as plain:
+            return [plain.predict(batch, ()) for batch in batches]
 
     @hookimpl
     def weights(self) -> dict[str, Weight]:
@@ -162,7 +173,7 @@ class KerasModel(TensorFlowBackEnd):
 
         if keras.backend.backend() != "tensorflow":
             raise ConfigError(f"Keras is set to {keras.backend.backend()}. Set it to tensorflow.")
-        model = self._read_file() if self.model is None else self.model
+        self._source = model = self._read_file() if self.model is None else self.model
         if self.precision and low_precision_format(self.precision):
             source = {"precision": None, "path": None, "model": model}
             self._source_of_copy = SourceOfCopy(self, self._context, lambda: source)

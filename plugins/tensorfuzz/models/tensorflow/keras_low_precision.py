@@ -13,7 +13,11 @@ from tensorfuzz.sdk.copies import KEPT_INPUTS, check_converted, copy_refusal
 _USAGE = '''
 
 def convert(model):
-    """Return a {precision} copy of a float32 model."""
+    """Return a {precision} copy of a float32 model.
+
+    Keras does not save the type of a layer that your own class makes. If there are such layers,
+    load a saved copy with `convert(keras.saving.load_model(path))`.
+    """
     return copy_of(model, {precision!r}, keep={kept!r})
 '''
 

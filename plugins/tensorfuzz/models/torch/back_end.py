@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from pydantic import PrivateAttr
@@ -204,6 +205,15 @@ class Torch(Plugin):
         if self._source_of_copy and weights is not None:
             return self._source_of_copy.walk(inputs, visit)
         return self._passes.walk(inputs, weights, visit)
+
+    @hookimpl
+    def run_code(self, code: ModuleType, batches: Sequence[Arrays]) -> list[Arrays]:
+        from tensorfuzz.models.torch.passes import Passes
+
+        assert self._subject is not None
+        subject = self._subject.with_module(code.convert(self._model))
+        passes = Passes(subject, self._context, False, self.watch_gradients)
+        return [passes.predict(batch, ()) for batch in batches]
 
     def _as_source(self) -> dict[str, Any]:
         from tensorfuzz.models.torch.subject import deep_copy

@@ -15,8 +15,8 @@ from tensorfuzz.models.numerics.compilers import without_dynamo
 from tensorfuzz.models.numerics.dynamo import Caches, always_compiled
 from tensorfuzz.models.numerics.epsilons import epsilons_of
 from tensorfuzz.models.torch.calling import calling_for
-from tensorfuzz.models.torch.compiled import compile_alike, uses_dynamo
-from tensorfuzz.models.torch.keeping import keep_float32
+from tensorfuzz.models.torch.compiled import uses_dynamo
+from tensorfuzz.models.torch.keeping import copy_of, keep_float32
 from tensorfuzz.models.torch.levels import is_float8
 from tensorfuzz.models.torch.low_precision import keepable, narrowing_of
 from tensorfuzz.models.torch.state import State, couples_rows
@@ -37,14 +37,11 @@ _CONVERTERS = {"float16": "half", "bfloat16": "bfloat16", "float64": "double"}
 
 def deep_copy(module: Any) -> Any:
     try:
-        made = copy.deepcopy(module)
-        if isinstance(module, torch.nn.Module):
-            compile_alike(module, made)
+        return copy_of(module) if isinstance(module, torch.nn.Module) else copy.deepcopy(module)
     except Exception as error:
         raise ConfigError(
             f"The module cannot be copied, as `precision`, `training` and `device` need: {error}"
         ) from error
-    return made
 
 
 class Subject:
@@ -73,6 +70,7 @@ class Subject:
         can_hook = self._is_module and not (
             self._is_exported or isinstance(model, torch.jit.ScriptModule)
         )
+        self._moved = f".to({device!r})" if device else ""
         self._can_keep = bool(low_precision_format(precision) and can_hook)
         if keep and not can_hook:
             raise ConfigError(
@@ -134,15 +132,21 @@ class Subject:
         )
 
     def _usage(self) -> list[str]:
-        method = _CONVERTERS[str(self.precision)]
+        method, mode = _CONVERTERS[str(self.precision)], "train" if self._training else "eval"
         return [
             "def convert(model):",
             f'    """Return a copy of a float32 model. Give it inputs of {self._dtype}."""',
-            "    from copy import deepcopy",
-            "",
-            f"    keep = {[name for name in self._kept if name != KEPT_INPUTS]!r}",
-            f"    return keep_float32(deepcopy(model).{method}(), deepcopy(model), keep)",
+            f"    keep = {self._kept!r}",
+            f"    source = copy_of(model){self._moved}.{mode}()",
+            f"    return keep_float32(copy_of(source).{method}(), source, keep)",
         ]
+
+    def with_module(self, module: Any) -> "Subject":
+        """Return one that feeds another module alike, and runs it in the mode that it is in."""
+        other = copy.copy(self)
+        other.model, other.weights = module, list(module.parameters())
+        other.submodules, other._state = dict(module.named_modules()), None
+        return other
 
     def enter(self) -> None:
         if self._is_module and not self._is_exported:
