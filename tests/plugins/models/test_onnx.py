@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 from networks import save_onnx
-from support import fuzz
+from support import NO_RERUNS, fuzz
 
 
 def graph(body, output="float[n,6] y", **constants):
@@ -66,3 +66,26 @@ def test_a_lone_scalar_input_is_searched():
     file = save_onnx(Path("model.onnx"), "net (float x) => (float y) { y = Log(x) }")
     (finding,) = fuzz(file, [0.5, 1.0], inputs={"x": {"range": (0, 1)}}, max_findings=1).findings
     assert (finding.inputs["x"], finding.outputs["y"]) == (0, -np.inf)
+
+
+@pytest.mark.parametrize(("activation", "passes"), [("Abs", 1), ("Sigmoid", 2)])
+def test_a_large_model_takes_one_pass_unless_its_taps_undo_a_fusion(
+    monkeypatch, activation, passes
+):
+    """A sigmoid ahead of a log is tapped, and ONNX Runtime would have fused it with the Gemm."""
+    body = f"""whole = Cast<to = 7>(x) none = Gather(table, whole) given = Add(x, none)
+        sum = Gemm(given, w) size = {activation}(sum) y = Log(size)"""
+    file = graph(body, table=np.zeros(2_000_000, "f"), w=np.eye(6, dtype="f"))
+    rows, run = [], onnxruntime.InferenceSession.run
+
+    def counted(session, names, inputs):
+        rows.append(len(inputs["x"]))
+        return run(session, names, inputs)
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    result = fuzz(file, inputs={"x": {"range": (0.25, 1)}}, objectives=NO_RERUNS, executions=100)
+    assert result.clean
+    assert round(sum(rows) / result.executions) == passes
+    assert min(each.headroom for each in result.approaches) == pytest.approx(
+        0.25 if activation == "Abs" else 1 / (1 + np.exp(-0.25))
+    )

@@ -28,7 +28,7 @@ from tensorfuzz.metrics.gaps import gaps
 from tensorfuzz.models.common.extras import require
 from tensorfuzz.models.common.processors import beside
 from tensorfuzz.models.numerics.decisions import with_cancellation
-from tensorfuzz.sdk import Batcher, choose_layers
+from tensorfuzz.sdk import Batcher, choose_layers, row_count
 from tensorfuzz.sdk.copies import Precision, keeping_needs_precision, verify_copy
 from tensorfuzz.sdk.decoders import Decoder, require_memory
 from tensorfuzz.sdk.decoders.runner import MAX_NEW_TOKENS, DecoderRunner
@@ -111,11 +111,14 @@ class Onnx(Plugin):
             decoder = OnnxDecoder(self.path, graph, self._session, self._mode)
             self._text = DecoderRunner(decoder, context.comparing, self.max_new_tokens)
             return
-        self._tapping = (
-            Tapping(graph, self._edited, context.note) if self.risky_operations else None
-        )
         self._chosen = tuple(choose_layers(self.layers, self._graph.hidden))
         self._batcher = Batcher(self._run, context.note, self._graph.batch_size, self.batched)
+        if self.risky_operations:
+            # Finding out takes two more sessions, which only a large model repays.
+            is_worth_it = on_cpu and self.describe().is_large
+            is_the_file = not (graph.is_rounded or graph.is_doubled or self._chosen)
+            if_same = self._edited_if_same if is_worth_it and is_the_file else None
+            self._tapping = Tapping(graph, self._edited, context.note, if_same)
         if self._graph.couples_rows:
             context.note(
                 f"{self.path.name} takes its quantisation scales from the whole batch, so it runs "
@@ -188,8 +191,18 @@ class Onnx(Plugin):
 
     @hookimpl
     def trace(self, inputs: Arrays, layers: tuple[str, ...], watch: frozenset[str]) -> Trace:
-        outputs, watch = self.predict(inputs, layers), with_cancellation(watch, self.precision)
-        return self._tapping.trace(inputs, outputs, watch) if self._tapping else Trace(outputs, {})
+        if not self._tapping:
+            return Trace(self.predict(inputs, layers), {})
+        watch, count = with_cancellation(watch, self.precision), row_count(inputs)
+        is_one_call = not layers and (count == 1 or not self._batcher.one_at_a_time)
+        if not (is_one_call and (trace := self._tapping.in_one_pass(inputs, watch))):
+            return self._tapping.trace(inputs, self.predict(inputs, layers), watch)
+
+        def run(rows: Arrays) -> Arrays:
+            is_whole = row_count(rows) == count
+            return trace.outputs if is_whole else self._session.run(self._graph.typed(rows))
+
+        return replace(trace, outputs=self._batcher.through(run, inputs))
 
     @hookimpl
     def explain(self, inputs: Arrays, outputs: tuple[str, ...]) -> dict[str, str] | None:
@@ -272,6 +285,12 @@ class Onnx(Plugin):
             return Stepwise(content, graph.folder, graph.labels)
         edited = Edited(content, graph.folder, graph.is_rounded, graph.weights)
         return OrtRunner(self.path, self.device, graph.labels, edited)
+
+    def _edited_if_same(self, content: bytes, rows: Arrays) -> "GraphRunner | None":
+        from tensorfuzz.models.onnx.session import Edited, with_the_same_kernels
+
+        edited = Edited(content, self._graph.folder, False, self._graph.weights)
+        return with_the_same_kernels(self.path, self._graph.labels, edited, rows)
 
 
 def _not_doubled(nodes: Mapping[str, str]) -> tuple[str, ...]:

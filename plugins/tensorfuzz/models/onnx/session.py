@@ -1,7 +1,10 @@
 """One ONNX Runtime session, on the device that was asked for and no other."""
 
+import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -34,9 +37,12 @@ class OrtRunner:
         labels: Mapping[str, Sequence[Any]],
         edited: Edited | None = None,
         optimise: bool = True,
+        profile: Path | None = None,
     ) -> None:
         provider, self._labels = provider_for(device), labels
         options = quiet_options(optimise)
+        if profile:
+            options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if edited:
             options.add_session_config_entry(DATA_FOLDER, str(edited.data_folder))
         if edited and edited.weights:
@@ -60,6 +66,41 @@ class OrtRunner:
         results = self._session.run(self._names, dict(inputs))
         named = zip(self._names, results, strict=True)
         return {name: as_array(each, self._labels.get(name)) for name, each in named}
+
+    def end_profile(self) -> Counter[str]:
+        """Return the kernels that have run, each with the types and shapes of its arguments."""
+        events = json.loads(Path(self._session.end_profiling()).read_bytes())
+        return Counter(
+            repr([each["name"], each["args"]["op_name"], each["args"]["input_type_shape"]])
+            for each in events
+            if each["name"].endswith("_kernel_time") and not _is_a_copy(each["args"])
+        )
+
+
+def _is_a_copy(kernel: Mapping[str, Any]) -> bool:
+    """The optimiser drops such a node, unless its result is exposed."""
+    keeps_type = kernel["input_type_shape"] == kernel["output_type_shape"]
+    return kernel["op_name"] in ("Cast", "Identity") and keeps_type
+
+
+def with_the_same_kernels(
+    path: Path, labels: Mapping[str, Sequence[Any]], edited: Edited, rows: Arrays
+) -> OrtRunner | None:
+    """Return a session of the edited copy on the CPU, if it runs just what the file does.
+
+    Exposing a tensor may undo a fusion, and a fused kernel may have faults of its own.
+    """
+    try:
+        with TemporaryDirectory() as folder:
+            plain = OrtRunner(path, "cpu", labels, profile=Path(folder, "plain"))
+            outputs, kernels = plain.run(rows), plain.end_profile()
+            del plain
+            copy = OrtRunner(path, "cpu", labels, edited, profile=Path(folder, "edited"))
+            values, own = copy.run(rows), copy.end_profile()
+    except Exception:  # Then it is not known, and the caller goes on running the file itself.
+        return None
+    agree = all(each.tobytes() == values[name].tobytes() for name, each in outputs.items())
+    return copy if kernels and kernels == own and agree else None
 
 
 def quiet_options(optimise: bool) -> Any:

@@ -1,15 +1,19 @@
 """Runs a copy of the graph that gives its inner tensors."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from operator import ge
 
 from tensorfuzz import Arrays, Trace
 from tensorfuzz.models.onnx.graph import Graph
-from tensorfuzz.models.onnx.nesting import exposing
+from tensorfuzz.models.onnx.nesting import MAIN, exposing
 from tensorfuzz.models.onnx.session import GraphRunner
 from tensorfuzz.models.onnx.taps import Taps
 from tensorfuzz.sdk import Ladder, join_traces, row_count
 
 _TAP_BYTES = 2**24
+_ONE_PASS_BYTES = 2**28  # Worth more memory, since it halves the time.
 
 
 class Tapping:
@@ -18,11 +22,30 @@ class Tapping:
         graph: Graph,
         open_session: Callable[[bytes], GraphRunner],
         note: Callable[[str], None],
+        open_if_same: Callable[[bytes, Arrays], GraphRunner | None] | None,
     ) -> None:
+        """`open_if_same` gives a session only if it runs these rows with the file's own kernels."""
+        self._open_if_same = open_if_same
+        self._same: list[GraphRunner] = []
+        self._row_bytes: dict[tuple[int, ...], int] = {}
+        """What the tapped tensors of a row have taken, by the sides of its inputs."""
         self._graph, self._open, self._note = graph, open_session, note
         self._ladder = Ladder(note)
         self._built: dict[tuple[frozenset[str], bool], tuple[Taps, GraphRunner | None]] = {}
         self._rows = 1
+
+    def in_one_pass(self, inputs: Arrays, watch: frozenset[str]) -> Trace | None:
+        """Return the file's own outputs with the taps, or None if that takes two passes."""
+        key, count = (self._ladder.allowed(watch), self._ladder.has_decisions), row_count(inputs)
+        taps, session = self._built.get(key, (None, None))
+        if not (taps and session and session in self._same and self._fits(inputs)):
+            return None
+        with suppress(Exception):  # Two passes then show whether the model or the taps raised.
+            values = self._run(session, inputs)
+            outputs = {name: values[name] for name in self._graph.outputs}
+            trace = replace(taps.measure(values, count), outputs=outputs)
+            return self._ladder.trace(inputs, watch, lambda _: trace, lambda: outputs)
+        return None
 
     def trace(self, inputs: Arrays, outputs: Arrays, watch: frozenset[str]) -> Trace:
         def tapped(allowed: frozenset[str]) -> Trace:
@@ -33,31 +56,55 @@ class Tapping:
 
     def _measured(self, inputs: Arrays, watch: frozenset[str]) -> Iterator[tuple[int, Trace]]:
         """The tapped tensors are all held at once, so few rows go at a time."""
-        taps, session = self._taps(watch)
+        taps, session = self._taps(watch, inputs)
         done, count = 0, row_count(inputs)
         if session is None:
             yield count, Trace({}, {})
         while session and done < count:
             size = min(self._graph.batch_size or self._rows, count - done)
-            values = session.run(
-                self._graph.typed({n: c[done : done + size] for n, c in inputs.items()})
-            )
-            held = sum(each.nbytes for each in values.values())
-            self._rows = max(1, _TAP_BYTES * size // max(1, held))
+            values = self._run(session, {n: c[done : done + size] for n, c in inputs.items()})
             done += size
             yield size, taps.measure(values, size)
 
-    def _taps(self, watch: frozenset[str]) -> tuple[Taps, GraphRunner | None]:
+    def _run(self, session: GraphRunner, rows: Arrays) -> Arrays:
+        values, count = session.run(self._graph.typed(rows)), row_count(rows)
+        held = sum(each.nbytes for each in values.values())
+        self._rows = max(1, _TAP_BYTES * count // max(1, held))
+        if session in self._same:
+            self._row_bytes[_sides(rows)] = held // count
+        return values
+
+    def _fits(self, inputs: Arrays) -> bool:
+        """The batch is never split, since a fault may need its other rows."""
+        count, sides = row_count(inputs), _sides(inputs)
+        larger = (held for known, held in self._row_bytes.items() if all(map(ge, known, sides)))
+        return count == 1 or any(count * held <= _ONE_PASS_BYTES for held in larger)
+
+    def _session(self, taps: Taps, inputs: Arrays) -> GraphRunner:
+        graph = self._graph
+        if self._open_if_same and taps.wanted.keys() == {MAIN}:
+            both = {MAIN: tuple(dict.fromkeys([*graph.outputs, *taps.wanted[MAIN]]))}
+            first = graph.typed({n: c[: graph.batch_size or 1] for n, c in inputs.items()})
+            if session := self._open_if_same(exposing(graph.model, both), first):
+                self._same.append(session)
+                return session
+        return self._open(exposing(graph.model, taps.wanted))
+
+    def _taps(self, watch: frozenset[str], inputs: Arrays) -> tuple[Taps, GraphRunner | None]:
         # Loops and branches must be rewritten to be tapped, so they go with the decisions.
         nested = self._ladder.has_decisions
         if (watch, nested) not in self._built:
             if not nested:
                 self._note("Only the main graph is watched, and none of its loops or branches.")
-                self._built = {}
+                self._built, self._same = {}, []
             taps = Taps(self._graph, watch, nested, self._note)
             alike = (s for t, s in self._built.values() if t.wanted == taps.wanted)
             session = next(alike, None)
             if taps.wanted and not session:
-                session = self._open(exposing(self._graph.model, taps.wanted))
+                session = self._session(taps, inputs)
             self._built[watch, nested] = taps, session
         return self._built[watch, nested]
+
+
+def _sides(rows: Arrays) -> tuple[int, ...]:
+    return tuple(side for column in rows.values() for side in column.shape[1:])
