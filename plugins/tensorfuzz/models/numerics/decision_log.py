@@ -59,13 +59,36 @@ class Tensors:
             values.reshape(1, -1), (self.count, math.prod(values.shape))
         )
 
+    def signed(self, truth: Any, gap: Any) -> Any:
+        """Return the margin of a truth value that is `gap` from its other branch."""
+        return self.library.where(truth, gap, -gap)
+
+    def distances(self, margins: Any) -> list[Any]:
+        """Return those from true and from false. NaN stands for a visit that a row did not make."""
+        where = self.library.where
+        return [where(m > 0, 0.0, where(m < 0, -m, math.inf)) for m in (margins, -margins)]
+
+
+class _NumpyTensors(Tensors):
+    """The same values by arithmetic. `np.where` is ten times as slow on a scattered mask."""
+
+    def signed(self, truth: Any, gap: Any) -> Any:
+        return np.asarray(gap * (2 * np.asarray(truth, bool).view(np.int8) - np.int8(1)))
+
+    def distances(self, margins: Any) -> list[Any]:
+        sizes = np.abs(margins, dtype=np.result_type(margins, 0.0))
+        if not (sizes.size and sizes.min() > 0 and sizes.max() < math.inf):
+            return super().distances(margins)
+        from_false = sizes * (margins > 0)
+        return [np.subtract(sizes, from_false, out=sizes), from_false]
+
 
 def numpy_tensors(count: int) -> Tensors:
     def real(value: Any) -> Array:
         array = np.abs(value) if np.iscomplexobj(value) else np.asarray(value)
         return array if array.dtype == np.float64 else array.astype(np.float32, copy=False)
 
-    return Tensors(np, count, real, np.asarray)
+    return _NumpyTensors(np, count, real, np.asarray)
 
 
 class DecisionLog:
@@ -92,8 +115,7 @@ class DecisionLog:
             self.loose.append((site, ends.tolist()))
             return
         rows = tensors.for_all(margins) if rows is None else rows
-        # NaN stands for a visit that the row did not make.
-        both = [lib.where(m > 0, 0.0, lib.where(m < 0, -m, math.inf)) for m in (rows, -rows)]
+        both = tensors.distances(rows)
         somewhere = [lib.amin(each, axis=1) for each in both]
         width = rows.shape[1] or tensors.width(margins)
         everywhere = [lib.sum(each, axis=1) + (math.inf if width == 1 else 0) for each in both]

@@ -85,7 +85,7 @@ class Decider:
     def _signed(self, truth: Any, gap: Any) -> Any:
         lib = self._lib
         gap = lib.where(gap < _HUGE, gap, _HUGE) + _TINY  # NaN is far from everything.
-        return lib.where(truth, gap, -gap)
+        return self._tensors.signed(truth, gap)
 
     def _margin(self, use: Use, at: int) -> Any:
         """A truth value that came from nowhere known, or has changed since, is 1 from the other."""

@@ -184,6 +184,8 @@ def reduce_by_row(distance: Any, count: int, library: Any) -> tuple[Any, Any]:
         nearest = library.amin(distance) if math.prod(sizes) else distance.sum() + math.inf
         distance = library.broadcast_to(nearest, (count,))
     rows = distance.reshape(count, -1)
+    if library is np and ((least := rows.min(axis=1)) > 0).all():  # As is usual. It takes one pass.
+        return least.astype(np.result_type(least, math.inf)), np.zeros(count, bool)
     return library.amin(library.where(rows > 0, rows, math.inf), axis=1), (rows <= 0).any(axis=1)
 
 
