@@ -1,6 +1,7 @@
 """Normalised errors: how far one result is from another, as a share of the source's usual size."""
 
 from collections.abc import Iterable, Mapping
+from functools import reduce
 from typing import Literal
 
 import numpy as np
@@ -99,7 +100,7 @@ class Metric:
             in_sets[name] if name in in_sets else self._error(how, name, ours[name], theirs[name])
             for name in shared
         ]
-        return np.asarray(np.max([np.zeros(_count(theirs)), *errors], axis=0))
+        return np.asarray(reduce(np.maximum, errors, np.zeros(_count(theirs))))
 
     def account(self, ours: Arrays, theirs: Arrays) -> str:
         """Describe the worst difference in a batch of one row."""
@@ -130,17 +131,22 @@ class Metric:
         peak = errors.max(axis=1)
         if how != "typical":
             return np.asarray(peak)
-        typical = np.sqrt(np.mean(errors**2, axis=1))
+        typical = np.sqrt((errors**2).sum(axis=1) / errors.shape[1])
         return np.asarray(np.maximum(typical, peak / thresholds.LONE_ELEMENT))
 
     def _units(self, how: _Measure, name: str, theirs: Array) -> Array:
         """Rounding grows with a row that outgrows the seeds, and with a lone large element."""
         usual = (self._element_sizes if how == "elementwise" else self._sizes)[name]
-        unit = usual if usual.size == theirs.shape[1] else np.median(usual)
-        sizes = np.nan_to_num(np.abs(theirs).astype(float), posinf=0)
-        growth = np.median(sizes / unit, axis=1, keepdims=True) / thresholds.OUTGROWN
+        unit = usual if usual.size in (1, theirs.shape[1]) else np.median(usual)
+        sizes = np.abs(theirs).astype(float)
+        sizes[~np.isfinite(sizes)] = 0
+        shares = sizes / unit
+        # A median is slow, and changes nothing unless half of some row has outgrown the seeds.
+        if (2 * (shares <= thresholds.OUTGROWN).sum(axis=1) <= shares.shape[1]).any():
+            growth = np.median(shares, axis=1, keepdims=True) / thresholds.OUTGROWN
+            unit = unit * np.maximum(growth, 1)
         own = sizes if how == "elementwise" else sizes / thresholds.LONE_ELEMENT
-        return np.asarray(np.maximum(unit * np.maximum(growth, 1), own))
+        return np.asarray(np.maximum(unit, own))
 
     def _usual_size(self, name: str) -> Array:
         values = _unmasked(self._seen[name])

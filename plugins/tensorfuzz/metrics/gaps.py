@@ -17,6 +17,8 @@ def gaps(ours: Array, theirs: Array) -> Array:
     common = np.result_type(ours, theirs, np.float64)
     with np.errstate(invalid="ignore"):
         distances = np.abs(np.subtract(ours, theirs, dtype=common))
+    if np.isfinite(distances).all():
+        return np.asarray(distances)
     return np.where(are_same(ours, theirs), 0, np.where(np.isnan(distances), np.inf, distances))
 
 

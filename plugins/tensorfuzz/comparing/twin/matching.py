@@ -85,7 +85,8 @@ class TensorMatcher:
 
 
 def _tame(values: Array) -> Array:
-    return np.asarray(np.nan_to_num(values.astype(float)).clip(-_HUGE, _HUGE))
+    tame = values.astype(float).clip(-_HUGE, _HUGE)
+    return np.where(np.isnan(tame), 0, tame)
 
 
 def _size(values: Array) -> float:
