@@ -29,6 +29,8 @@ STAGES = {
 def _name(frame: FrameType) -> str:
     """The engine names some of its own methods after the hooks that they call."""
     name = frame.f_code.co_name
+    if name == "_run" and frame.f_back and frame.f_back.f_code.co_name == "in_one_pass":
+        return "predict"  # That pass gives the outputs as well as the taps.
     is_shared = name in ("mutate", "judge")
     return "" if is_shared and not isinstance(frame.f_locals.get("self"), Plugin) else name
 

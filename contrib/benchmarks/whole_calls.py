@@ -1,7 +1,7 @@
-"""Time whole calls on pretrained models, beside their bare runtimes.
+"""Time whole calls, with a run directory, beside the bare runtimes at their best batch size.
 
-FOLDER is what pretrained_exports.py wrote, from PHOTOS. Each measurement has a process of its own.
-Linux only. Run this on an idle machine.
+FOLDER is what pretrained_exports.py wrote. Without it, only the small models are timed. Each
+measurement has a process of its own. Linux only. Run this on an idle machine.
 """
 
 import multiprocessing
@@ -12,25 +12,36 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
 
 import tables
 from stages import STAGES, timed_stages
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, Digits, Workload
 
 _T = TypeVar("_T")
-_BARE_ROWS = 480
+_BATCH_SIZES = (1, 4, 16, 64, 256, 1024, 2048, 4096)
+_SECONDS_TO_CHOOSE, _SECONDS_TO_TIME, _TEXTS_TO_CHOOSE = 0.5, 3, 64
+# A batch that takes so long has nothing left to gain from its size, and may not fit in memory.
+_LONGEST_BATCH_SECONDS = 0.5
+_EXECUTIONS_IN_A_GRADIENT = 3
 _FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+class Rate(NamedTuple):
+    """Rows for each second."""
+
+    by_clock: float
+    by_cpu: float
 
 
 @dataclass(frozen=True)
 class Call:
-    rate: float
-    """Executions for each CPU second."""
+    rate: Rate
     seconds: float
-    first_finding: float | None
+    verdict: float | None
+    """The seconds until the run was known to fail."""
     findings: int
     megabytes: float
     stages: dict[str, float]
@@ -42,32 +53,35 @@ def _peak_megabytes() -> float:
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
 
 
-def _call(command: str, workload: Workload, folder: Path, photos: Path, **budget: int) -> Call:
+def _call(command: str, workload: Workload, folder: Path, **budget: int) -> Call:
     import tensorfuzz
 
-    found, texts = list[float](), list[str]()
+    failed, mutants, texts = list[float](), list[int](), list[str]()
 
     class Stopwatch(tensorfuzz.Plugin):
         @tensorfuzz.hookimpl
-        def on_finding(self) -> None:
-            found.append(time.perf_counter() - started)
+        def on_failure(self) -> None:
+            failed.append(time.perf_counter() - started)
 
         @tensorfuzz.hookimpl
         def observe(self, outcome: tensorfuzz.Outcome) -> None:
+            mutants.append(len(outcome.failed))
             for column in outcome.inputs.values() if workload.seeds == "text" else ():
                 texts.extend(column.tolist())
 
     workload.import_libraries()
-    settings = workload.settings(folder, photos) | budget
+    settings = workload.settings(folder) | budget
     settings["reporters"] = {"console": {"enabled": False}, "stopwatch": Stopwatch()}
     with tempfile.TemporaryDirectory() as run_dir, timed_stages(0.01) as spent:
         started, cpu = time.perf_counter(), time.process_time()
         result = getattr(tensorfuzz, command)(run_dir=run_dir, **settings)
         seconds, cpu = time.perf_counter() - started, time.process_time() - cpu
+    plain = result.plan.seed_count + sum(mutants)
+    rows = plain + (result.executions - plain) / _EXECUTIONS_IN_A_GRADIENT
     return Call(
-        rate=result.executions / cpu,
+        rate=Rate(rows / seconds, rows / cpu),
         seconds=seconds,
-        first_finding=min(found, default=None),
+        verdict=min(failed, default=None),
         findings=len(result.findings),
         megabytes=_peak_megabytes(),
         stages={stage: spent[stage] / spent.total() for stage in STAGES},
@@ -75,18 +89,30 @@ def _call(command: str, workload: Workload, folder: Path, photos: Path, **budget
     )
 
 
-def _bare(workload: Workload, folder: Path, photos: Path, texts: list[str]) -> tuple[float, float]:
-    """Return rows for each CPU second once the models are loaded, and the peak memory."""
+def _bare(workload: Workload, folder: Path, texts: list[str]) -> tuple[int, Rate]:
+    """Return the best batch size and its rate, once the models are loaded."""
     workload.import_libraries()
-    runtimes, batches = workload.runtimes(folder), workload.batches(_BARE_ROWS, texts, photos)
-    for run in runtimes:
-        run(batches[0])
-    started = time.process_time()
-    for batch in batches:
+    runtimes = workload.runtimes(folder)
+
+    def rate(size: int, texts: list[str], seconds: float) -> Rate:
+        batches = workload.batches(size, texts)
         for run in runtimes:
-            run(batch)
-    rows = sum(len(next(iter(batch.values()))) for batch in batches)
-    return rows / (time.process_time() - started), _peak_megabytes()
+            run(batches[0])
+        rows, started, cpu = 0, time.perf_counter(), time.process_time()
+        while (elapsed := time.perf_counter() - started) < seconds:
+            for batch in batches:
+                rows += len(next(iter(batch.values())))
+                for run in runtimes:
+                    run(batch)
+        return Rate(rows / elapsed, rows / (time.process_time() - cpu))
+
+    rates, some = dict[int, float](), texts[:: 1 + len(texts) // _TEXTS_TO_CHOOSE]
+    for size in _BATCH_SIZES:
+        rates[size] = rate(size, some, _SECONDS_TO_CHOOSE).by_clock
+        if size / rates[size] > _LONGEST_BATCH_SECONDS:
+            break
+    best = max(rates, key=rates.__getitem__)
+    return best, rate(best, texts, _SECONDS_TO_TIME)
 
 
 def _apart(work: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
@@ -94,28 +120,30 @@ def _apart(work: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
         return process.submit(work, *arguments, **keywords).result()
 
 
-@click.command(help=__doc__, context_settings={"show_default": True})
-@click.argument("folder", type=_FOLDER)
-@click.argument("photos", type=_FOLDER)
+@click.command(help=__doc__)
+@click.argument("folder", type=_FOLDER, required=False)
 @click.option("--only", default="", help="A pattern for the names of the workloads.")
-@click.option("--executions", default=2_000, type=click.IntRange(100))
+@click.option("--executions", type=click.IntRange(100), help="In place of each workload's own.")
 @click.option("--compare", is_flag=True, help="Time `compare` on the pairs, at default settings.")
-def main(folder: Path, photos: Path, only: str, executions: int, compare: bool) -> None:
+def main(folder: Path | None, only: str, executions: int | None, compare: bool) -> None:
     totals, stages = [], []
     for name, workload in WORKLOADS.items():
-        if not re.search(only, name) or (compare and not workload.reference):
+        is_at_hand = folder or isinstance(workload, Digits)
+        if not (is_at_hand and re.search(only, name)) or (compare and not workload.reference):
             continue
-        budget = {} if compare else {"executions": executions}
-        call = _apart(_call, "compare" if compare else "fuzz", workload, folder, photos, **budget)
-        first = "" if call.first_finding is None else f"{call.first_finding:.0f}"
-        row = [name, f"{call.seconds:.0f}", f"{call.findings}", first, f"{call.megabytes:,.0f}"]
+        budget = {} if compare else {"executions": executions or workload.executions}
+        call = _apart(_call, "compare" if compare else "fuzz", workload, folder, **budget)
+        verdict = "" if call.verdict is None else f"{call.verdict:.0f}"
+        row = [name, f"{call.seconds:.0f}", f"{call.findings}", verdict, f"{call.megabytes:,.0f}"]
         if not compare:
-            rate, megabytes = _apart(_bare, workload, folder, photos, call.texts)
-            row += [f"{megabytes:,.0f}", f"{rate:.1f}", f"{call.rate / rate:.0%}"]
+            size, bare = _apart(_bare, workload, folder, call.texts)
+            row += [f"{size:,}", f"{bare.by_clock:,.1f}"]
+            row += [f"{ours / theirs:.0%}" for ours, theirs in zip(call.rate, bare, strict=True)]
         totals.append(row)
         stages.append([name, *(f"{share:.0%}" for share in call.stages.values())])
-    columns = ["", "seconds", "findings", "seconds to the first", "peak MB"]
-    columns += [] if compare else ["bare: peak MB", "bare: rows a CPU second", "share of bare"]
+    columns = ["", "seconds", "findings", "seconds to FAIL", "peak MB"]
+    if not compare:
+        columns += ["bare: batch", "bare: rows a second", "share of bare", "by CPU time"]
     click.echo(tables.markdown(columns, totals) + "\n")
     click.echo(tables.markdown(["share of time", *STAGES], stages))
 
