@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -162,7 +162,7 @@ class Component:
             raise ConfigError(f"{self.title} needs both save_state() and load_state(), or neither.")
 
     def _check_arguments(self, hook: str, function: Callable[..., Any]) -> frozenset[str]:
-        offered = _offered(self._spec, hook)
+        offered = set(inspect.signature(getattr(self._spec, hook)).parameters) - {"self"}
         parameters = inspect.signature(function).parameters
         for name, parameter in parameters.items():
             variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
@@ -174,11 +174,6 @@ class Component:
             if name in offered and parameter.kind is parameter.KEYWORD_ONLY:
                 raise ConfigError(f"{self.title} must not make {name!r} keyword-only in {hook}().")
         return frozenset(offered & set(parameters))
-
-
-@cache
-def _offered(spec: type, hook: str) -> frozenset[str]:
-    return frozenset(inspect.signature(getattr(spec, hook)).parameters) - {"self"}
 
 
 def first_answer(components: Sequence[Component], hook: str, **arguments: object) -> Any:

@@ -1,7 +1,6 @@
 """Makes the plugins' context, and then the search, from what running the seeds has settled."""
 
 from collections.abc import Collection
-from dataclasses import replace
 from functools import cache, partial
 
 from tensorfuzz_core.config.settings import Config
@@ -9,7 +8,6 @@ from tensorfuzz_core.execution.bench import Handle, Localise, PairBench
 from tensorfuzz_core.execution.borrowing import joint_vocabulary
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
-from tensorfuzz_core.execution.traces import take_trace
 from tensorfuzz_core.findings.groups import Findings
 from tensorfuzz_core.findings.reproducer import Reproducer
 from tensorfuzz_core.findings.sample import Sample
@@ -113,7 +111,6 @@ def build_search(
     seeded.budget.times_seeds = False
     decisions = pipeline.decisions if seeded.run.model.decisions else None
     coverage = Coverage(pipeline.coverage, pipeline.index, decisions, note)
-    risks = replace(seeded.run.model, outputs={}, decisions={})
     return Search(
         sampler=pipeline.sampler,
         scheduler=Scheduler(pipeline.scheduler, list(stage.targets), seeded.sizing),
@@ -123,7 +120,7 @@ def build_search(
         elites=EliteArchive(evaluator, coverage.signal_names),
         corpus=seeded.corpus,
         findings=findings,
-        stats=Statistics(Approaches(take_trace(risks, seeded.run.complete).risks)),
+        stats=Statistics(Approaches(seeded.run.model.risks)),
         budget=seeded.budget,
         observers=[c for c in lifecycle.components if c.kind != "mutator" and c.has("observe")],
         randomness=lifecycle.randomness,

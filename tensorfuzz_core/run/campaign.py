@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -41,13 +41,16 @@ class Campaign:
         self._objections: Mapping[str, str | None] = {}
         """For the findings that have been set against the baseline."""
         self._announced = self._search.findings.count
-        self._may_settle = self._has_failed = False
+        self._stopping: Component | None = None
+        # Only its first call sends anything.
+        self._announce_failure = cache(partial(self._reporting.send, "on_failure", plan=plan))
         self._reported_at = time.monotonic()
         self._save_due = self._reported_at + _CHECKPOINT_SECONDS
 
     def search(self, may_settle: bool = True) -> Result:
         # A budget of executions is spent in full, so that such a run repeats.
-        self._may_settle = may_settle and self._plan.executions is None
+        if may_settle and self._plan.executions is None:
+            self._stopping = self._prepared.preset.policy("is_settled")
         return self._carry_out(self._loop)
 
     def shrink(self, groups: list[Group], allowance: int, stop_reason: str) -> Result:
@@ -172,19 +175,10 @@ class Campaign:
         reason = self._search.budget.stop_reason(findings.towards_the_limit)
         if failing := findings.failing:
             self._announce_failure()
-        if reason or not (failing and self._may_settle):
+        if reason or not (failing and self._stopping):
             return reason
         facts = {"plan": self._plan, "progress": self._progress(), "findings": len(failing)}
         return "settled" if self._stopping.call("is_settled", **facts) else None
-
-    @cached_property
-    def _stopping(self) -> Component:
-        return self._prepared.preset.policy("is_settled")
-
-    def _announce_failure(self) -> None:
-        if not self._has_failed:
-            self._has_failed = True
-            self._reporting.send("on_failure", plan=self._plan)
 
     def _weigh(self) -> None:
         if (baseline := self._prepared.baseline) and not self._interrupts.requested:

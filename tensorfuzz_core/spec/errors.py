@@ -20,9 +20,6 @@ class FatalInputError(TensorFuzzError):
         super().__init__(message)
         self.inputs = inputs
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (str(self), dict(self.inputs))
-
 
 def suggest(name: object, known: Iterable[str]) -> str:
     """Return a sentence with the nearest spelling of `name` or, failing that, the choices."""

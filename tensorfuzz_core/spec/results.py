@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tensorfuzz_core.spec.arrays import Array, Arrays, frozen
+from tensorfuzz_core.spec.arrays import Array, Arrays
 from tensorfuzz_core.spec.descriptions import Column
 from tensorfuzz_core.spec.errors import printable
 from tensorfuzz_core.spec.experiments import LayerError
@@ -103,9 +103,6 @@ class Finding:
     def __getstate__(self) -> dict[str, Any]:
         """A read-only mapping cannot be pickled."""
         return {n: dict(v) if isinstance(v, MappingProxyType) else v for n, v in vars(self).items()}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({n: frozen(v) if isinstance(v, dict) else v for n, v in state.items()})
 
 
 @dataclass(frozen=True, kw_only=True)

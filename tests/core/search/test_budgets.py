@@ -104,4 +104,3 @@ def test_a_result_can_be_pickled():
         assert (repr(copy), copy.plan) == (repr(original), original.plan)
         inputs = copy.findings[0].inputs
         assert np.array_equal(inputs["x"], original.findings[0].inputs["x"])
-        assert not inputs["x"].flags.writeable
