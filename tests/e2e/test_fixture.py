@@ -52,11 +52,12 @@ def test_a_failure_is_shown_kept_and_tried_first_for_as_long_as_it_fits():
     assert all(map(np.array_equal, found, sorted((np.load(p)["x"] for p in saved), key=np.max)))
 
     (saved[0].parent / "damaged.npz").write_bytes(b"PK")
-    # The budget is too small to find them again, and one of the two inputs is now out of range.
-    again = pytest_run(EXECUTIONS=20, HIGH=0.8)
+    # The budget is the 20 drawn rows and corners and one mutant, too little to find them again.
+    # One of the two inputs is now out of range.
+    again = pytest_run(EXECUTIONS=21, HIGH=0.8)
     assert "1 failed, 1 passed" in again
     assert np.array_equal(pasted(again), found[:1])
-    assert "2 passed" in pytest_run(EXECUTIONS=20, SIZE=2)
+    assert "2 passed" in pytest_run(EXECUTIONS=21, SIZE=2)
 
 
 def test_it_costs_nothing_until_it_is_used():
