@@ -11,7 +11,8 @@ from tensorfuzz import Array, Arrays, Diagnosis, Verdict, hookimpl
 from tensorfuzz.comparing import summary
 from tensorfuzz.comparing.blame.explaining import explanation
 from tensorfuzz.comparing.blame.layers import layer_errors
-from tensorfuzz.comparing.classifier import Causes, classify_row
+from tensorfuzz.comparing.blame.ranking import Rounding, ranking
+from tensorfuzz.comparing.classifier import Cause, Causes, classify_row
 from tensorfuzz.comparing.limits import GROSS, ErrorLimits, limits_for, seeds_checksum
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.comparing.objective import ComparisonObjective
@@ -21,6 +22,8 @@ from tensorfuzz.comparing.ties import without_ties
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent
 
+_MOST_REPORTED = 20
+
 
 class ErrorBudget(ComparisonObjective, BudgetOptions):
     """Fails past a limit that you set or, with none, if rounding takes the seeds far off."""
@@ -28,6 +31,7 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
     _limits: ErrorLimits = PrivateAttr()
     _errors: dict[str, Any] = PrivateAttr()
     """By output, once the search has ended."""
+    _is_exceeded: bool = False
 
     @hookimpl
     def criterion(self) -> str:
@@ -47,6 +51,7 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
     @hookimpl
     def diagnose(self, inputs: Arrays, seeds: Arrays, group: str) -> list[Diagnosis]:
         comparison = self._comparison
+        self._is_exceeded = True
         found = explanation(comparison, inputs, causes := classify_row(comparison, inputs))
         cause, advice = found.cause, found.advice or self._advice()
         if group == GROSS:
@@ -56,6 +61,12 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
                 "That is no rounding."
             )
             advice = "Run both models on this input, and compare their inner results."
+        elif causes.chief() is Cause.ROUNDING and not found.culprits and (worst := self._worst()):
+            listed = "; ".join(
+                f"the {each.part} of {each.node} ({percent(each.error)})"
+                for each in worst[: thresholds.MOST_CULPRITS]
+            )
+            cause = f"{cause} Tried alone on the seeds, these cause the most error: {listed}."
         cause = cause or "Whether this is rounding or a defect is not known."
         layers = layer_errors(comparison, inputs, seeds)
         return [replace(found, kind="budget", cause=cause, advice=advice, layers=layers)]
@@ -66,12 +77,17 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
         row, seed = (closest[0], seeds[0]) if closest else (comparison.seeds[0].row,) * 2
         worst = bench.model.predict(row), bench.reference.predict(row)
         self._errors = summary.errors_by_output(comparison, [worst])
+        is_too_coarse = self._is_exceeded or comparison.derived(survey).failing
         return {
             "errors": self._errors,
             "label_agreement": summary.label_agreement(comparison),
             "harm": np.mean([*comparison.derived(survey).errors.values()]),
             "seeds_checksum": seeds_checksum(comparison),
             "layers": [asdict(each) for each in layer_errors(comparison, row, seed)],
+            "ranking": [
+                {"node": each.node, "part": each.part, "error": each.error}
+                for each in (self._worst() if is_too_coarse else ())
+            ],
             "warnings": [*self._limits.warnings, *self._warnings(row, *worst)],
         }
 
@@ -81,6 +97,11 @@ class ErrorBudget(ComparisonObjective, BudgetOptions):
 
     def _prepare(self) -> None:
         self._limits, self._errors = limits_for(self._comparison, self), {}
+        self._is_exceeded = False
+
+    def _worst(self) -> list[Rounding]:
+        every = self._comparison.derived(ranking)
+        return [each for each in every if each.error and not each.is_estimate][:_MOST_REPORTED]
 
     def _warnings(self, row: Arrays, outputs: Arrays, reference: Arrays) -> list[str]:
         """Say so if the search found a far worse input than any seed, and it did not fail."""

@@ -1,6 +1,6 @@
 """The limits that `budget` holds a model to: the user's, the default ones, and a baseline's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeAlias
@@ -23,6 +23,8 @@ from tensorfuzz.metrics.agreement import Values
 from tensorfuzz.metrics.gaps import cosine
 
 _Test: TypeAlias = Callable[[Arrays, Arrays], Array]
+_Pair: TypeAlias = tuple[Arrays, Arrays]
+"""The model's outputs for a row, and the source's."""
 GROSS = "any input has a gross error"
 _RUINED = "any seed is ruined"
 
@@ -58,6 +60,30 @@ def seeds_checksum(comparison: Comparison) -> int:
     return crc32(b"".join(parts))
 
 
+def budget_of(comparison: Comparison) -> BudgetOptions:
+    every = comparison.context.objectives
+    return next((each for each in every if isinstance(each, BudgetOptions)), BudgetOptions())
+
+
+def is_within_budget(
+    comparison: Comparison, seeds: Sequence[_Pair], mutants: Sequence[_Pair]
+) -> bool:
+    """For another version of the model. No seed is excused as an outlier."""
+    metric, options = comparison.metric, budget_of(comparison)
+    tests = [*_users_tests(comparison, options).values()]
+    if (least := options.min_agreement) is not None:
+        if not _agree(sum(metric.relabelled(*pair)[0] for pair in seeds), len(seeds), least):
+            return False
+    elif not tests:
+        return not any(_is_far_off(comparison, *pair)[0] for pair in seeds)
+    held = seeds if options.seeds_only else [*seeds, *mutants]
+    return not any(test(*pair)[0] for test in tests for pair in held)
+
+
+def _agree(flipped: int, count: int, least: float) -> bool:
+    return flipped <= (1 - least) * count + 1e-9
+
+
 def _users(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
     metric, limits = comparison.metric, ErrorLimits()
     has_labels = metric.scores or (metric.discrete and options.confidence is None)
@@ -65,19 +91,10 @@ def _users(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
         raise ConfigError("objectives.budget: the model has no output that holds class scores.")
     if (least := options.min_agreement) is not None:
         flipped = _seeds_where(comparison, metric.relabelled)
-        is_kept = len(flipped) <= (1 - least) * len(comparison.bench.seeds) + 1e-9
+        is_kept = _agree(len(flipped), len(comparison.bench.seeds), least)
         name = f"labels agree on under {100 * least:g}% of the seeds"
         limits.on_seeds[name] = set() if is_kept else flipped
-    tests = dict[str, _Test]()
-    if (sure := options.confidence) is not None:
-        name = f"a label with confidence {sure:g} or more changes"
-        tests[name] = partial(metric.overturned, confidence=sure)
-    if (angle := options.min_cosine) is not None:
-        name = f"the cosine falls below {angle:g}"
-        tests[name] = _by_output(comparison, lambda ours, theirs: ~(cosine(ours, theirs) >= angle))
-    if options.limits_values:
-        name = f"a value is off by more than {options.atol or 0:g} + {options.rtol or 0:g} x "
-        tests[f"{name}the source's"] = _beyond_values(comparison, options)
+    tests = _users_tests(comparison, options)
     if not options.seeds_only:
         limits.on_rows = tests
     for name, test in tests.items() if options.seeds_only else ():
@@ -85,20 +102,42 @@ def _users(comparison: Comparison, options: BudgetOptions) -> ErrorLimits:
     return limits
 
 
+def _users_tests(comparison: Comparison, options: BudgetOptions) -> dict[str, _Test]:
+    tests = dict[str, _Test]()
+    if (sure := options.confidence) is not None:
+        name = f"a label with confidence {sure:g} or more changes"
+        tests[name] = partial(comparison.metric.overturned, confidence=sure)
+    if (angle := options.min_cosine) is not None:
+        name = f"the cosine falls below {angle:g}"
+        tests[name] = _by_output(comparison, lambda ours, theirs: ~(cosine(ours, theirs) >= angle))
+    if options.limits_values:
+        name = f"a value is off by more than {options.atol or 0:g} + {options.rtol or 0:g} x "
+        tests[f"{name}the source's"] = _beyond_values(comparison, options)
+    return tests
+
+
+def _leeway(comparison: Comparison) -> float:
+    is_coarse = comparison.twin and comparison.twin.has_4_bit_weights
+    return thresholds.FOUR_BIT_LEEWAY if is_coarse else 1
+
+
+def _is_far_off(comparison: Comparison, ours: Arrays, theirs: Arrays) -> Array:
+    metric = comparison.metric
+    if isinstance(comparison.mode, BlackBox):
+        far = metric.error(ours, theirs) > thresholds.TOO_MUCH_FOR_A_BLACK_BOX
+    else:
+        far = metric.exceeds(ours, theirs, thresholds.TOO_MUCH_ROUNDING, _leeway(comparison))
+    return np.asarray(far | metric.overturned(ours, theirs, thresholds.CONFIDENT))
+
+
 def _default(comparison: Comparison) -> ErrorLimits:
     metric, seeds = comparison.metric, comparison.bench.seeds
     is_open = isinstance(comparison.mode, BlackBox)
     limit = thresholds.TOO_MUCH_FOR_A_BLACK_BOX if is_open else thresholds.TOO_MUCH_ROUNDING
-    is_coarse = comparison.twin and comparison.twin.has_4_bit_weights
-    leeway = thresholds.FOUR_BIT_LEEWAY if is_coarse else 1
-    exceeds = partial(metric.exceeds, leeway=leeway)
-
-    def is_far_off(ours: Arrays, theirs: Arrays) -> Array:
-        far = metric.error(ours, theirs) > limit if is_open else exceeds(ours, theirs, limit)
-        return np.asarray(far | metric.overturned(ours, theirs, thresholds.CONFIDENT))
+    leeway, is_far_off = _leeway(comparison), partial(_is_far_off, comparison)
 
     def is_ruined(ours: Arrays, theirs: Arrays) -> Array:
-        far = exceeds(ours, theirs, thresholds.MILD_ROUNDING)
+        far = metric.exceeds(ours, theirs, thresholds.MILD_ROUNDING, leeway)
         return np.asarray(far | metric.overturned(ours, theirs, thresholds.CERTAIN))
 
     symptoms = []

@@ -37,6 +37,16 @@ class Usage:
     def overshoot(self) -> float:
         return max(self.low - self.seen_low, self.seen_high - self.high) / (self.high - self.low)
 
+    def joined(self, other: "Usage") -> "Usage":
+        """Return what these rows and the other's ask of it together."""
+        return replace(
+            self,
+            seen_low=min(self.seen_low, other.seen_low),
+            seen_high=max(self.seen_high, other.seen_high),
+            clipped=max(self.clipped, other.clipped),
+            rows_clipped=self.rows_clipped + other.rows_clipped,
+        )
+
     def __str__(self) -> str:
         given = f"[{self.seen_low:.3g}, {self.seen_high:.3g}]"
         return f"{self.node} covers [{self.low:.3g}, {self.high:.3g}] and is given {given}"
@@ -54,16 +64,17 @@ def usage_by(
 def _note_usage(found: dict[str, Usage], step: Step, value: Array) -> Array:
     if step.range is not None and (finite := _unmasked(value[np.isfinite(value)])).size:
         low, high = step.range
-        fresh = Usage(node=step.node, low=float(np.min(low)), high=float(np.max(high)))
-        own = found.get(step.name, fresh)
         share = float(np.mean((value < low - step.spacing) | (value > high + step.spacing)))
-        found[step.name] = replace(
-            own,
-            seen_low=min(own.seen_low, float(finite.min())),
-            seen_high=max(own.seen_high, float(finite.max())),
-            clipped=max(own.clipped, share),
-            rows_clipped=own.rows_clipped + (share > 0),
+        own = Usage(
+            node=step.node,
+            low=float(np.min(low)),
+            high=float(np.max(high)),
+            seen_low=min(0.0, float(finite.min())),
+            seen_high=max(0.0, float(finite.max())),
+            clipped=share,
+            rows_clipped=int(share > 0),
         )
+        found[step.name] = found[step.name].joined(own) if step.name in found else own
     return value
 
 

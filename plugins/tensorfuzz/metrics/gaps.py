@@ -41,7 +41,8 @@ def cosine(ours: Array, theirs: Array) -> Array:
     """Return one for each row of a batch."""
     ours, theirs = flat(ours).astype(float), flat(theirs).astype(float)
     lengths = np.linalg.norm(ours, axis=1) * np.linalg.norm(theirs, axis=1)
-    return np.where((ours == theirs).all(axis=1), 1, (ours * theirs).sum(axis=1) / lengths)
+    with np.errstate(invalid="ignore"):  # A row of zeros has no direction.
+        return np.where((ours == theirs).all(axis=1), 1, (ours * theirs).sum(axis=1) / lengths)
 
 
 def changed_element(name: str, ours: Array, theirs: Array, at: int) -> str:

@@ -251,6 +251,12 @@ HEADROOM = 4
 """A step must be harmless even in a format whose range is so many times shorter at each end."""
 LARGE_HEADROOM_ERROR = LARGE_OVERFLOW_ERROR / 2
 """Less than fails a model, so that a repaired one is not left on the edge."""
+AMPLE_HEADROOM = 2
+"""A repair sees only some inputs, so the budget must hold with errors so many times as large."""
+HEADROOM_BY_DEFAULT = TOO_MUCH_ROUNDING / LARGE_ERROR
+"""The default budget fails only what is ruined. A repair aims at what sound int8 does."""
+SCANT_HEADROOMS = (1.25, 1)
+"""For when no more is in reach, and for widening weights to a budget that holds only the seeds."""
 NEAR_THE_LEAST = 0.02
 """A value within this share of a format's least number is a mask with a score added."""
 
@@ -270,6 +276,8 @@ MOST_FAULTS = 64
 """A fault may repeat in each block of a deep model."""
 MOST_SUSPECTS = 12
 """Those that are tried alone, the likeliest first."""
+MOST_RANKED = 64
+"""Places where a model rounds, or groups of them, that are tried for a ranking."""
 MOST_CULPRITS = 3
 """Quantisers to name in one finding."""
 LARGEST_RECORD = 2**21

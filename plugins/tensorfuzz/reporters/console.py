@@ -94,6 +94,7 @@ class Console(Plugin):
         self._print_all(coverage.lines(result) if searched else ())
         if result.plan.comparing:
             self._print_all(verdict.error_lines(result))
+            self._print_all(verdict.ranking_lines(result))
             for text in verdict.warnings(result):
                 self._print("Warning", text, "yellow")
             self._print_all(verdict.method_lines(result))

@@ -9,6 +9,7 @@ from tensorfuzz.metrics.gaps import percent
 from tensorfuzz.reporters.wording import closing_line, finished, plural
 
 _MOST_QUANTISERS = 3
+_MOST_RANKED = 8
 
 
 def verdict(result: Result) -> str:
@@ -77,6 +78,13 @@ def error_lines(result: Result) -> Iterator[tuple[str, str]]:
             f"{len(clipping)} of {len(every)} quantisers clip some seed"
             + f"; most of all {worst}" * bool(worst),
         )
+
+
+def ranking_lines(result: Result) -> Iterator[tuple[str, str]]:
+    if ranked := measured(result, "budget").get("ranking"):
+        yield "Ranking", "the error that each causes alone, on the seeds"
+        for each in ranked[:_MOST_RANKED]:
+            yield "", f"{share(each['error']):>7}  the {each['part']} of {each['node']}"
 
 
 def method_lines(result: Result) -> Iterator[tuple[str, str]]:

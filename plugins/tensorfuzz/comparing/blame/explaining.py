@@ -82,7 +82,7 @@ def _rounding(comparison: Comparison, mode: Rounded, row: Arrays, error: float) 
 
     name = chiefly_to_blame([*twin.quantisers, *twin.formats], error_of)
     if name is None or error_of({name}) < (1 - thresholds.MOSTLY_GONE) * error:
-        return Diagnosis(cause=f"{_ROUNDING} No one layer is at fault.")
+        return Diagnosis(cause=f"{_ROUNDING} It adds up over several layers.")
     step = twin.steps[name]
     cause = f"{_ROUNDING} Rounding the result of {title_of(step)} alone gives most of it."
     return Diagnosis(culprits=names_of(step), cause=cause, advice="Keep that layer in float32.")

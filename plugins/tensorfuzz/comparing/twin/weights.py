@@ -61,6 +61,10 @@ class RecoveredWeights:
     def doubtful_count(self) -> int:
         return len(self._doubts)
 
+    def known(self) -> dict[str, Array]:
+        """Return those whose rounding is wholly undone."""
+        return {name: each for name, each in self.values.items() if name not in self._doubts}
+
     @property
     def perturbation_count(self) -> int:
         if not (size := sum(self.values[name].nbytes for name in self._doubts)):

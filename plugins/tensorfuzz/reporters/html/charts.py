@@ -81,6 +81,11 @@ def bar(error: float | str) -> float:
     return round(float(np.clip(100 + np.log10(float(error) + 1e-12) * 100 / 6, 0.5, 100)), 1)
 
 
+def part_of(error: float | str, worst: float | str) -> float:
+    """Return the length, in percent, of an error beside the worst. Past 100% all are alike."""
+    return round(max(100 * min(float(error), 1) / min(float(worst), 1), 0.5), 1)
+
+
 def spans(quantiser: Mapping[str, float]) -> list[tuple[float, float]]:
     """Return where its range and then the seeds' values start and how far they go, in percent."""
     ends = np.array(
