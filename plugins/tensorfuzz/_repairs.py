@@ -39,6 +39,12 @@ class Repair:
     bytes_before: int | None = None
     """The size of an ONNX file, and of any other model's weights."""
     bytes_after: int | None = None
+    error_before: float | None = None
+    """On the median seed, as a share of the output's usual size."""
+    error_after: float | None = None
+    seconds_before: float | None = None
+    """For an ONNX file: what one row takes in ONNX Runtime, on this machine."""
+    seconds_after: float | None = None
     files: tuple[Path, ...] = ()
     searches: int = 0
     executions: int = 0

@@ -31,6 +31,9 @@ class Handle:
         has_hook = self._runner.component.has("unoptimised")
         return self._outputs(self._calling("unoptimised"), rows) if has_hook else None
 
+    def predict_with(self, predict: Callable[[Arrays], Arrays], rows: Arrays) -> Arrays:
+        return self._outputs(self._runner.apart(predict), rows)
+
     def weights(self) -> Mapping[str, Weight]:
         has_hook = self._runner.component.has("weights")
         return self._local.component.call_unguarded("weights") if has_hook else {}

@@ -54,6 +54,9 @@ class ModelHandle(Protocol):
 
     def unoptimised(self, rows: Arrays) -> Arrays | None: ...
 
+    def predict_with(self, predict: Callable[[Arrays], Arrays], rows: Arrays) -> Arrays:
+        """Feed and read another version of the model, in the back end's place."""
+
     def weights(self) -> Mapping[str, Weight]: ...
 
     def walk(

@@ -8,9 +8,15 @@ from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.modes import Rounded
 from tensorfuzz.repairing.layers import KeptLayers
 from tensorfuzz.repairing.strategy import Strategy
+from tensorfuzz.sdk.decoders.runner import EXPORTED_DECODER
 
 
-def check_output(workshop: Workshop) -> None:
+def check_request(workshop: Workshop) -> None:
+    if EXPORTED_DECODER in workshop.run.plan.traits:
+        raise ConfigError(
+            "`repair` cannot change a language model's GGUF or ONNX file. Follow the advice of "
+            "the run's findings, or quantise it again with more bits."
+        )
     suffix = ".onnx" if _is_onnx(workshop) else ".toml"
     if not (output := workshop.output):
         return
@@ -33,14 +39,14 @@ def starting_options(workshop: Workshop, scratch: Path) -> dict[str, Any]:
         raise ConfigError(f"ONNX Runtime cannot run a {precision} file on a CPU, so none is made.")
     from onnxruntime.transformers.float16 import convert_float_to_float16
 
-    from tensorfuzz.repairing.onnx_file import Edit, link_neighbours, load_whole
+    from tensorfuzz.repairing.onnx_file import Edit, link_neighbours, load_whole, save
     from tensorfuzz.sdk import choose_layers
 
     model = load_whole(path := Path(workshop.model["path"]))
     kept = choose_layers(workshop.model.get("keep_float32", ()), [n.name for n in model.graph.node])
     converted = convert_float_to_float16(model, keep_io_types=True, node_block_list=kept)
     link_neighbours(path, scratch)
-    (copy := scratch / "converted.onnx").write_bytes(Edit(converted).finished().SerializeToString())
+    copy = save(Edit(converted).finished(), scratch / "converted.onnx")
     return {"path": str(copy), "precision": None, "keep_float32": ()}
 
 
@@ -58,15 +64,15 @@ def strategy_for(
         raise ConfigError(f"The model cannot be repaired, since {comparison.mode.obstacle}.")
     if info.narrowing:
         return KeptLayers(workshop, info.narrowing)
-    from tensorfuzz.repairing.onnx_file import link_neighbours, load_whole
+    from tensorfuzz.repairing.onnx_file import link_neighbours
     from tensorfuzz.repairing.onnx_float16 import Float32Nodes
-    from tensorfuzz.repairing.onnx_int8 import RefittedRanges
+    from tensorfuzz.repairing.quantised.strategy import Requantising
 
     link_neighbours(Path(workshop.model["path"]), scratch)
-    model = load_whole(Path({**workshop.model, **options}["path"]))
+    path = Path({**workshop.model, **options}["path"])
     if twin.quantisers or (twin.has_quantised_weights and not twin.formats):
-        return RefittedRanges(workshop, scratch, model, comparison)
-    return Float32Nodes(workshop, scratch, model, twin.weights.exact)
+        return Requantising(workshop, path, scratch, comparison)
+    return Float32Nodes(workshop, path, scratch, twin.weights.exact)
 
 
 def _is_onnx(workshop: Workshop) -> bool:

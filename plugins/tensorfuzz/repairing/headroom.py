@@ -1,7 +1,8 @@
 """Finds the float16 steps that some rows bring near the end of their range."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tensorfuzz.comparing.blame.steps import names_of
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.comparing.twin.intervention import Intervention, limited
 from tensorfuzz.metrics.formats import FORMATS
+from tensorfuzz.metrics.gaps import relative_error
 from tensorfuzz.metrics.thresholds import HEADROOM, LARGE_HEADROOM_ERROR, MASK, NEAR_THE_LEAST
 
 _HALF = FORMATS["float16"]
@@ -59,13 +61,17 @@ class Headroom:
         return outputs, walked
 
     def unsafe(self, rows: Sequence[Arrays]) -> Iterator[tuple[Step, str]]:
-        """Yield each step that spoils the output when it alone has less range, and say why."""
+        """Yield each step that spoils a result when it alone has less range, and say why."""
         known: set[str] = set()
         for row in rows:
             usual, walked = self.look(row)
             large = [n for n, peak in walked.peaks.items() if peak > _HALF.max / HEADROOM]
-            for suspects in (large, [name for name in walked.small if name not in large]):
-                for name in self._at_fault([n for n in suspects if n not in known], row, usual):
+            small = [name for name in walked.small if name not in large]
+            for suspects, inner in ((large, True), (small, False)):
+                if not (suspects := [name for name in suspects if name not in known]):
+                    continue
+                spoils = partial(self._spoils, row, usual, self._inner(row) if inner else {})
+                for name in _at_fault(suspects, spoils):
                     known.add(name)
                     yield self.steps[name], _why(self.steps[name], walked.peaks[name])
 
@@ -79,24 +85,55 @@ class Headroom:
     def readers(self, step: Step) -> list[Step]:
         return [each for each in self.steps.values() if step.name in each.reads]
 
-    def _at_fault(self, names: list[str], row: Arrays, usual: Arrays) -> list[str]:
-        """Test the steps together, and then each half of those that are at fault."""
-        if not names:
-            return []
+    def _inner(self, row: Arrays) -> Arrays:
         assert self._comparison.twin is not None
-        metric = self._comparison.metric
-        outputs = self._comparison.twin.walk(row, _Tight(tight=set(names)), "stored")
+        self._comparison.twin.walk(row, record := Intervention(keeps_values=True), "stored")
+        return {name: each for name, each in record.values.items() if each.dtype.kind == "f"}
+
+    def _spoils(self, row: Arrays, usual: Arrays, inner: Arrays, names: Collection[str]) -> bool:
+        """Whether less range in these steps changes the output, or any of the `inner` results.
+
+        A large channel beside it may hide from the output that a layer has gone silent.
+        """
+        assert self._comparison.twin is not None
+        changes = [0.0]
+
+        def compare(step: Step, value: Array) -> Array:
+            # An infinity that a later step absorbs, as a tanh does, has changed nothing.
+            if (own := inner.get(step.name)) is not None and own.shape == value.shape:
+                is_seen = np.isfinite(value) & (np.abs(own) < _HALF.max / HEADROOM)
+                changes.append(relative_error(np.where(is_seen, value, own), own))
+            return value
+
+        tight = _Tight(tight=set(names), patch=compare)
+        outputs = self._comparison.twin.walk(row, tight, "stored")
         is_broken = any(
             (np.isfinite(usual[name]) & ~np.isfinite(outputs[name])).any()
             for name in self._comparison.context.model.diagnostics
             if name in usual and usual[name].shape == outputs[name].shape
         )
-        if not is_broken and metric.error(outputs, usual)[0] <= LARGE_HEADROOM_ERROR:
-            return []
-        if len(names) == 1:
-            return names
-        halves = names[: len(names) // 2], names[len(names) // 2 :]
-        return [name for half in halves for name in self._at_fault(half, row, usual)]
+        error = self._comparison.metric.error(outputs, usual)[0]
+        return is_broken or max(error, *changes) > LARGE_HEADROOM_ERROR
+
+
+def _at_fault(names: list[str], spoils: Callable[[Collection[str]], bool]) -> list[str]:
+    """Test the steps together, and then each half of those that are at fault."""
+    if not (names and spoils(names)):
+        return []
+    if len(names) == 1:
+        return names
+    halves = names[: len(names) // 2], names[len(names) // 2 :]
+    return [name for half in halves for name in _at_fault(half, spoils)]
+
+
+def seeds_with_peaks(comparison: Comparison) -> list[Arrays]:
+    """Of all the seeds: for each step that comes near its limit, the one that takes it furthest."""
+    headroom, furthest = Headroom(comparison), dict[str, int]()
+    for at, (row, _, _) in comparison.bench.seeds.items():
+        for name, peak in headroom.look(row)[1].peaks.items():
+            if _HALF.max / HEADROOM < peak == headroom.peaks[name]:
+                furthest[name] = at
+    return [comparison.bench.seeds[at][0] for at in sorted(set(furthest.values()))]
 
 
 def peaks_by_layer(

@@ -9,8 +9,13 @@ from typing import Any
 import onnx
 
 from tensorfuzz import Array, Arrays, ConfigError, Context, Workshop
+from tensorfuzz.comparing.comparison import comparison_of
+from tensorfuzz.comparing.seeds import evenly
+from tensorfuzz.engine import write_errors
+from tensorfuzz.metrics.thresholds import LARGE_OVERFLOW_ERROR, MARGIN, SEEDS_FOR_TRIALS
 from tensorfuzz.models.onnx.graph import Graph, name_of, reads_of, sort_nodes
-from tensorfuzz.repairing.strategy import Product, Strategy
+from tensorfuzz.repairing.onnx_runtime import PlainSession, seconds_per_row
+from tensorfuzz.repairing.strategy import Product, Strategy, StuckError
 
 _LARGEST_FILE = 2**31 - 2**24
 
@@ -21,6 +26,10 @@ def load_whole(path: Path) -> Any:
     onnx.load_external_data_for_model(model := graph.model, str(graph.folder))
     if sum(len(each.raw_data) for each in model.graph.initializer) > _LARGEST_FILE:
         raise ConfigError(f"{path} is over 2 GB, which is more than `repair` can write.")
+    return name_nodes(model)
+
+
+def name_nodes(model: Any) -> Any:
     seen: set[str] = set()
     for node in model.graph.node:
         node.name = unused(name_of(node), seen)
@@ -60,6 +69,9 @@ class Edit:
     def name(self, like: str) -> str:
         return unused(like, self._taken)
 
+    def reserve(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
+
     def store(self, like: str, values: Array) -> str:
         self.graph.initializer.append(onnx.numpy_helper.from_array(values, name := self.name(like)))
         return name
@@ -68,6 +80,15 @@ class Edit:
         name = self.name(f"{output}/{kind}")
         self.nodes.append(onnx.helper.make_node(kind, [*inputs], [output], name, **attributes))
         return output
+
+    def copy(self, node: Any, inputs: Iterable[str], like: str) -> str:
+        """Add a node like this one, with other inputs. Return its first result."""
+        other = onnx.NodeProto()
+        other.CopyFrom(node)
+        other.name, other.input[:] = self.name(node.name), [*inputs]
+        other.output[:] = [self.name(like) for _ in node.output]
+        self.nodes.append(other)
+        return str(other.output[0])
 
     def finished(self) -> Any:
         """Return the model without whatever no output needs any more."""
@@ -90,13 +111,19 @@ class Edit:
         return self.model
 
 
+def save(model: Any, path: Path) -> Path:
+    with write_errors(path):
+        path.write_bytes(model.SerializeToString())
+    return path
+
+
 class OnnxStrategy(Strategy):
     def __init__(
-        self, workshop: Workshop, scratch: Path, model: Any, parts: dict[str, int]
+        self, workshop: Workshop, path: Path, scratch: Path, parts: dict[str, int]
     ) -> None:
+        """`path` is the file as it was before the repair."""
         super().__init__(parts)
-        self._workshop, self._model, self._copy = workshop, model, scratch / "repaired.onnx"
-        self._bytes_before = model.ByteSize()
+        self._workshop, self._before, self._copy = workshop, path, scratch / "repaired.onnx"
 
     @abstractmethod
     def _built(self, kept: Collection[str]) -> Any:
@@ -106,10 +133,36 @@ class OnnxStrategy(Strategy):
     def _low_precision_share(self, context: Context) -> float: ...
 
     def options(self, kept: Collection[str]) -> dict[str, Any]:
-        self._copy.write_bytes(self._built(kept).SerializeToString())
-        return {"path": str(self._copy), "precision": None, "keep_float32": ()}
+        path = save(self._built(kept), self._copy)
+        return {"path": str(path), "precision": None, "keep_float32": ()}
 
     def product(self, context: Context, rows: Sequence[Arrays]) -> Product:
+        comparison = comparison_of(context)
+        model, after = comparison.bench.model, self._session(self._copy)
+        for row in rows:
+            plain, searched = model.predict_with(after.predict, row), model.predict(row)
+            # The runtime may compute float16 nodes in float32, which only brings it nearer.
+            right, error = comparison.bench.reference.predict(row), comparison.metric.error
+            if error(plain, right)[0] > MARGIN * error(searched, right)[0] + LARGE_OVERFLOW_ERROR:
+                account = comparison.metric.account(plain, right)
+                raise StuckError(f"The search is clean, but on plain ONNX Runtime {account}.")
+        seeds = [seed.row for seed in evenly(comparison.seeds, SEEDS_FOR_TRIALS)]
+        seconds = seconds_per_row([self._session(self._before), after], comparison.bench, seeds)
         content, output = self._copy.read_bytes(), self._workshop.output
-        files = {output: content} if output else {}
-        return Product(files, self._low_precision_share(context), self._bytes_before, len(content))
+        return Product(
+            files={output: content} if output else {},
+            narrow_share=self._low_precision_share(context),
+            bytes_before=_size_of(self._before),
+            bytes_after=len(content),
+            seconds_before=seconds[0],
+            seconds_after=seconds[1],
+        )
+
+    def _session(self, path: Path) -> PlainSession:
+        table = self._workshop.model
+        return PlainSession(path, table.get("device", "cpu"), table.get("batched", True))
+
+
+def _size_of(path: Path) -> int:
+    """With the weights that lie beside it."""
+    return int(load_whole(path).ByteSize())

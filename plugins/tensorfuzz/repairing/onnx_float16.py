@@ -13,7 +13,7 @@ from tensorfuzz import Arrays, Context, Finding, Workshop
 from tensorfuzz.comparing.comparison import Comparison
 from tensorfuzz.models.onnx.weights import MOVES
 from tensorfuzz.repairing.headroom import Headroom
-from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy
+from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy, load_whole
 
 HALF, FLOAT = TensorProto.FLOAT16, TensorProto.FLOAT
 _CARRIERS = (*MOVES, "Cast")
@@ -21,8 +21,9 @@ _NOT_FLOATS = ("Shape", "Size", "ArgMax", "ArgMin", "Equal", "Greater", "Less", 
 
 
 class Float32Nodes(OnnxStrategy):
-    def __init__(self, workshop: Workshop, scratch: Path, model: Any, exact: Arrays) -> None:
+    def __init__(self, workshop: Workshop, path: Path, scratch: Path, exact: Arrays) -> None:
         """`exact` holds the source's values of the weights, where those are known."""
+        self._model = model = load_whole(path)
         graph, self._exact = model.graph, exact
         self._types = _types(model)
         self._stored = {each.name: each for each in graph.initializer} | {
@@ -42,7 +43,7 @@ class Float32Nodes(OnnxStrategy):
             for node in nodes
             if HALF in map(self._types.get, (*node.input, *node.output))
         }
-        super().__init__(workshop, scratch, model, parts)
+        super().__init__(workshop, path, scratch, parts)
         self._float32_ends: set[str] = set()
         """The inputs and outputs whose own values do not fit."""
         self._origins: dict[str, str] = {}

@@ -7,7 +7,7 @@ from rich.filesize import decimal
 from rich.text import Text
 
 from tensorfuzz import Plan, Repair, Result, hookimpl
-from tensorfuzz.reporters import wording
+from tensorfuzz.reporters import verdict, wording
 from tensorfuzz.reporters.console import Console
 
 _MOST_LISTED = 12
@@ -18,6 +18,7 @@ class ProgressReporter(Console):
     """It is also the reporter of each search, of which it shows only the progress."""
 
     quiet: bool = False
+    _trials: int = 0
 
     def begin(self, plan: Plan) -> None:
         self._console = RichConsole(stderr=True, soft_wrap=True, quiet=self.quiet)
@@ -51,10 +52,11 @@ class ProgressReporter(Console):
     def keeping_all(self) -> None:
         self._print("Upcasting", "every layer, since no one is to blame, to see which are needed")
 
-    def trying(self, count: int) -> None:
+    def trying(self) -> None:
+        self._trials += 1
         self._go_live()
         if self._live:
-            self._live.update(Text(f"Trying with {count:,} in float32", "cyan"), refresh=True)
+            self._live.update(Text(f"Trying version {self._trials:,}", "cyan"), refresh=True)
 
     def minimised(self, before: Collection[str], kept: Collection[str]) -> None:
         if gone := sorted(set(before) - set(kept)):
@@ -81,6 +83,13 @@ class ProgressReporter(Console):
                 self._print("float32", why if why.startswith(f"{name} ") else f"{name}: {why}")
         if (more := len(done.changes) - _MOST_LISTED) > 0:
             self._print("", f"and {more:,} more, which --json lists")
+        errors = (verdict.share(each or 0) for each in (done.error_before, done.error_after))
+        self._print("Error", "On the median seed it goes from {} to {}.".format(*errors))
+        if done.seconds_before and done.seconds_after:
+            times = (f"{1000 * each:.3g} ms" for each in (done.seconds_before, done.seconds_after))
+            self._print(
+                "Speed", "One row's time on this machine goes from {} to {}.".format(*times)
+            )
         sizes = decimal(done.bytes_before or 0), decimal(done.bytes_after or 0)
         share = f"{done.narrow_share:.1%} are still in low precision"
         self._print("Weights", f"{share}. The size goes from {sizes[0]} to {sizes[1]}.")

@@ -1,7 +1,7 @@
 """What the loop asks of each strategy for changing a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,8 @@ class Product(NamedTuple):
     bytes_before: int
     bytes_after: int
     code: str | None = None
+    seconds_before: float | None = None
+    seconds_after: float | None = None
 
 
 class Strategy(ABC):
@@ -35,6 +37,8 @@ class Strategy(ABC):
         self.needed: set[str] = set()
         """The kept parts that there is no point in trying without."""
         self.other_changes: dict[str, str] = {}
+        self.on_trial: Callable[[], None] = lambda: None
+        """For a strategy that runs versions of the model by itself."""
 
     @abstractmethod
     def patch(
@@ -61,3 +65,8 @@ class Strategy(ABC):
 
     def weight(self, part: str) -> int:
         return self.parts.get(part, 0)
+
+
+def rows_of(findings: Sequence[Finding]) -> list[Arrays]:
+    """Return their inputs, each as a batch of one row."""
+    return [{name: row[None] for name, row in each.inputs.items()} for each in findings]

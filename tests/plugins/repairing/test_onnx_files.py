@@ -139,3 +139,23 @@ def test_a_float32_file_has_nothing_to_widen():
     compare(network("copy.onnx"), run_dir="run", executions=100)
     with pytest.raises(tensorfuzz.ConfigError, match="none of those"):
         tensorfuzz.repair("run", quiet=True)
+
+
+def test_an_overflow_that_silences_a_layer_is_repaired_though_the_output_hides_it():
+    """It befalls one seed of many, and a large term beside it keeps the output's error small."""
+    parts = {
+        "square": "Mul(x, x)",
+        "mean": "ReduceMean<axes = [1]>(square)",
+        "root": "Sqrt(mean)",
+        "unit": "Div(x, root)",
+        "y": "Add(unit, large)",
+    }
+    signature, large = "(float[n,8] x) => (float[n,8] y)", np.float32([4000] * 8)
+    source = exports.graph("source.onnx", signature, parts, large=large)
+    seeds = np.float32(np.random.default_rng(0).uniform(1, 2, (60, 8)))
+    seeds[31] *= 300
+    inputs = {"*": {"max_change": 0.01}}
+    _, done = repaired(exports.half(source), seeds, reference=source, inputs=inputs, executions=90)
+    assert done.clean
+    values = ReferenceEvaluator("fixed.onnx").run(None, {"x": seeds}, intermediate=True)
+    assert all(np.isfinite(each).all() for each in values.values() if each is not None)

@@ -21,6 +21,12 @@ def is_quantised(node: Any) -> bool:
     return bool(_QUANTISED.search(node.op_type))
 
 
+def unpacked_name(node: Any) -> str:
+    """Return the name that a block operator's weight goes by, once its bits are unpacked."""
+    packed = node.input[0 if node.op_type == "GatherBlockQuantized" else 1]
+    return f"{packed}/levels of {node.output[0]}"
+
+
 class Expansion:
     """The float operator keeps the node's name. New constants are added to `constants`."""
 
@@ -111,7 +117,7 @@ class Expansion:
         kind, given, own = self._node.op_type, self._inputs, self._attributes
         if kind == "GatherBlockQuantized":
             weight = blocks.of_gather(own, *self._stored(given[0], *given[2:4]))
-            table, axis = self._unpacked(given[0], weight), own.get("gather_axis", 0)
+            table, axis = self._unpacked(weight), own.get("gather_axis", 0)
             self._add("Gather", table, given[1], outputs=self._node.output, axis=axis)
             return
         if kind == "MatMulBnb4":
@@ -121,15 +127,15 @@ class Expansion:
         left = given[0]
         if own.get("accuracy_level") == _INT8_ACTIVATIONS:
             left = self._dynamic(left, block_size=own["block_size"])
-        self._product(left, self._unpacked(given[1], weight), given[5])
+        self._product(left, self._unpacked(weight), given[5])
 
     def _stored(self, *names: str) -> list[Any]:
         if not all(name in self._constants for name in names if name):
             raise NotImplementedError(f"the weights of {self._node.name!r} are not stored")
         return [self._constants.get(name) for name in names]
 
-    def _unpacked(self, packed: str, weight: blocks.Unpacked) -> str:
-        self._constants[levels := f"{packed}/levels of {self._node.output[0]}"] = weight.levels
+    def _unpacked(self, weight: blocks.Unpacked) -> str:
+        self._constants[levels := unpacked_name(self._node)] = weight.levels
         scale, zero = self._constant(weight.scale), self._constant(weight.zero)
         return self._add("DequantizeLinear", levels, scale, zero, **weight.attributes)
 

@@ -1,0 +1,1 @@
+"""Repairs a quantised ONNX file."""
