@@ -19,9 +19,9 @@ import numpy as np
 
 import tensorfuzz
 from zoo_defects import built, defects
-from zoo_networks import ARCHITECTURES, HELD_OUT, sentences, tokeniser
+from zoo_networks import ARCHITECTURES, HELD_OUT
 from zoo_tools import TOOLS, Subject, Tool
-from zoo_truth import LEAST_DEFECT, SEED_COUNT, polygraphy_passes, truth_of, worst_error
+from zoo_truth import LEAST_DEFECT, polygraphy_passes, truth_of, worst_error
 
 _Row = dict[str, Any]
 # Compiling takes most of a minute for each model.
@@ -43,10 +43,6 @@ def _subjects(name: str, folder: Path) -> tuple[Subject, Subject, str]:
     source, options = built(architecture), [*defects(architecture).items()]
     for part in ("sound", "broken"):
         (folder / name / part).mkdir(parents=True, exist_ok=True)
-    if architecture.family == "transformers":
-        source.save_pretrained(folder / name / "source")
-        if not architecture.shape:
-            tokeniser().save_pretrained(folder / name / "source")
     for at in range(place, place + len(options)):
         defect, plant = options[at % len(options)]
         if worst_error(broken := plant(source), source, architecture, False) >= LEAST_DEFECT:
@@ -56,12 +52,7 @@ def _subjects(name: str, folder: Path) -> tuple[Subject, Subject, str]:
 
 
 def _verdict(export: Any, source: Subject, tool: Tool, executions: int) -> _Row:
-    """A file is set against the source's folder and, for text, searched from sentences."""
-    architecture, reference = source.architecture, source.model
-    seeds: Any = architecture.rows(SEED_COUNT, 0)
-    if tool.file and architecture.family == "transformers":
-        reference = source.folder.parent / "source"
-        seeds = seeds if architecture.shape else sentences(SEED_COUNT, 0)
+    seeds, reference = source.seeds_and_reference(for_a_file=bool(tool.file))
     started, quiet = time.monotonic(), {"console": {"enabled": False}}
     try:
         result = tensorfuzz.compare(

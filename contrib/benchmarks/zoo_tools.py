@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from tensorfuzz import Array, Arrays
-from zoo_networks import MOST_TOKENS, Architecture
+from zoo_networks import MOST_TOKENS, Architecture, sentences, tokeniser
 
+SEED_COUNT = 16
 _ROWS_TO_CALIBRATE = 200
 
 
@@ -43,6 +44,18 @@ class Subject:
         free = self.architecture.free_axes.items()
         sizes = {at: Dim(name, max=most[name]) if name in most else Dim.AUTO for at, name in free}
         return (sizes,) * len(self.names)
+
+    def seeds_and_reference(self, for_a_file: bool = True) -> tuple[Any, Any]:
+        """A file is set against the source's folder and, for text, searched from sentences."""
+        architecture = self.architecture
+        seeds = architecture.rows(SEED_COUNT, 0)
+        if not (for_a_file and architecture.family == "transformers"):
+            return seeds, self.model
+        if not (source := self.folder / "source").exists():
+            self.model.save_pretrained(source)
+            if not architecture.shape:
+                tokeniser().save_pretrained(source)
+        return seeds if architecture.shape else sentences(SEED_COUNT, 0), source
 
     def positional(self) -> Any:
         """Exporters want tensors in and tensors out."""

@@ -8,12 +8,11 @@ import numpy as np
 
 from tensorfuzz import Array, Arrays
 from zoo_networks import MOST_TOKENS, Architecture, sentences, tokens
-from zoo_tools import Tool, of_onnx, plain_outputs
+from zoo_tools import SEED_COUNT, Tool, of_onnx, plain_outputs
 
-SEED_COUNT = 16
 LEAST_DEFECT = 0.01
 # For a tool that rounds, and one that does not: sound up to the first, and broken from the second.
-_LIMITS = {True: (0.2, 0.6), False: (1e-4, 0.01)}
+LIMITS = {True: (0.2, 0.6), False: (1e-4, 0.01)}
 # Kernels that saturate take a result so many times as far off as exact ones do.
 _SATURATED, _HARMFUL_SATURATION = 2, 0.15
 
@@ -27,7 +26,7 @@ def _batches(architecture: Architecture) -> Iterator[Arrays]:
         yield {name: rows[:2, : rows.shape[1] // 2] for name, rows in seeds.items()}
 
 
-def _real(output: Array, rows: Arrays) -> Array:
+def unpadded(output: Array, rows: Arrays) -> Array:
     mask = rows.get("attention_mask")
     if mask is not None and output.shape[:2] == mask.shape:
         output = output * mask.reshape(*mask.shape, *[1] * (output.ndim - 2))
@@ -50,7 +49,7 @@ def worst_error(export: Any, source: Any, architecture: Architecture, is_exact: 
             if not number:  # The tool's result is unusable, which its user sees unaided.
                 raise
             return np.inf
-        errors.append(_error(ours, theirs, rows))
+        errors.append(error_of(ours, theirs, rows))
     return max(errors)
 
 
@@ -59,10 +58,10 @@ def _has_one_size(export: Any) -> bool:
     return hasattr(export, "range_constraints") and len(export.range_constraints) < 2
 
 
-def _error(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
+def error_of(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
     errors = []
     for one, other in zip(ours, theirs, strict=True):
-        one, other = _real(one, rows), _real(other, rows)
+        one, other = unpadded(one, rows), unpadded(other, rows)
         size = np.median(np.linalg.norm(other - other.mean(), axis=1))
         errors.append(np.linalg.norm(one - other, axis=1).max() / size)
     return float(np.nan_to_num(errors, nan=np.inf, posinf=np.inf).max())
@@ -70,12 +69,12 @@ def _error(ours: list[Array], theirs: list[Array], rows: Arrays) -> float:
 
 def truth_of(export: Any, error: float, source: Any, architecture: Architecture, tool: Tool) -> str:
     """For the export of a sound model. A tool may break it, or round too much to say."""
-    sound, broken = _LIMITS[tool.rounds]
+    sound, broken = LIMITS[tool.rounds]
     # The runtime has no exact kernels for the signed activations of the QOperator form.
     if tool.rounds and str(tool.file).endswith(".onnx") and tool.file != "qop.onnx":
         rows = architecture.rows(SEED_COUNT, 0)
         exact = of_onnx(export, rows, saturating=False)
-        if error > _SATURATED * _error(exact, plain_outputs(source, architecture, rows), rows):
+        if error > _SATURATED * error_of(exact, plain_outputs(source, architecture, rows), rows):
             return "broken" if error >= _HARMFUL_SATURATION else "unclear"
     return "sound" if error <= sound else "broken" if error >= broken else "unclear"
 
@@ -90,7 +89,7 @@ def polygraphy_passes(export: Any, source: Any, architecture: Architecture) -> b
     G_LOGGER.module_severity = G_LOGGER.CRITICAL
     rows = architecture.rows(SEED_COUNT, 0)
     results = (
-        IterationResult({str(at): _real(each, rows) for at, each in enumerate(outputs)})
+        IterationResult({str(at): unpadded(each, rows) for at, each in enumerate(outputs)})
         for outputs in (plain_outputs(model, architecture, rows) for model in (export, source))
     )
     return all(CompareFunc.simple()(*results).values())
