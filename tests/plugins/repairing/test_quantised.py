@@ -181,3 +181,16 @@ def test_weights_with_a_batch_norm_folded_in_are_widened_and_no_defect_is_invent
     assert {each.kind for each in result.findings} == {"budget"}
     assert len(repaired().keep_float32) == 1
     assert fresh_error("fixed.onnx", source) < 1e-4
+
+
+def test_an_lstm_stops_rounding_its_input_and_keeps_its_weights():
+    parts = {"steps": "Unsqueeze(x, zero)", "h": "LSTM<hidden_size = 16>(steps, w, r)"}
+    parts["y"] = "Squeeze(h, both)"
+    constants = {"w": (W * ~IS_FIRST)[None], "r": V[None, :, :16]}
+    constants |= {"zero": np.int64([0]), "both": np.int64([0, 1])}
+    source = exports.graph("source.onnx", "(float[n,64] x) => (float[n,16] y)", parts, **constants)
+    seeds, fresh = (np.where(IS_FIRST, np.float32(400), rows) for rows in (SEEDS, FRESH))
+    model = quantised(source, "dynamic")
+    assert not compare(model, seeds, reference=source, executions=20, run_dir="run").clean
+    assert repaired().keep_float32 == ()
+    assert fresh_error("fixed.onnx", source, fresh) < 0.1 < fresh_error(model, source, fresh)

@@ -51,14 +51,24 @@ class Unquantising:
             was_given_levels = bool(node.input and self._dequantiser(node.input[0]))
             self._read_floats(node, every=has_float_kernel)
             is_product = node.op_type in ("MatMul", "Gemm")
+            # Behind a dequantiser, ONNX Runtime would pick a kernel that rounds the floats again.
             if is_product and was_given_levels and not self._dequantiser(node.input[0]):
-                self._spell_out_weight(node)
-        # The graph's outputs and its branches read them by name.
+                node.input[1] = self._spelt_out(node.input[1])
         for node in (each for each in list(self._edit.nodes) if each.op_type == DEQUANTISER):
-            if self.is_taken_out(node.input[0]):
-                node.input[:] = [self._float_of(node.input[0], node)]
-                node.op_type, node.domain = "Identity", ""
-                del node.attribute[:]
+            self._replace_dequantiser(node)
+
+    def _replace_dequantiser(self, node: Any) -> None:
+        """It keeps its result's name, by which the graph's outputs and its branches read it."""
+        scale = self._constants.get(node.input[1], 0)
+        if self.is_taken_out(node.input[0]):
+            given = self._float_of(node.input[0], node)
+        elif np.ndim(scale) > 1:  # As an LSTM's have. A dequantiser takes that only for blocks.
+            given = self._spelt_out(node.output[0])
+        else:
+            return
+        if given != node.output[0]:
+            node.op_type, node.domain, node.input[:] = "Identity", "", [given]
+            del node.attribute[:]
 
     def _index(self) -> None:
         self._makers = {name: node for node in self._edit.nodes for name in node.output}
@@ -138,22 +148,22 @@ class Unquantising:
             if self.is_taken_out(levels) or is_free or (every and is_result):
                 node.input[at] = self._float_of(levels, dequantiser)
 
-    def _spell_out_weight(self, node: Any) -> None:
-        """Behind a dequantiser, ONNX Runtime would pick a kernel that rounds the floats again."""
-        if not (dequantiser := self._dequantiser(node.input[1])):
-            return
+    def _spelt_out(self, weight: str) -> str:
+        """Return a dequantised weight as plain operators make it, or else as it is."""
+        if not (dequantiser := self._dequantiser(weight)):
+            return weight
         edit, own = self._edit, attributes_of(dequantiser)
         levels, scale, zero, *_ = *map(self._constants.get, dequantiser.input), None
         if levels is None or scale is None or own.get("block_size") or not holds_levels(levels):
-            return
-        grid, like = Levels.of(own, levels.shape, scale, zero, levels.dtype), node.input[1]
+            return weight
+        grid = Levels.of(own, levels.shape, scale, zero, levels.dtype)
         code = np_dtype_to_tensor_dtype(scale.dtype)
-        name = edit.add("Cast", dequantiser.input[:1], edit.name(f"{like}/levels"), to=code)
+        name = edit.add("Cast", dequantiser.input[:1], edit.name(f"{weight}/levels"), to=code)
         if grid.zero.any():
-            zeros = edit.store(f"{like}/zero", grid.zero.astype(scale.dtype))
-            name = edit.add("Sub", [name, zeros], edit.name(f"{like}/centred"))
-        scales = edit.store(f"{like}/scale", grid.scale.astype(scale.dtype))
-        node.input[1] = edit.add("Mul", [name, scales], edit.name(like))
+            zeros = edit.store(f"{weight}/zero", grid.zero.astype(scale.dtype))
+            name = edit.add("Sub", [name, zeros], edit.name(f"{weight}/centred"))
+        scales = edit.store(f"{weight}/scale", grid.scale.astype(scale.dtype))
+        return edit.add("Mul", [name, scales], edit.name(weight))
 
     def _is_quantiser(self, levels: str) -> bool:
         return levels in self._makers and self._makers[levels].op_type in QUANTISERS
