@@ -1,22 +1,31 @@
 """The `tensorfuzz` command. Its verbs are plugins, and only the one that is used is imported."""
 
+import sys
 from typing import Any
 
 import click
 
 from tensorfuzz_core.host.registry import Registry
+from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.spec.errors import ConfigError, printable
 
 
 class _Verbs(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except KeyboardInterrupt:  # click would exit 1, which means findings.
+            sys.exit(130)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(Registry().names("command"))
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
         try:
-            command: Any = Registry().load("command", cmd_name)[0]
+            with Interrupts().deferred():  # An import can turn one into any other error.
+                if cmd_name not in self.list_commands(ctx):
+                    return None
+                command: Any = Registry().load("command", cmd_name)[0]
         except ConfigError as error:  # One broken package must not take `--help` with it.
             return _refusal(cmd_name, printable(str(error)))
         if not isinstance(command, click.Command):

@@ -5,7 +5,7 @@ other modules hold the built-in plugins, which are chosen by name and are not me
 """
 
 from tensorfuzz import testing
-from tensorfuzz._api import compare, fuzz, repair, replay, resume
+from tensorfuzz._api import compare, fuzz, load_run, repair, replay, resume
 from tensorfuzz._repairs import Narrowing, Repair, Trial
 from tensorfuzz._workshop import Workshop
 from tensorfuzz_core.host.plugin import Plugin, hookimpl
@@ -46,7 +46,7 @@ from tensorfuzz_core.spec.results import (
     Result,
     Yield,
 )
-from tensorfuzz_core.storage.reading import load_corpus, load_run
+from tensorfuzz_core.storage.reading import load_corpus
 
 __all__ = [
     "Approach",

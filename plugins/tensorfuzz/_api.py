@@ -1,6 +1,7 @@
 """The way in from Python."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from tensorfuzz._interrupts import signals_as_interrupts, unless_interrupted
 from tensorfuzz._repairs import Repair
 from tensorfuzz._workshop import Workshop
 from tensorfuzz.engine import DEFAULT_SEARCH, Result
+from tensorfuzz.survival.journal import announce, left_behind
 
 DEFAULT_ROUNDS = 8
 
@@ -39,6 +41,7 @@ def fuzz(
     run_dir: str | PathLike[str] | None = None,
     allow_flaky: bool = False,
     corpus_memory: int | str = "1 GiB",
+    timeout: float | None = None,
     workers: int = 1,
     cluster: str | None = None,
     worker_timeout: float = 60,
@@ -74,6 +77,8 @@ def fuzz(
         run_dir: A new folder for the findings. Without it, nothing is written.
         allow_flaky: Count a run as clean if its only failures do not repeat.
         corpus_memory: The most memory that the corpus may take.
+        timeout: Seconds after which a call of the model counts as hung. From Python, that can be
+            seen only on workers, where the default is `worker_timeout`.
         workers: Processes that mutate and run the model. More than one needs the extra `ray`.
         cluster: The address of a Ray cluster to put the workers on. Default: this machine.
         worker_timeout: Seconds after which a worker counts as hung.
@@ -169,6 +174,17 @@ def repair(
             done: Repair = workshop.preset.policy("repair").call("repair", workshop=workshop)
             raise_if_signalled()
     return done
+
+
+def load_run(run_dir: str | PathLike[str]) -> Result:
+    """Return the result of a run from its directory. No code that the run names is run.
+
+    If the run's process died, the first of its `notes` says where its last batch is.
+    """
+    result = engine.load_run(run_dir)
+    if batch := left_behind(Path(run_dir)):
+        return replace(result, notes=(announce(Path(run_dir), batch), *result.notes))
+    return result
 
 
 def _given(model: Any, seeds: Any, settings: Mapping[str, Any]) -> dict[str, Any]:

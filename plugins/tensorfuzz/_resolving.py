@@ -29,6 +29,7 @@ _AS_GIVEN = (
     "random_seed",
     "allow_flaky",
     "corpus_memory",
+    "timeout",
     "workers",
     "cluster",
     "worker_timeout",

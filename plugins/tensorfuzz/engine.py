@@ -11,6 +11,7 @@ from tensorfuzz_core.config.settings import (
     validate,
 )
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.guard import SUPERVISION, Guard
 from tensorfuzz_core.findings.regressions import Regressions, equal_rows, stacked
 from tensorfuzz_core.findings.sample import PASSED, grades
 from tensorfuzz_core.host.adaptation import Adaptation
@@ -22,9 +23,25 @@ from tensorfuzz_core.run.loading import LoadedRun, load, model_table, take_up
 from tensorfuzz_core.run.resuming import replay_run, resume_run, shrink_run
 from tensorfuzz_core.run.retesting import FailureGroup, Graded, Retester
 from tensorfuzz_core.run.starting import loading_for, start
-from tensorfuzz_core.spec.arrays import Arrays, as_column, prefixed, row_count, take, under
+from tensorfuzz_core.spec.arrays import (
+    Array,
+    Arrays,
+    as_column,
+    empty_like_rows,
+    prefixed,
+    row_count,
+    take,
+    under,
+)
 from tensorfuzz_core.spec.descriptions import Context
-from tensorfuzz_core.spec.errors import ConfigError, printable, suggest, summarize
+from tensorfuzz_core.spec.errors import (
+    HUNG,
+    ConfigError,
+    ProcessLostError,
+    printable,
+    suggest,
+    summarize,
+)
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.hookspecs import SPECS
 from tensorfuzz_core.spec.limits import InputConfig
@@ -33,7 +50,7 @@ from tensorfuzz_core.spec.results import Finding, Result, literal
 from tensorfuzz_core.spec.shapes import fitted, row_shapes
 from tensorfuzz_core.storage.database import Database, packed, unpacked
 from tensorfuzz_core.storage.files import whole, write_errors, write_npz
-from tensorfuzz_core.storage.reading import corpus_rows, opened, read_result, worst_rows
+from tensorfuzz_core.storage.reading import corpus_rows, load_run, opened, read_result, worst_rows
 from tensorfuzz_core.storage.records import plain, summary_json, to_json
 from tensorfuzz_core.storage.regression_files import read_regressions
 from tensorfuzz_core.storage.settings import live_keys, recorded
@@ -42,10 +59,13 @@ __all__ = [
     "DEFAULT_SEARCH",
     "EVERY_INPUT",
     "GROUPS",
+    "HUNG",
     "IN_PROCESS",
     "PASSED",
     "SPECS",
+    "SUPERVISION",
     "Adaptation",
+    "Array",
     "Arrays",
     "Assembler",
     "BrokenPluginError",
@@ -58,9 +78,11 @@ __all__ = [
     "FailureGroup",
     "Finding",
     "Graded",
+    "Guard",
     "InputConfig",
     "Lazy",
     "LoadedRun",
+    "ProcessLostError",
     "Registry",
     "Regressions",
     "Result",
@@ -71,6 +93,7 @@ __all__ = [
     "by_name",
     "corpus_rows",
     "distribution_of",
+    "empty_like_rows",
     "equal_rows",
     "fitted",
     "grades",
@@ -79,6 +102,7 @@ __all__ = [
     "live_keys",
     "load",
     "load_preset",
+    "load_run",
     "loading_for",
     "model_table",
     "opened",

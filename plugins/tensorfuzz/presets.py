@@ -58,6 +58,7 @@ DEFAULTS = {
         "shrink": "towards_seed",
         "objections": "baseline",
         "search_around": "moved_edges",
+        "journal": "journalling",
         "upgrade": "migrations",
     },
     "repair": "repair",

@@ -19,7 +19,7 @@ from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.spec.errors import ConfigError, suggest
 from tensorfuzz_core.spec.limits import STRICT, Count, InputConfig, Positive
 
-DEFAULT_SEARCH, DEFAULT_SECONDS = "guided", 60.0
+DEFAULT_SEARCH, DEFAULT_SECONDS, _DEFAULT_TIMEOUT = "guided", 60.0, 30.0
 EVERY_INPUT = "*"
 IN_PROCESS = {"workers": 1, "cluster": None}
 
@@ -101,6 +101,8 @@ class Config(BaseModel):
     """Count a run as clean if its only failures do not repeat."""
     corpus_memory: Annotated[ByteSize, Field(gt=0)] = ByteSize(2**30)
     """The most memory that the corpus may take, in bytes or as in "512 MiB"."""
+    timeout: Positive | None = None
+    """Seconds after which a call of the model counts as hung. Default: 30, or `worker_timeout`."""
     workers: Annotated[int, Field(gt=0, le=1024)] = 1
     """Processes that mutate and run the model. More than one needs the extra `ray`."""
     cluster: str | None = None
@@ -112,6 +114,14 @@ class Config(BaseModel):
     @classmethod
     def _take_one_or_several(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | PathLike) else value or ()
+
+    @property
+    def has_workers(self) -> bool:
+        return self.workers > 1 or self.cluster is not None
+
+    @property
+    def call_limit(self) -> float:
+        return self.timeout or (self.worker_timeout if self.has_workers else _DEFAULT_TIMEOUT)
 
     @property
     def time_limit(self) -> float | None:

@@ -1,20 +1,22 @@
 """Runs a batch through the model and its reference, and isolates the rows that raise."""
 
+import time
 from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
 
+from tensorfuzz_core.execution.guard import Guard
 from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.execution.traces import blank_risks, blank_trace, join_traces, take_trace
 from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.host.component import Component, first_answer
 from tensorfuzz_core.spec.arrays import Array, Arrays, concatenate, frozen, row_count, take
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import ConfigError, ProcessLostError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Trace
 from tensorfuzz_core.spec.shapes import places_before, shape_groups
 
@@ -76,7 +78,7 @@ class Execution:
 class _Piece:
     """A stretch of a batch, with the trace of each model up to one that raised.
 
-    A row that turns out to be no valid input has neither a trace nor an error.
+    A row that is no valid input after all, or had no time to run, has neither a trace nor an error.
     """
 
     count: int
@@ -86,10 +88,10 @@ class _Piece:
 
 class Executor:
     def __init__(
-        self, model: Runner, reference: Runner | None, judges_errors: bool, watch: Watch
+        self, runners: list[Runner], judges_errors: bool, watch: Watch, guard: Guard
     ) -> None:
-        self.model, self.reference = model, reference
-        self.runners = [model] if reference is None else [model, reference]
+        model, reference = runners[0], runners[1] if runners[1:] else None
+        self.model, self.reference, self.runners, self.guard = model, reference, runners, guard
         self.is_large = any(runner.info.is_large for runner in self.runners)
         self._judges_errors = judges_errors
         self.size_domains: Sequence[Component] = ()
@@ -121,9 +123,10 @@ class Executor:
         for size in [len(seed_ids)] if sizes is None else sizes:
             batch = take(inputs, slice(done, done + size))
             alike = shape_groups(batch)
-            for rows in alike or [np.arange(size)]:
-                pieces += self._isolate(take(batch, rows) if alike else batch, watch, [])
-                groups.append(done + rows)
+            with self.guard.running(batch, seed_ids[done : done + size]):
+                for rows in alike or [np.arange(size)]:
+                    pieces += self._isolate(take(batch, rows) if alike else batch, watch, [])
+                    groups.append(done + rows)
             is_regrouped |= bool(alike)
             done += size
         if done < len(seed_ids):
@@ -188,7 +191,9 @@ class Executor:
             outputs + self._decision_bytes + _TAP_BYTES * sum(len(trace.risks) for trace in traces)
         )
 
-    def _isolate(self, inputs: Arrays, watch: Watch, traces: list[Trace]) -> list[_Piece]:
+    def _isolate(
+        self, inputs: Arrays, watch: Watch, traces: list[Trace], sifted: Runner | None = None
+    ) -> list[_Piece]:
         """Run the models that have no trace yet, halving the batch wherever one raises."""
         count = row_count(inputs)
         try:
@@ -210,14 +215,17 @@ class Executor:
             error = raised
         else:
             return [_Piece(count, traces)]
-        if count == 1 and any(each.call("excludes", row=inputs) for each in self.size_domains):
+        if isinstance(error, ProcessLostError):
+            if self._judges_errors and runner is not sifted and (count > 1 or watch):
+                return self._sift(inputs, watch, traces, error)
+        elif count == 1 and any(each.call("excludes", row=inputs) for each in self.size_domains):
             return [_Piece(1, [])]
         pieces = [_Piece(count, traces)]
         if count > 1 and (self._judges_errors or self.size_domains):
             pieces = []
             for half in (slice(count // 2), slice(count // 2, None)):
                 pieces += self._isolate(
-                    take(inputs, half), watch, [take_trace(t, half) for t in traces]
+                    take(inputs, half), watch, [take_trace(t, half) for t in traces], sifted
                 )
             if any(p.error is not None or not p.traces for p in pieces):
                 return pieces
@@ -226,6 +234,35 @@ class Executor:
         # If it raises only on several rows together, one is blamed, and will then show as flaky.
         pieces[0].error = error
         return pieces
+
+    def _sift(
+        self, inputs: Arrays, watch: Watch, traces: list[Trace], loss: ProcessLostError
+    ) -> list[_Piece]:
+        """Find the fatal rows one at a time, since halving would cost a process at every step."""
+        runner, guard, started = self.runners[len(traces)], self.guard, time.monotonic()
+        count, fatal = row_count(inputs), dict[int, ProcessLostError]()
+        for at in range(count):
+            row = take(inputs, slice(at, at + 1))
+            waiting = nullcontext() if guard.has_hung else guard.waiting_for(row)
+            try:
+                with waiting, np.errstate(all="ignore"):
+                    runner.run(row)
+            except ProcessLostError as lost:
+                fatal[at] = lost
+            except Exception:  # It is raised again below.
+                pass
+            if fatal and not guard.time_left():
+                break
+        if loss.hung and not fatal:
+            guard.excuse_hang(time.monotonic() - started)
+        pieces, edges = [], sorted({0, at + 1, *fatal, *(row + 1 for row in fatal)})
+        for start, end in pairwise(edges):
+            own = [take_trace(each, slice(start, end)) for each in traces]
+            if start in fatal:
+                pieces.append(_Piece(1, own, fatal[start]))
+            else:
+                pieces += self._isolate(take(inputs, slice(start, end)), watch, own, runner)
+        return pieces + [_Piece(count - edges[-1], [])] * (edges[-1] < count)
 
     def _join(self, pieces: list[_Piece], at: int, watched: bool, inputs: Arrays) -> Trace:
         if len(pieces) == 1 and pieces[0].traces[at:]:

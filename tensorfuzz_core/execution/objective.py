@@ -197,7 +197,7 @@ class Objective:
         )
 
     def detail(self, row: Execution, group: str, mates: Arrays | None) -> str | None:
-        if not self._readable(row)[0]:
+        if not (self._readable(row)[0] or self.component.wants("detail", "errors")):
             return None
         batch = concatenate([mates, row.inputs]) if mates else row.inputs
         rerun = Rerun(
@@ -206,7 +206,7 @@ class Objective:
             outputs=lambda at: row.model.outputs,
             call=self._executor.rerun,
         )
-        text = self._call("detail", row, group=group, rerun=rerun)
+        text = self._call("detail", row, group=group, rerun=rerun, errors=tuple(row.errors))
         return None if text is None else str(text)
 
     def diagnose(self, row: Arrays, seed: Arrays | None, group: str) -> list[Diagnosis]:

@@ -99,6 +99,7 @@ class Findings:
             if not (group := self._group_for(objective, key, batch, rows)):
                 continue
             group.hits += len(rows)
+            self.reproducer.guard.explain(run.errors[rows] if objective.takes_errors else ())
             group.seed_ids.update(np.unique(run.seed_ids[rows]).tolist())
             group.failing_seeds.update(run.seed_ids[rows].tolist() if are_seeds else ())
             self._keep_the_worst(group, batch, rows)

@@ -17,6 +17,7 @@ from tensorfuzz_core.spec.example import Example
 _FEWEST_ROWS, _MOST_ROWS = 300, 2000
 _SMALLEST_POOL, _LARGEST_POOL = 600, 8000
 _ROWS_TO_CONFIRM = 12
+_ROWS_FOR_A_PROCESS = 20  # What a try costs if it ends the model's process.
 # For a large model the pool is a share of the run. Less would not even scale a change down.
 _SHARE_IF_LARGE, _FEWEST_ROWS_IF_LARGE, _SMALLEST_POOL_IF_LARGE = 0.04, 16, 80
 
@@ -56,12 +57,16 @@ def minimise(
     if simpler := is_due and _simplified(group, example, reproducer):
         best = simpler
     elif (example.lineage or is_drawn) and is_due:
-        start, started = reproducer.rows_run, time.monotonic()
+
+        def cost() -> int:
+            return reproducer.rows_run + _ROWS_FOR_A_PROCESS * reproducer.fatal_tries
+
+        start, started = cost(), time.monotonic()
 
         def spent() -> float:
             used = (time.monotonic() - started) / max(reproducer.row_seconds, 1e-6)
             by_time = used / (used + left) if (left := rows_in_time()) > 0 else 1
-            return max((reproducer.rows_run - start) / allowance, by_time)
+            return max((cost() - start) / allowance, by_time)
 
         def failing(candidate: Example) -> Example | None:
             # A diagnosis is too slow for each try. Confirming the result checks its cause.

@@ -15,7 +15,7 @@ from tensorfuzz_core.execution.objective import Judgement, Objective
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.spec.arrays import Arrays, concatenate, one_row, row_count, take
-from tensorfuzz_core.spec.errors import TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import ProcessLostError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.example import Example
 from tensorfuzz_core.spec.experiments import Diagnosis
 from tensorfuzz_core.spec.results import Finding
@@ -26,6 +26,8 @@ _REPEATS = 10
 _REPEATS_IF_RANDOM = 60
 # For a large model that gave the very same bits on every repeat so far.
 _REPEATS_IF_STEADY = 2
+# Each costs a new process, or a whole timeout. The row has done it alone once already.
+_REPEATS_IF_FATAL, _REPEATS_IF_HUNG = 5, 1
 _OVERTIME_SECONDS = 2.0  # For confirming what the last iteration has found.
 _SEEDS_BESIDE = 16
 
@@ -77,8 +79,8 @@ class Reproducer:
         """What a row takes alone."""
         self._executor, self.limits, self._note = executor, limits, note
         self.can_explain = executor.model.component.has("explain")
-        self._diagnose = diagnose
-        self.rows_run, self.is_large = 0, executor.is_large
+        self._diagnose, self.guard = diagnose, executor.guard
+        self.rows_run, self.fatal_tries, self.is_large = 0, 0, executor.is_large
         self._is_steady: bool | None = None
 
     def fails(self, failure: Failure, example: Example, explain: bool = True) -> Evidence | None:
@@ -89,7 +91,9 @@ class Reproducer:
         self.rows_run += count
         run = self._executor.execute(batch, example.seed_ids.repeat(count))
         self.row_seconds = time.monotonic() - started
-        if not self.time_left():
+        if isinstance(run.errors[-1], ProcessLostError):
+            self.fatal_tries += 1
+        elif not self.time_left():
             self._overtime -= self.row_seconds
         with self._charged():
             judgement = failure.objective.judge(run, steering=False)
@@ -119,12 +123,18 @@ class Reproducer:
                 return None
             if repeat == 1:  # Between two repeats, so that a row cannot lean on its own traces.
                 self._check_for_state(failure.objective, example.seed_id)
-            if not (evidence := self.fails(failure, example, explain=repeat == repeats - 1)):
+            with self.guard.waiting_for(example.inputs):
+                evidence = self.fails(failure, example, explain=repeat == repeats - 1)
+            if not evidence:
                 if repeat > 0:  # It failed before. The last repeat may only have had another cause.
                     self._is_steady = False
                     failure.random |= repeat < repeats - 1
                 return None
             runs.append(evidence.run)
+            if isinstance(loss := evidence.run.errors[0], ProcessLostError):
+                enough = _REPEATS_IF_HUNG if loss.hung else _REPEATS_IF_FATAL
+                if len(runs) == enough and not failure.random:
+                    return evidence
         if self._is_steady is not False:
             self._is_steady = all(are_identical(runs[0], run) for run in runs[1:])
         if not self._is_steady and repeats < _REPEATS:  # The few repeats were not enough after all.
@@ -210,8 +220,10 @@ class Reproducer:
         kind, more = (confirmed and self.classified(failure, evidence)) or (diagnosis.kind, None)
         details.append(more)
         if run.errors[0] is not None and failure.objective.takes_errors:
-            whose = "The reference raised " if run.ran[0] and not run.complete[0] else ""
-            accounts = [whose + summarize(run.errors[0])]
+            is_theirs, error = run.ran[0] and not run.complete[0], run.errors[0]
+            accounts = [("The reference raised " if is_theirs else "") + summarize(error)]
+            if isinstance(error, ProcessLostError):
+                accounts = [f"The {'reference' if is_theirs else 'model'}'s process {error.how}."]
         elif confirmed:
             runners = self._executor.runners if run.complete[0] else ()
             details += [runner.remark(run.inputs) for runner in runners]

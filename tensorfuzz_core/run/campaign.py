@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,8 +18,7 @@ from tensorfuzz_core.run.interrupts import Interrupts
 from tensorfuzz_core.run.prepared import Prepared
 from tensorfuzz_core.run.retesting import Retester
 from tensorfuzz_core.search.overlap import iterate
-from tensorfuzz_core.spec.arrays import Arrays
-from tensorfuzz_core.spec.errors import FatalInputError, TensorFuzzError
+from tensorfuzz_core.spec.errors import TensorFuzzError
 from tensorfuzz_core.spec.results import Finding, Plan, Progress, Result
 from tensorfuzz_core.storage.database import Contents
 from tensorfuzz_core.storage.records import plain
@@ -37,6 +36,7 @@ class Campaign:
         self._search, self._reporting = prepared.search, prepared.reporting
         self._interrupts, self._retester = Interrupts(), Retester(prepared.regression_check)
         self.store: RunStore | None = None
+        self._guard = self._search.evaluator.executor.guard
         self._measurements: Mapping[str, Mapping[str, Any]] = {}
         self._objections: Mapping[str, str | None] = {}
         """For the findings that have been set against the baseline."""
@@ -58,6 +58,7 @@ class Campaign:
             for group in groups:
                 group.shrunk = False
             self._minimise(groups, allowance)
+            self._try_suspects(allowance)
             self._weigh()
             return stop_reason
 
@@ -72,6 +73,8 @@ class Campaign:
             self._prepared.regression_check.replay(with_seeds=others is None)
             policy, findings = self._prepared.preset.policy("search_around"), self._search.findings
             policy.call("search_around", retester=self._retester, folder=folder, chosen=chosen)
+            with self._journal(folder, keeps=False):
+                self._prepared.regression_check.try_suspects()
             self._weigh()
             if others is not None and policy.has("selected"):
                 findings.keep_only(policy.call("selected", retester=self._retester, others=others))
@@ -124,7 +127,8 @@ class Campaign:
         )
 
     def _carry_out(self, work: Callable[[], str], measure: bool = True) -> Result:
-        with self._interrupts.caught():
+        journal = self._journal(self.store.folder, keeps=True) if self.store else nullcontext()
+        with self._interrupts.caught(), journal:
             self._reporting.start(self._plan)
             try:
                 stop_reason = work()
@@ -132,13 +136,21 @@ class Campaign:
                     self._measurements = dict(self._measure())
             except KeyboardInterrupt:
                 return self._finish("interrupted", is_whole=False)
-            except BaseException as error:
+            except BaseException:
                 with suppress(TensorFuzzError):  # If saving fails too, the first error says why.
                     self._finish("error", is_whole=False)
-                    if isinstance(error, FatalInputError):
-                        error.args = (f"{error} {self._save_fatal(error.inputs)}",)
                 raise
             return self._finish("interrupted" if self._interrupts.requested else stop_reason)
+
+    def _journal(self, folder: Path, keeps: bool) -> Any:
+        given = {"folder": folder, "guard": self._guard, "note": self._reporting.note}
+        return self._prepared.preset.policy("journal").call("journal", **given, keeps=keeps)
+
+    def _try_suspects(self, allowance: int) -> None:
+        found, known = self._search.findings.found, self._search.findings.count
+        if not self._interrupts.requested:
+            self._prepared.regression_check.try_suspects()
+            self._minimise(found[known:], allowance)
 
     def _measure(self) -> Iterator[tuple[str, Any]]:
         search = self._search
@@ -159,6 +171,8 @@ class Campaign:
         with budget.clock_running():
             if not search.stats.started:
                 self._prepared.regression_check.start_search()
+            if budget.seconds_left is not None:  # The clock would not make the same batch again.
+                self._prepared.regression_check.try_suspects()
             self._between_iterations()
             while (reason := self._stop_reason()) is None:
                 if self._interrupts.requested:
@@ -167,6 +181,7 @@ class Campaign:
                 self._between_iterations()
             search.stats.check_something_was_tested()
             self._minimise(search.findings.found, self._allowance)
+            self._try_suspects(self._allowance)
         self._weigh()
         return reason
 
@@ -254,11 +269,6 @@ class Campaign:
             self._reporting.send("on_progress", progress=self._progress())
             self._reporting.send("on_finish", result=result)
         return result
-
-    def _save_fatal(self, inputs: Arrays) -> str:
-        if self.store is None:
-            return "The error's attribute `inputs` holds it."
-        return f"It is saved in {self.store.save_fatal(inputs)}."
 
     def _placed(self, finding: Finding, confirmed: bool) -> Finding:
         folder = self._plan.run_dir

@@ -23,6 +23,7 @@ def unchecked(search: Search, searching: bool) -> Iterator[str]:
     own = [text for each in objectives for text in each.component.call("unchecked") or ()]
     yield from dict.fromkeys([*map(str, own), *executor.model.info.unchecked])
     yield from executor.reference.info.unchecked if executor.reference else ()
+    yield from executor.guard.unchecked()
     if not executor.model.gave_values:
         yield "The model returned no values for any row, so there was nothing to check."
     if stats.skipped:

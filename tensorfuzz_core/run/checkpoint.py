@@ -63,7 +63,8 @@ def capture_groups(findings: Findings) -> Contents:
     parts |= {WORST + g.id: Part(g.worst.save_state, g.worst) for g in groups if g.worst}
     if findings.found and (batches := findings.sample.batches):
         parts[_SAMPLE] = Part(findings.sample.save_state, batches[-1])
-    return Contents({"groups": record}, parts, (f"{_WORSE_EXAMPLES}/", WORST))
+    losses = findings.reproducer.guard.save_state()
+    return Contents({"groups": record, "losses": losses}, parts, (f"{_WORSE_EXAMPLES}/", WORST))
 
 
 def restore(prepared: Prepared, database: Database, saved: Result, plan: Plan) -> None:

@@ -48,6 +48,14 @@ class Interrupts:
         finally:
             self._shielded = before
 
+    @contextmanager
+    def deferred(self) -> Iterator[None]:
+        """Let some brief work end, and then exit as an interrupted command does."""
+        with self.caught(), self.shielded():
+            yield
+        if self.requested:
+            raise SystemExit(130)
+
     def _handle(self, number: int, frame: object) -> None:
         again, self.requested = self.requested, True
         if self._shielded:

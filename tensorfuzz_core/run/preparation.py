@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tensorfuzz_core.config.self_reference import reference_of
 from tensorfuzz_core.config.settings import IN_PROCESS, Config
 from tensorfuzz_core.config.user_code import UserFiles
+from tensorfuzz_core.execution.guard import SUPERVISION, Guard
 from tensorfuzz_core.execution.objective import Objective
 from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.findings.regressions import Regressions
@@ -62,6 +63,9 @@ class Preparation:
         self.reporting = Reporting(pipeline.reporters, self._assembler.problems)
         self._lifecycle = Lifecycle(self.reporting.note, Randomness(config.random_seed), cleanup)
         self._lifecycle.learn(progress=self.reporting.progress, comparing=config.compare)
+        self._guard, self._supervision = Guard(config), SUPERVISION.get()
+        if self._supervision:
+            self._supervision.join(self._guard, self.reporting.note)
 
     def prepare(
         self,
@@ -90,7 +94,7 @@ class Preparation:
             seeded,
             objectives,
             stage,
-            self._pool,
+            self._pool if self._pool and self._pool.is_equipped else None,
             baseline,
         )
         regression_check = RegressionCheck(search, seeded.regressions, seeded.regression_seed_ids)
@@ -143,9 +147,8 @@ class Preparation:
 
     def _run_seeds(self, seeding: Seeding, regressions: Regressions, timed: bool) -> Seeded:
         files, note = self._files.of("inputs"), self.reporting.note
-        seeded = run_seeds(
-            self._config, self._pipeline, self.runners, seeding, regressions, files, note, timed
-        )
+        given = self._config, self._pipeline, self.runners, seeding, regressions
+        seeded = run_seeds(*given, files, note, timed, self._guard)
         for runner in self.runners:
             runner.verify(take(seeded.typical.inputs, slice(_SEEDS_TO_VERIFY)))
         self._pipeline.suit_outputs(seeded.typical.model.outputs)
@@ -188,9 +191,9 @@ class Preparation:
             gradients=gradients,
             randomness=lifecycle.randomness,
         )
-        if self._pool:
+        if self._pool and self._config.has_workers:
             seeds = StoredSeeds(columns=dict(limits.seeds), suggested=seeding.suggested)
-            self._pool.equip(stage, seeds)
+            self._pool.equip(stage, seeds, seeded.run)
         return stage
 
     @cached_property
@@ -206,13 +209,16 @@ class Preparation:
                 component = self._pool.remote(component)
             else:
                 self._lifecycle.set_up(component, partner=runners[0].own if runners else None)
+                if self._supervision:
+                    component = self._supervision.watched(component, self._guard)
             adapters = self._assembler.from_preset("adapter", self._pipeline.preset.adapters)
             runners.append(Runner(component, adaptation, adapters))
         return runners
 
     @cached_property
     def _pool(self) -> "Pool | None":
-        if self._config.workers == 1 and self._config.cluster is None:
+        launcher = self._supervision and self._supervision.launcher
+        if not (self._config.has_workers or launcher):
             return None
         from tensorfuzz_core.workers.pool import Pool
 
@@ -220,7 +226,8 @@ class Preparation:
             update=IN_PROCESS | dict.fromkeys(("seeds", "reporters", "baseline"))
         )
         preparing = partial(Preparation, theirs, self._files, stored=self._stored)
-        return Pool(self._config, preparing, self._cleanup, self.reporting.note)
+        note = self.reporting.note
+        return Pool(self._config, preparing, self._cleanup, note, self._guard, launcher)
 
     def _localise(self, model: Component) -> Component:
         """Return a model that is loaded in this process, though the search may use workers."""

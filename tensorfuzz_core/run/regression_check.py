@@ -50,6 +50,20 @@ class RegressionCheck:
             run, judgements = search.evaluator.seed_run, search.evaluator.seed_judgements
             search.record_failures(run, judgements, search.corpus.view.ids, lambda row: ())
 
+    def try_suspects(self) -> None:
+        """Run the batches that were under way when a process was lost, and record the fatal rows.
+
+        Only those, so that a run which was merely killed goes on as one left alone.
+        """
+        search, evaluator = self.search, self.search.evaluator
+        guard = evaluator.executor.guard
+        for how in sorted(guard.suspects):
+            if how in guard.suspects:  # One batch may explain another's loss too.
+                run = evaluator.execute(*guard.suspects[how])
+                if len(run := run.take(np.array([*map(guard.is_unexplained, run.errors)]))):
+                    ids = np.full(len(run), search.budget.executions + 1)
+                    search.record_failures(run, evaluator.judge(run), ids, lambda _: ("recovered",))
+
     def _try_again(self, rows: Array, alone: bool) -> Array:
         """Return a mask of those that fail."""
         if not len(rows):

@@ -118,6 +118,9 @@ class _Reopened:
     def campaign(self, task: Any) -> Campaign:
         prepared, store = self.prepared, self._store
         plan = prepared.plan(task, store.folder, self.saved.plan.live)
+        if store.database.has_record("losses"):
+            with read_errors(store.folder):
+                prepared.search.evaluator.executor.guard.load_state(store.database.record("losses"))
         if self._goes_on:
             self._restore(plan)
         elif task == "shrink":

@@ -8,6 +8,7 @@ import numpy as np
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.executor import Execution, Executor
+from tensorfuzz_core.execution.guard import Guard
 from tensorfuzz_core.execution.runner import Runner
 from tensorfuzz_core.execution.watch import Watch
 from tensorfuzz_core.findings.regressions import Regressions
@@ -51,17 +52,19 @@ def run_seeds(
     files: UserFiles,
     note: _Note,
     timed: bool,
+    guard: Guard,
 ) -> Seeded:
     # A row of another size need not give what its seed does.
     keeps_sizes = any(each.wants("judge", "seed_outputs") for each in pipeline.objectives)
     limits, regressions, regression_seed_ids = fit(
         seeding, runners, regressions, config, files, note, keeps_sizes
     )
-    executor = _executor(pipeline, runners)
+    executor = _executor(pipeline, runners, guard)
     if limits.axes.by_default:
         executor.size_domains = [each for each in seeding.domains if each.has("excludes")]
     executor.pair_first(take(limits.seeds, slice(1)))
     budget = RunBudget(config, times_seeds=timed)
+    guard.time_left = budget.time_to_work
     first_rows = row_count(limits.seeds) + len(regressions)
     if len(regressions) and budget.affordable(first_rows) < first_rows:
         raise ConfigError("`executions` must cover the seeds and the regression inputs.")
@@ -92,14 +95,13 @@ def run_seeds(
     )
 
 
-def _executor(pipeline: Pipeline, runners: list[Runner]) -> Executor:
-    model, *others = runners
-    model.layers = _wanted_layers(pipeline, model)
+def _executor(pipeline: Pipeline, runners: list[Runner], guard: Guard) -> Executor:
+    runners[0].layers = _wanted_layers(pipeline, runners[0])
     judges_errors = any(each.wants("judge", "errors") for each in pipeline.objectives)
     watch = Watch.RISKS if pipeline.steering else Watch.NOTHING
     if pipeline.decisions:
         watch |= Watch.DECISIONS
-    return Executor(model, others[0] if others else None, judges_errors, watch)
+    return Executor(runners, judges_errors, watch, guard)
 
 
 def _wanted_layers(pipeline: Pipeline, model: Runner) -> tuple[str, ...]:

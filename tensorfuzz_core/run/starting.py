@@ -10,6 +10,7 @@ from typing import Any
 from tensorfuzz_core.config.settings import Config, validate
 from tensorfuzz_core.config.user_code import UserFiles
 from tensorfuzz_core.execution.behaviour import behaviour
+from tensorfuzz_core.execution.guard import SUPERVISION
 from tensorfuzz_core.host.assembly import Assembler
 from tensorfuzz_core.host.reporting import Loading
 from tensorfuzz_core.run import sameness
@@ -54,6 +55,8 @@ def start(
                 campaign = Campaign(prepared, plan)
                 # Only now, so that bad input leaves no directory behind.
                 beginning = _beginning(prepared, sameness.source_digests(settings, files))
+                if supervision := SUPERVISION.get():
+                    supervision.holds(run_dir)
                 campaign.store = store.create(
                     run_dir, header, campaign.result("unfinished"), beginning, cleanup
                 )

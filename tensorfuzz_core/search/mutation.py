@@ -110,10 +110,10 @@ class MutationStage:
 
     def mutate(self, job: Job, corpus: Corpus) -> Mutants:
         schedule, quota = job.schedule, GradientQuota(job.spare)
+        journal = self.executor.guard.journal  # Rows that are made in it need no copy.
+        room_for = journal.room if journal else empty_like_rows
         inputs = {
-            n: np.empty(len(schedule), object)
-            if is_ragged(c)
-            else empty_like_rows(c, len(schedule))
+            n: np.empty(len(schedule), object) if is_ragged(c) else room_for(c, len(schedule))
             for n, c in corpus.inputs.items()
         }
         valid, costs = np.empty(len(schedule), bool), np.zeros(len(self.targets), int)

@@ -1,8 +1,9 @@
 """The errors that users see, and the wording that they share."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from difflib import get_close_matches
-from typing import Any
+
+HUNG = "hung"
 
 
 class TensorFuzzError(Exception):
@@ -13,12 +14,13 @@ class ConfigError(TensorFuzzError):
     """The settings, seeds or model given to a run are not usable."""
 
 
-class FatalInputError(TensorFuzzError):
-    """An input hangs or ends the process that runs it, so it cannot be confirmed or shrunk."""
+class ProcessLostError(Exception):
+    """A model hung, or ended its process. It counts as the model's own error, so a run goes on."""
 
-    def __init__(self, message: str, inputs: Mapping[str, Any]) -> None:
-        super().__init__(message)
-        self.inputs = inputs
+    def __init__(self, how: str, stack: str = "") -> None:
+        """`how` follows "the process". `stack` is what faulthandler wrote of its last moment."""
+        super().__init__(f"The model's process {how}.")
+        self.how, self.stack, self.hung = how, stack, how == HUNG
 
 
 def suggest(name: object, known: Iterable[str]) -> str:

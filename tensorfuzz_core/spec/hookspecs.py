@@ -213,6 +213,7 @@ class ObjectiveSpec(WatcherSpec):
         seed_outputs: Arrays,
         group: str,
         rerun: Rerun,
+        errors: Sequence[Exception | None],
     ) -> str | None:
         """Optional. Say in a line what is wrong with a finding, given as a batch of one row."""
 

@@ -2,7 +2,7 @@
 provisional, and their types are in `tensorfuzz.engine`.
 
 A preset's `policies` names a plugin for each of `pair`, `diagnose`, `is_settled`, `shrink`,
-`objections`, `search_around` and `upgrade`. That plugin also gets the hooks that follow its own.
+`objections`, `search_around`, `journal` and `upgrade`. Each gets the hooks that follow its own too.
 """
 # mypy: disable-error-code="empty-body"
 
@@ -92,6 +92,13 @@ class PolicySpec:
     @hookspec
     def selected(self, retester: Any, others: Sequence[Finding]) -> Collection[str]:
         """Return the ids of the groups to report, in a replay that leaves the `others` out."""
+
+    @hookspec
+    def journal(self, folder: Path, guard: Any, note: Callable[[str], None], keeps: bool) -> Any:
+        """Return a context that gives the `Guard` any batch which a dead process left in a run.
+
+        If it `keeps`, it is the guard's `journal` meanwhile.
+        """
 
     @hookspec
     def upgrade(self, stored: Any) -> tuple[Mapping[str, Any], Mapping[str, Arrays]]:

@@ -77,7 +77,7 @@ class SchedulerSpec(CommonSpec):
 
 
 class LauncherSpec(CommonSpec):
-    """Starts the workers' processes, and carries calls to them. It needs all of these hooks."""
+    """Starts the workers' processes, and carries calls to them. All but `clone` are needed."""
 
     @hookspec
     def connect(self, address: str | None, workers: int) -> bool:
@@ -90,6 +90,10 @@ class LauncherSpec(CommonSpec):
     @hookspec
     def spawn(self, actor: type) -> object:
         """Make an instance of a class in a new process, and return a handle on that."""
+
+    @hookspec
+    def clone(self, process: object) -> object | None:
+        """Return a new process in the state of an idle one, or None if that cannot be copied."""
 
     @hookspec
     def submit(

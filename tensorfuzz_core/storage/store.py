@@ -8,7 +8,6 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from tensorfuzz_core.spec.arrays import Arrays
 from tensorfuzz_core.spec.errors import ConfigError
 from tensorfuzz_core.spec.results import Finding, Plan, Result
 from tensorfuzz_core.storage import records
@@ -102,11 +101,6 @@ class RunStore:
                 if path.parent.name == "flaky":  # It has been confirmed since.
                     path.unlink(missing_ok=True)
                 del self._files[path]
-
-    def save_fatal(self, inputs: Arrays) -> Path:
-        with write_errors(self.folder):
-            write_npz(path := self.folder / "fatal.npz", inputs)
-        return path
 
     def save_summary(self, result: Result) -> None:
         with write_errors(self.folder), whole(self.folder / _SUMMARY) as file:

@@ -1,1 +1,1 @@
-"""Several workers, each in a process of its own. Nothing here is imported by a run with one."""
+"""Workers, each in a process of its own. Nothing here is imported until a run needs one."""

@@ -3,35 +3,29 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import numpy as np
 
+from tensorfuzz_core.execution.patience import LOADING, SLOWDOWN
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.search.mutation import Job
 from tensorfuzz_core.spec.arrays import Array, Arrays, is_ragged, take
-from tensorfuzz_core.spec.errors import TensorFuzzError
+from tensorfuzz_core.spec.errors import HUNG, ProcessLostError, TensorFuzzError
 from tensorfuzz_core.spec.exchange import Corpus
 from tensorfuzz_core.workers.messages import Update
 from tensorfuzz_core.workers.worker import Worker
 
 _T = TypeVar("_T")
-_STARTING_PATIENCE = 15  # Loading may mean a download.
-_SLOWDOWN = 10
 _CLOSING_SECONDS = 2
 _UPDATE_BYTES = 2**26
 
 
 class WorkerLostError(TensorFuzzError):
-    def __init__(self, hung_for: float | None) -> None:
-        self.hung = hung_for is not None
-        self.what = f"hung for {hung_for:.0f} s" if hung_for else "died"
-        hint = (
-            "If it is only slow, raise worker_timeout."
-            if self.hung
-            else "It crashed or was killed."
-        )
-        super().__init__(f"A worker {self.what} while it loaded or ran the model. {hint}")
+    def __init__(self, loss: ProcessLostError) -> None:
+        self.loss = loss
+        hint = " If it is only slow, raise `timeout`." if loss.hung else ""
+        super().__init__(f"A process {loss.how} while it loaded the model or ran its seeds.{hint}")
 
 
 @dataclass(frozen=True)
@@ -44,9 +38,19 @@ class Ticket:
 
 
 class Link:
-    def __init__(self, launcher: Component, timeout: float, note: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        launcher: Component,
+        timeout: float,
+        note: Callable[[str], None],
+        on_loss: Callable[[ProcessLostError], None],
+        stack_file: IO[str],
+    ) -> None:
         self._launcher, self._timeout, self._note = launcher, timeout, note
-        self._actor: Any = None
+        self._on_loss, self.stack_file = on_loss, stack_file
+        self.actor: Any = None
+        self._template: Any = None
+        """A worker that is set up, and only ever cloned."""
         self._setup: list[tuple[Any, ...]] = []
         self._starting: list[Ticket] = []
         self._known_ids: Array | None = None
@@ -62,24 +66,29 @@ class Link:
         while self._starting:
             self.receive(self._starting.pop(0), counts=False)
 
-    def replace(self) -> None:
+    def replace(self, lost: WorkerLostError) -> None:
+        self._on_loss(lost.loss)
         self.stop()
         self._known_ids, self._starting = None, []
-        for task in self._setup:
-            self._start(task)
-        self.wait_until_ready()
+        self.actor = self._template and self._launcher.call("clone", process=self._template)
+        if self.actor is None:
+            for task in self._setup:
+                self._start(task)
+            self.wait_until_ready()
+            if clone := self._launcher.call("clone", process=self.actor):
+                self._template, self.actor = self.actor, clone
 
     def close(self) -> None:
-        if self._actor is not None:
+        if self.actor is not None:
             self.receive(self.send("close", seconds=_CLOSING_SECONDS))
 
-    def stop(self) -> None:
-        if self._actor is not None:
-            self._launcher.call("kill", process=self._actor)
-            self._actor = None
+    def stop(self, for_good: bool = False) -> None:
+        for process in filter(None, [self.actor, for_good and self._template]):
+            self._launcher.call("kill", process=process)
+        self.actor = None
 
-    def ask(self, task: str, *arguments: Any) -> Any:
-        return self.receive(self.send(task, *arguments))
+    def ask(self, task: str, *arguments: Any, seconds: float | None = None) -> Any:
+        return self.receive(self.send(task, *arguments, seconds=seconds))
 
     def persist(self, work: Callable[[], _T]) -> _T:
         """Do some work, and again on a new worker if this one has died."""
@@ -87,10 +96,9 @@ class Link:
             self.wait_until_ready()
             return work()
         except WorkerLostError as lost:
-            if lost.hung:
+            if lost.loss.hung:
                 raise
-        self._note("A worker died, and was replaced.")
-        self.replace()
+            self.replace(lost)
         return work()
 
     def send(self, task: str, *arguments: Any, seconds: float | None = None) -> Ticket:
@@ -100,11 +108,11 @@ class Link:
         return self._submit("do_job", (task, job, self._update_for(corpus)), 2, self._patience)
 
     def is_replaced(self, ticket: Ticket) -> bool:
-        return ticket.actor is not self._actor
+        return ticket.actor is not self.actor
 
     @property
     def _patience(self) -> float:
-        return max(self._timeout, _SLOWDOWN * self.longest)
+        return max(self._timeout, SLOWDOWN * self.longest)
 
     def inputs_of(self, ticket: Ticket) -> Arrays:
         inputs: Arrays = self._get(ticket.inputs, ticket.seconds)
@@ -123,17 +131,16 @@ class Link:
 
     def _submit(self, method: str, arguments: Any, results: int, seconds: float) -> Ticket:
         futures = self._launcher.call(
-            "submit", process=self._actor, method=method, arguments=arguments, results=results
+            "submit", process=self.actor, method=method, arguments=arguments, results=results
         )
-        return Ticket(self._actor, seconds, *futures)
+        return Ticket(self.actor, seconds, *futures)
 
     def _get(self, future: Any, seconds: float) -> Any:
         try:
             return self._launcher.call_unguarded("fetch", future=future, seconds=seconds)
-        except TimeoutError:
-            raise WorkerLostError(seconds) from None
-        except ConnectionError as error:
-            raise WorkerLostError(None) from error
+        except (TimeoutError, ConnectionError) as error:
+            how = HUNG if isinstance(error, TimeoutError) else getattr(error, "how", "died")
+            raise WorkerLostError(ProcessLostError(how, self.stack_file.read())) from error
 
     def _update_for(self, corpus: Corpus) -> Update:
         """Return what makes the worker's corpus this one, which for a job that is done again may be
@@ -154,8 +161,8 @@ class Link:
             keep = None
 
     def _start(self, task: tuple[Any, ...]) -> None:
-        self._actor = self._actor or self._launcher.call("spawn", actor=Worker)
-        self._starting.append(self.send(*task, seconds=_STARTING_PATIENCE * self._timeout))
+        self.actor = self.actor or self._launcher.call("spawn", actor=Worker)
+        self._starting.append(self.send(*task, seconds=LOADING * self._timeout))
 
 
 def _bytes(columns: Arrays) -> int:

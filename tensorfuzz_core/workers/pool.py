@@ -6,60 +6,65 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from tempfile import NamedTemporaryFile
+from typing import cast
 
 import numpy as np
 
 from tensorfuzz_core.config.settings import Config
 from tensorfuzz_core.execution.executor import Execution
+from tensorfuzz_core.execution.guard import Guard
 from tensorfuzz_core.host.component import Component
 from tensorfuzz_core.host.presets import Preset, load_preset
 from tensorfuzz_core.host.registry import Registry
 from tensorfuzz_core.search.mutation import Job, Mutants, MutationStage, Results, Schedule
 from tensorfuzz_core.spec.arrays import Array, Arrays, Deferred, concatenate, take
-from tensorfuzz_core.spec.errors import ConfigError, TensorFuzzError, summarize
+from tensorfuzz_core.spec.errors import ConfigError, ProcessLostError, TensorFuzzError, summarize
 from tensorfuzz_core.spec.exchange import Corpus
 from tensorfuzz_core.workers.link import Link
-from tensorfuzz_core.workers.messages import unpacked
+from tensorfuzz_core.workers.remote import RemoteModel
 from tensorfuzz_core.workers.shares import Share
 from tensorfuzz_core.workers.worker import Preparing
 
 
-class RemoteModel(Component):
-    """Seeds and findings run on a worker too, so the driver needs no runtime and cannot crash."""
-
-    def __init__(self, local: Component, idle_link: Callable[[], Link]) -> None:
-        super().__init__(local.kind, local.name, local.plugin, key=local.key)
-        self.title, self._idle_link = local.title, idle_link
-
-    def call_unguarded(self, hook: str, **arguments: object) -> Any:
-        if not self.has(hook):
-            return None
-        link = self._idle_link()
-        return link.persist(partial(link.ask, "call", self.key, hook, arguments))
-
-
 class Pool:
     def __init__(
-        self, config: Config, preparing: Preparing, cleanup: ExitStack, note: Callable[[str], None]
+        self,
+        config: Config,
+        preparing: Preparing,
+        cleanup: ExitStack,
+        note: Callable[[str], None],
+        guard: Guard,
+        launcher: Component,
     ) -> None:
+        """Without workers, `launcher` gives the one process that the models run in."""
         preset = load_preset(registry := Registry(), config.search)
-        plugin, source = registry.load("launcher", preset.launcher)
-        launcher = Component("launcher", preset.launcher, cast(type, plugin)(), source)
+        if config.has_workers:
+            plugin, source = registry.load("launcher", preset.launcher)
+            launcher = Component("launcher", preset.launcher, cast(type, plugin)(), source)
         cleanup.callback(launcher.call, "close")
         is_local = launcher.call("connect", address=config.cluster, workers=config.workers)
-        self._launcher, self._note = launcher, note
+        self._launcher, self._note, self._guard, self.is_equipped = launcher, note, guard, False
         self._ahead: Share | None = None
         """The last that the first worker was given."""
-        self._links = [Link(launcher, config.worker_timeout, note) for _ in range(config.workers)]
+
+        def on_loss(loss: ProcessLostError) -> None:
+            guard.lose(loss)
+            if config.has_workers:
+                note(f"A worker {loss.how}, and was replaced.")
+
+        timeout = max(config.call_limit, config.worker_timeout)
+        files = map(cleanup.enter_context, map(NamedTemporaryFile, ["r"] * config.workers))
+        self._links = [Link(launcher, timeout, note, on_loss, file) for file in files]
         cleanup.callback(self._close)
         run = self._pickled(preparing)
-        environment = _local_environment(config.workers, preset) if is_local else {}
+        shares_cores = is_local and config.has_workers
+        environment = _local_environment(config.workers, preset) if shares_cores else {}
         for link in self._links:
-            link.set_up("load", os.getcwd(), sys.path, environment, run)
+            link.set_up("load", os.getcwd(), sys.path, environment, run, link.stack_file.name)
 
     def remote(self, model: Component) -> Component:
-        return RemoteModel(model, self._idle_link)
+        return RemoteModel(model, self._idle_link, self._guard)
 
     def _idle_link(self) -> Link:
         """Wait for its job first, so that a hang or crash is put down to the right rows."""
@@ -67,8 +72,11 @@ class Pool:
             _ = self._ahead.result
         return self._links[0]
 
-    def equip(self, stage: MutationStage, seeds: object) -> None:
-        self._stage = stage
+    def equip(self, stage: MutationStage, seeds: object, seed_run: Execution) -> None:
+        if any(isinstance(each, ProcessLostError) for each in seed_run.errors):
+            self._note("A seed is fatal, and each worker would run it. So the search uses one.")
+            return
+        self._stage, self.is_equipped = stage, True
         learners = [m.name for m in stage.targets if m.has("observe") or m.has("save_state")]
         self.can_overlap = not learners
         if learners:
@@ -88,9 +96,9 @@ class Pool:
                 job, schedule=schedule, spare=job.spare and job.spare // len(links), share=number
             )
             made = None if self.can_overlap else self._stage.mutate(own, corpus)
-            shares.append(Share(link, own, corpus, made, self._note))
+            shares.append(Share(link, own, corpus, made))
         self._ahead = shares[0]
-        return partial(_gathered, shares)
+        return partial(_gathered, shares, self._stage)
 
     def _pickled(self, value: object) -> bytes:
         try:
@@ -105,11 +113,11 @@ class Pool:
         for link in self._links:
             with suppress(TensorFuzzError):  # It is dead or busy, and is killed either way.
                 link.close()
-            link.stop()
+            link.stop(for_good=True)
 
 
-def _gathered(shares: list[Share]) -> tuple[Mutants, Execution | None]:
-    parts, runs = zip(*(share.result for share in shares), strict=True)
+def _gathered(shares: list[Share], stage: MutationStage) -> tuple[Mutants, Execution | None]:
+    parts, runs = zip(*(share.finished(stage) for share in shares), strict=True)
     starts = np.cumsum([0, *(len(each.schedule) for each in parts)])
     inputs = Deferred(np.arange(starts[-1]), partial(_fetch, shares, starts))
     mutants = Mutants(
@@ -117,7 +125,7 @@ def _gathered(shares: list[Share]) -> tuple[Mutants, Execution | None]:
         inputs=inputs,
         gradient_costs=np.sum([each.gradient_costs for each in parts], axis=0),
     )
-    ran = [unpacked(run) for run in runs if run is not None]
+    ran = [run for run in runs if run is not None]
     return mutants, Execution.joined(ran, inputs) if ran else None
 
 

@@ -1,5 +1,6 @@
 """A worker: it holds the models, the mutators and a copy of the corpus."""
 
+import faulthandler
 import os
 import pickle
 import sys
@@ -55,13 +56,17 @@ class Worker:
         mutants, run = reply.value
         return replace(reply, value=(replace(mutants, inputs={}), run)), dict(mutants.inputs)
 
-    def load(self, folder: str, path: list[str], environment: dict[str, str], run: bytes) -> None:
+    def load(
+        self, folder: str, path: list[str], environment: dict[str, str], run: bytes, stacks: str
+    ) -> None:
         os.environ.update(environment)
         with suppress(OSError):  # On another machine, a run of live objects needs no folder.
             os.chdir(folder)
         sys.path += [each for each in path if each not in sys.path]
         self._preparation: _Preparation = pickle.loads(run)(self._cleanup)
         self._models = {each.component.key: each.component for each in self._preparation.runners}
+        with suppress(OSError):  # The driver reads where a crash was, if it is on this machine.
+            faulthandler.enable(os.open(stacks, os.O_WRONLY | os.O_APPEND))
 
     def equip(self, source: bytes) -> None:
         self._stage, self._corpus = self._preparation.for_worker(pickle.loads(source))

@@ -26,7 +26,8 @@ def buggy(x):
     if str(calls) == os.environ.get("AT_CALL"):
         number = getattr(signal, os.environ["SIGNAL"])
         # A little later, so that it may land anywhere: in a checkpoint too.
-        threading.Timer(float(os.environ.get("DELAY", 0)), os.kill, (os.getpid(), number)).start()
+        command = os.getppid()
+        threading.Timer(float(os.environ.get("DELAY", 0)), os.kill, (command, number)).start()
         time.sleep(float(os.environ.get("HANG", 0)))
     return {"a": np.log(x[:, 0]), "b": np.sqrt(5.9 - x.sum(axis=1)), "c": np.sin(9 * x)}
 

@@ -43,7 +43,7 @@ def high(outputs):
 
 def fatal(act):
     def model(x):
-        if (x[:, 0] > 0.99).any():
+        if (x[:, 0] == 1).any():
             act()
         return x
     return model
@@ -140,15 +140,15 @@ def test_a_stopped_run_resumes_on_new_workers_and_replays_on_none(signal, status
 
 
 @pytest.mark.parametrize(
-    ("model", "message"), [("crashes", "crashes its process"), ("hangs", "hangs")]
+    ("model", "group"), [("crashes", "Segmentation fault at models.py:34"), ("hangs", "hang")]
 )
-def test_an_input_that_takes_a_worker_down_is_named_and_saved(model, message):
+def test_an_input_that_takes_a_worker_down_is_a_finding(model, group):
     settings = (f"model=models.py:{model}", "worker_timeout=4", "objectives.high.enabled=false")
-    flags = ("--run-dir", "run", *(f"--set={each}" for each in settings))
-    done = isolated(COMMAND, "run", "fuzz.toml", *flags, status=2)
-    assert re.search(f"Error: The model {message} on an input .* run/fatal.npz", done.stderr)
-    assert np.load("run/fatal.npz")["x"][0, 0] > 0.99
-    assert load_run("run").stop_reason == "error"
+    flags = ("--run-dir", "run", "--max-findings", 1, *(f"--set={each}" for each in settings))
+    isolated(COMMAND, "run", "fuzz.toml", *flags, status=1)
+    result = load_run("run")
+    assert ([each.group for each in result.findings], result.unchecked) == ([group], ())
+    assert result.findings[0].inputs["x"][0] == 1
 
 
 LIVE = """

@@ -15,6 +15,7 @@ from tensorfuzz._resolving import resolved_toml
 from tensorfuzz.commands import exiting
 from tensorfuzz.commands.overrides import override
 from tensorfuzz.commands.salvaging import report_failed_start
+from tensorfuzz.commands.supervising import supervised
 from tensorfuzz.engine import read_toml, start
 
 _NEW_FOLDER = click.Path(path_type=Path)
@@ -41,6 +42,7 @@ _SHARED = (
     click.option("--executions", type=int, help="Stop after running this many inputs."),
     click.option("--max-findings", type=int, help="Stop at this many findings."),
     click.option("--random-seed", type=int, help="The same seed gives the same run. Default: 0."),
+    click.option("--timeout", type=float, help="Seconds until a call counts as hung. Default: 30."),
     click.option("--workers", type=int, help="Processes that search. More than one needs Ray."),
     click.option(
         "--run-dir", type=_NEW_FOLDER, help="A new folder to save in. Default: under runs/."
@@ -77,6 +79,7 @@ def _shared_flags(command: Any) -> Any:
 
 @click.command(cls=_Starting)
 @_shared_flags
+@supervised
 def run(**flags: Any) -> None:
     """Fuzz a model file, a file.py:name, SCHEME://NAME, or what a TOML config describes.
 
@@ -93,6 +96,7 @@ def run(**flags: Any) -> None:
 @click.option(
     "--baseline", metavar="RUN", help="An accepted run. Only what is worse than it fails."
 )
+@supervised
 def compare(**flags: Any) -> None:
     """Say whether an export can ship in its source's place and, if not, which layer is at fault.
 

@@ -19,6 +19,7 @@ from tensorfuzz.commands.exiting import (
     json_option,
     models_kept_quiet,
 )
+from tensorfuzz.commands.supervising import supervised
 from tensorfuzz.engine import Component, Registry, plain, printable, to_json
 
 _run_argument = click.argument("folder", metavar="RUN", type=click.Path(path_type=Path))
@@ -28,6 +29,9 @@ _finding_option = click.option(
 _workers_option = click.option(
     "--workers", type=int, help="Processes that search. More than one needs Ray."
 )
+_timeout_option = click.option(
+    "--timeout", type=float, help="Seconds until a call counts as hung. Default: the run's."
+)
 _moved_model_option = click.option("--model", help="The same model, if it has moved.")
 
 
@@ -36,9 +40,11 @@ _moved_model_option = click.option("--model", help="The same model, if it has mo
 @click.option("--seconds", type=float, help="A new total for the whole run.")
 @click.option("--executions", type=int, help="A new total for the whole run.")
 @click.option("--max-findings", type=int, help="A new total for the whole run.")
+@_timeout_option
 @_workers_option
 @_moved_model_option
 @json_option
+@supervised
 def resume(folder: Path, as_json: bool, **flags: Any) -> None:
     """Go on with a run, to its own budget or to a larger one."""
     exit_with(carry_out(lambda: engine.resume_run(folder, _given(flags)), as_json))
@@ -49,6 +55,8 @@ def resume(folder: Path, as_json: bool, **flags: Any) -> None:
 @click.option("--model", help="The model to try, such as a fixed one. Default: the run's.")
 @click.option("--reference", metavar="MODEL", help="Default: the run's.")
 @_finding_option
+@_timeout_option
+@supervised
 def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
     """Try a run's failures again, and search briefly around them. Exit 0 once nothing fails."""
     exit_with(carry_out(lambda: engine.replay_run(folder, _given(flags), ids)))
@@ -66,6 +74,7 @@ def replay(folder: Path, ids: tuple[str, ...], **flags: Any) -> None:
 )
 @_finding_option
 @_moved_model_option
+@supervised
 def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
     """Move a run's findings further back towards their seeds."""
     carry_out(lambda: engine.shrink_run(folder, _given(flags), ids, rows))
@@ -87,6 +96,7 @@ def shrink(folder: Path, ids: tuple[str, ...], rows: int, **flags: Any) -> None:
 @click.option("--rounds", type=click.IntRange(min=1), help="The most searches. Default: 8.")
 @_workers_option
 @json_option
+@supervised
 def repair(folder: Path, output: Path, as_json: bool, **flags: Any) -> None:
     """Change a run's float16 or int8 model until a new search of it is clean.
 

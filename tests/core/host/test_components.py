@@ -36,7 +36,7 @@ def test_a_component_can_be_given_in_several_forms(objectives):
 def test_named_objectives_add_to_the_defaults_and_say_what_fails():
     assert plan_of(sound, objectives=[Explodes(), Explodes()]).objectives == {
         "nonfinite": "NaN or infinity in output",
-        "crash": "the model raises an exception",
+        "crash": "the model raises an exception, crashes or hangs",
         "batch_dependence": "a row's result changes with the rest of its batch or with its padding",
         "Explodes": "Fails when an output grows past a limit.",
         "Explodes-2": "Fails when an output grows past a limit.",

@@ -1,0 +1,1 @@
+"""How a run outlives a model that hangs, or ends its process."""
