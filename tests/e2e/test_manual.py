@@ -107,7 +107,7 @@ def test_the_code_blocks_run(page, assumed, installed):
             for line in text.splitlines():
                 if line and not line.startswith(("#", *ELSEWHERE)):
                     printed = shell.run(line)
-        elif printed is not None:
+        elif language == "text" and printed is not None:
             assert all(line in printed for line in text.splitlines()), printed
     Path("blocks.py").write_text(script + RUN_TESTS)
     installed.fork("python", "blocks.py")
