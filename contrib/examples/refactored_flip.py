@@ -41,7 +41,7 @@ if __name__ == "__main__":
             seeds(),
             reference=one_at_a_time,
             inputs={"*": {"range": (0, 1)}},
-            executions=20_000,
+            executions=4000,
             max_findings=1,
         )
         verdicts = [f"differs at coin = {each.inputs['coin']}" for each in result.findings]

@@ -70,7 +70,8 @@ def strategy_for(
 
     link_neighbours(Path(workshop.model["path"]), scratch)
     path = Path({**workshop.model, **options}["path"])
-    if twin.quantisers or (twin.has_quantised_weights and not twin.formats):
+    overflows = twin.formats and any(each.kind == "overflow" for each in workshop.run.findings)
+    if twin.quantisers or (twin.has_quantised_weights and not overflows):
         return Requantising(workshop, path, scratch, comparison)
     return Float32Nodes(workshop, path, scratch, twin.weights.exact)
 

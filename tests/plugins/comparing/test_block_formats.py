@@ -145,6 +145,14 @@ def test_repair_takes_nodes_back_to_float32_to_meet_a_budget(name):
     assert tensorfuzz.repair("run", "fixed.onnx", quiet=True).clean
 
 
+def test_repair_widens_the_4_bit_weights_of_a_float16_graph():
+    model, budget = CONVERTERS["float16"](network("copy.onnx")), {"budget": {"atol": 0.1}}
+    assert causes(against_the_source(model, objectives=budget, run_dir="run")) == [("budget",)]
+    done = tensorfuzz.repair("run", "fixed.onnx", quiet=True)
+    assert (done.clean, done.keep_float32) == (True, ())
+    assert any(what.startswith("now has 8-bit weights") for what in done.changes.values())
+
+
 @pytest.mark.parametrize(
     ("bits", "gain", "kinds"), [(4, 4, []), (4, 9, ["budget"]), (8, 70, ["budget"])]
 )

@@ -76,11 +76,16 @@ def masks_unrounded(twin: Twin, weights: Arrays) -> Iterator[Change]:
         for name, values in weights.items()
         if 0 < values.size <= FEW_CONSTANTS and values.min() <= -LEAST_MASK
     }
+    leading = set[str]()
     for name, step in twin.steps.items():
-        if masked.isdisjoint(step.reads) or step.operation in ("Softmax", "Exp", "Sigmoid"):
-            continue
-        if role_of(step.operation) is not Role.PRODUCT:
+        if "softmax" in step.operation.lower():
+            leading.update(step.reads)
+        elif role_of(step.operation) is not Role.PRODUCT and not masked.isdisjoint(step.reads):
             masked.add(name)
+    # Such a constant may also be the open end of a clip. It is a mask only before a softmax.
+    for name, step in reversed(twin.steps.items()):
+        if name in masked and name in leading:
+            leading.update(step.reads)
             if step.range is not None:
                 yield Change(Kind.UNROUNDED, step.node, (name,), "it is given a mask")
 
