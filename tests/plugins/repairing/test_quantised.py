@@ -1,11 +1,14 @@
 """Where rounding as a whole is too much: the ranking, and the cheapest repair."""
 
+from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
 from onnxruntime.quantization import matmul_nbits_quantizer as nbits
 
 import exports
@@ -54,10 +57,12 @@ def repaired():
     return done
 
 
+def outputs(file, rows):
+    return onnxruntime.InferenceSession(file).run(None, {"x": rows})[0]
+
+
 def fresh_error(file, source, rows=FRESH):
-    ours, theirs = (
-        onnxruntime.InferenceSession(each).run(None, {"x": rows})[0] for each in (file, source)
-    )
+    ours, theirs = outputs(file, rows), outputs(source, rows)
     return np.linalg.norm(ours - theirs) / np.linalg.norm(theirs)
 
 
@@ -156,7 +161,7 @@ def test_a_mask_is_left_unrounded_though_no_seed_has_one():
     assert not judged(model, source, objectives={"budget": {"atol": 0.005}}).clean
     assert "it is given a mask" in repaired().changes["scores_QuantizeLinear"]
     row = np.where(IS_FIRST, np.float32(3), FRESH[:1])
-    assert onnxruntime.InferenceSession("fixed.onnx").run(None, {"x": row})[0][0, 0] == 0
+    assert outputs("fixed.onnx", row)[0, 0] == 0
 
 
 def test_the_result_is_right_whether_or_not_this_cpu_saturates():
@@ -194,3 +199,14 @@ def test_an_lstm_stops_rounding_its_input_and_keeps_its_weights():
     assert not compare(model, seeds, reference=source, executions=20, run_dir="run").clean
     assert repaired().keep_float32 == ()
     assert fresh_error("fixed.onnx", source, fresh) < 0.1 < fresh_error(model, source, fresh)
+
+
+@settings(max_examples=4, phases=[Phase.generate])
+@given(st.sampled_from(["static", "operators", "dynamic"]), st.floats(-3, -2))
+def test_whatever_the_budget_the_result_keeps_to_it_on_fresh_rows(tmp_path_factory, how, exponent):
+    with chdir(tmp_path_factory.mktemp("repair")):
+        source, atol = network(), 10**exponent
+        judged(quantised(source, how), source, objectives={"budget": {"atol": atol}})
+        assert repaired().changes
+        ours, theirs = (outputs(each, FRESH[:20]) for each in ("fixed.onnx", source))
+        assert np.abs(ours - theirs).max() <= atol
