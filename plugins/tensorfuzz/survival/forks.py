@@ -116,8 +116,7 @@ class Forks:
 
     @hookimpl
     def spawn(self, actor: type) -> object:
-        if self._imports:
-            self._root.ask("preload", *self._imports)
+        self._root.ask("preload", *(self._imports or _imports()))
         process = self._root.fork()
         process.ask("become", actor)
         return process
@@ -180,9 +179,7 @@ class _Server:
         """Also return the frameworks in use, if more has been imported."""
         known = len(sys.modules)
         value = getattr(self._actor, method)(*arguments)
-        if len(sys.modules) == known:
-            return value, None
-        return value, ([name for name in _FRAMEWORKS if name in sys.modules], dict(os.environ))
+        return value, _imports() if len(sys.modules) > known else None
 
     def can_fork(self) -> bool:
         return processes.can_fork()
@@ -198,6 +195,10 @@ class _Server:
             theirs, self._connection = self._connection, theirs
             self._connection.send(os.getpid())
         theirs.close()
+
+
+def _imports() -> tuple[list[str], dict[str, str]]:
+    return [name for name in _FRAMEWORKS if name in sys.modules], dict(os.environ)
 
 
 def _serve_for_ever(connection: Connection) -> None:
