@@ -53,7 +53,7 @@ def is_slow(x):
 compiled = set()
 
 def waits(x):
-    if len(x) == 32:
+    if len(x) == 32 and not os.path.exists("mended"):
         if os.path.exists("armed"):
             os.remove("armed")
             subprocess.Popen(["sleep", "1000"], stdout=subprocess.DEVNULL, stderr=subprocess.STDOUT)
@@ -211,6 +211,10 @@ def test_no_process_is_left_behind(target, number, status):
     assert process.wait() == status
     assert_all_end(others)
     assert load_run("run").stop_reason == ("interrupted" if status == 130 else "unfinished")
+    if target == "child":  # Neither loss had been saved by the process itself.
+        Path("mended").touch()
+        assert command("resume", "run").returncode == 2
+        assert len(load_run("run").unchecked) == 2
 
 
 def test_an_interrupt_ends_a_model_that_is_stuck_in_native_code():

@@ -13,7 +13,7 @@ import click
 from tensorfuzz import TensorFuzzError, engine
 from tensorfuzz.commands import exiting
 from tensorfuzz.engine import HUNG, SUPERVISION, Component, ProcessLostError, Registry, load_preset
-from tensorfuzz.survival.journal import FATAL, announce, left_behind
+from tensorfuzz.survival.journal import FATAL, announce, left_behind, record_loss
 
 if TYPE_CHECKING:
     from tensorfuzz.survival.supervision import Board
@@ -69,10 +69,14 @@ def _supervise(work: _Work, folder: Path | None, as_json: bool) -> NoReturn:
                 folder,
             )
         how = HUNG if ending.timed_out_after else how_it_ended(ending.exit_code)
+        if folder and board.has_journal:
+            with suppress(OSError):  # It had closed its journal, or the next save will fail too.
+                record_loss(folder, how)
         if loss:
             _give_up(
                 f"The run's process {how}, though the model's rows ran in another. The cause may "
-                "be in loading the model's file, in looking inside the model, or in a plugin.",
+                "be in loading the model's file, in looking inside the model, or in a plugin. "
+                "If it was killed from outside, go on with `tensorfuzz resume`.",
                 folder,
             )
         loss, is_apart = ProcessLostError(how), True

@@ -5,8 +5,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 
 from tensorfuzz import Plugin, hookimpl
-from tensorfuzz.engine import SUPERVISION, Guard, write_errors, write_npz
-from tensorfuzz.survival.journal import FATAL, Journal, announce, left_behind
+from tensorfuzz.engine import SUPERVISION, Guard, ProcessLostError, write_errors, write_npz
+from tensorfuzz.survival.journal import FATAL, Journal, announce, left_behind, recorded_losses
 
 _UNSEEN = ""
 """How a process was lost, if no other saw it. It may only have been killed."""
@@ -26,11 +26,12 @@ class Journalling(Plugin):
 def _journalling(
     folder: Path, guard: Guard, note: Callable[[str], None], keeps: bool
 ) -> Iterator[None]:
+    losses = recorded_losses(folder) if keeps else []
+    for how in losses:
+        guard.lose(ProcessLostError(how))
     if batch := left_behind(folder):
-        supervision = SUPERVISION.get()
-        loss = supervision.loss if supervision and keeps else None
-        guard.suspect(loss.how if loss else _UNSEEN, batch)
-        if not loss:
+        guard.suspect(losses[-1] if losses else _UNSEEN, batch)
+        if not losses:
             note(announce(folder, batch))
     with ExitStack() as cleanup:
         if keeps:
@@ -38,6 +39,8 @@ def _journalling(
         if keeps and not guard.config.has_workers:  # There the model cannot end this process.
             guard.journal = Journal(folder, cleanup)
             cleanup.callback(setattr, guard, "journal", None)
+            if supervision := SUPERVISION.get():
+                supervision.board.has_journal = True
             if batch:  # In case this process dies before it has tried them.
                 guard.journal.write(*batch)
         yield

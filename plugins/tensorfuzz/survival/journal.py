@@ -30,6 +30,7 @@ from tensorfuzz.engine import (
 )
 
 _FOLDER, _INDEX, _LOCK, FATAL = "under_way", "index", "lock", "fatal.npz"
+_LOSSES = "losses"
 _LENGTH_BYTES = 8
 _SMALLEST_SLOT, _MOST_SLOTS = 2**16, 12
 _LOCK_SECONDS = 30  # A reader holds it for a moment.
@@ -133,6 +134,17 @@ def left_behind(run_dir: Path) -> Batch | None:
             return _read(folder)
         except (OSError, ValueError, TypeError, BadZipFile):  # It died between two batches.
             return None
+
+
+def record_loss(run_dir: Path, how: str) -> None:
+    """The process that was lost could not save this, and the next may not live to."""
+    with (run_dir / _FOLDER / _LOSSES).open("a") as file:
+        print(how, file=file)
+
+
+def recorded_losses(run_dir: Path) -> list[str]:
+    path = run_dir / _FOLDER / _LOSSES
+    return path.read_text().splitlines() if path.exists() else []
 
 
 def announce(run_dir: Path, batch: Batch) -> str:

@@ -23,6 +23,7 @@ class Board(ctypes.Structure):
         ("calls", ctypes.c_uint64),
         ("limit", ctypes.c_double),  # The seconds that this call may take, or 0 between calls.
         ("is_overtime", ctypes.c_bool),  # The limit is the budget's, and too short to prove a hang.
+        ("has_journal", ctypes.c_bool),
         ("has_status", ctypes.c_bool),  # The command has come to its end.
         ("status", ctypes.c_int),
         ("folder", ctypes.c_char * _PATH_BYTES),  # Of a new run.
