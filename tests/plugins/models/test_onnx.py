@@ -89,3 +89,22 @@ def test_a_large_model_takes_one_pass_unless_its_taps_undo_a_fusion(
     assert min(each.headroom for each in result.approaches) == pytest.approx(
         0.25 if activation == "Abs" else 1 / (1 + np.exp(-0.25))
     )
+
+
+def test_short_rows_do_not_decide_how_many_long_ones_are_tapped_at_once(monkeypatch):
+    """The tapped tensor grows by the square of a row's length, as attention's scores do."""
+    body = """down = Unsqueeze(x, last) across = Unsqueeze(x, middle) pairs = Mul(down, across)
+        logs = Log(pairs) y = ReduceSum(logs, last)"""
+    text = f"net (float[n,t] x) => (float[n,t,1] y) {{ {body} }}"
+    file = save_onnx("pairs.onnx", text, last=np.int64([2]), middle=np.int64([1]))
+    held, run = [], onnxruntime.InferenceSession.run
+
+    def weighed(session, names, inputs):
+        values = run(session, names, inputs)
+        held.append(sum(each.nbytes for each in values))
+        return values
+
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", weighed)
+    seeds = [np.ones(size, "f") for size in [2] * 8 + [1000] * 8]
+    fuzz(file, seeds, inputs={"x": {"range": (1, 2)}}, objectives=NO_RERUNS, executions=17)
+    assert 4_000_000 < max(held) < 20_000_000

@@ -1,5 +1,6 @@
 """Runs a copy of the graph that gives its inner tensors."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -27,18 +28,20 @@ class Tapping:
         """`open_if_same` gives a session only if it runs these rows with the file's own kernels."""
         self._open_if_same = open_if_same
         self._same: list[GraphRunner] = []
-        self._row_bytes: dict[tuple[int, ...], int] = {}
-        """What the tapped tensors of a row have taken, by the sides of its inputs."""
+        self._row_bytes = defaultdict[GraphRunner, dict[tuple[int, ...], int]](dict)
+        """What a session's tapped tensors have taken for a row, by the sides of its inputs."""
         self._graph, self._open, self._note = graph, open_session, note
         self._ladder = Ladder(note)
         self._built: dict[tuple[frozenset[str], bool], tuple[Taps, GraphRunner | None]] = {}
-        self._rows = 1
 
     def in_one_pass(self, inputs: Arrays, watch: frozenset[str]) -> Trace | None:
         """Return the file's own outputs with the taps, or None if that takes two passes."""
         key, count = (self._ladder.allowed(watch), self._ladder.has_decisions), row_count(inputs)
         taps, session = self._built.get(key, (None, None))
-        if not (taps and session and session in self._same and self._fits(inputs)):
+        if not (taps and session and session in self._same):
+            return None
+        # The batch is never split, since a fault may need its other rows.
+        if count > self._rows_within(_ONE_PASS_BYTES, session, inputs):
             return None
         with suppress(Exception):  # Two passes then show whether the model or the taps raised.
             values = self._run(session, inputs)
@@ -61,24 +64,23 @@ class Tapping:
         if session is None:
             yield count, Trace({}, {})
         while session and done < count:
-            size = min(self._graph.batch_size or self._rows, count - done)
+            most = self._graph.batch_size or self._rows_within(_TAP_BYTES, session, inputs)
+            size = min(most, count - done)
             values = self._run(session, {n: c[done : done + size] for n, c in inputs.items()})
             done += size
             yield size, taps.measure(values, size)
 
     def _run(self, session: GraphRunner, rows: Arrays) -> Arrays:
-        values, count = session.run(self._graph.typed(rows)), row_count(rows)
+        values = session.run(self._graph.typed(rows))
         held = sum(each.nbytes for each in values.values())
-        self._rows = max(1, _TAP_BYTES * count // max(1, held))
-        if session in self._same:
-            self._row_bytes[_sides(rows)] = held // count
+        self._row_bytes[session][_sides(rows)] = max(1, held // row_count(rows))
         return values
 
-    def _fits(self, inputs: Arrays) -> bool:
-        """The batch is never split, since a fault may need its other rows."""
-        count, sides = row_count(inputs), _sides(inputs)
-        larger = (held for known, held in self._row_bytes.items() if all(map(ge, known, sides)))
-        return count == 1 or any(count * held <= _ONE_PASS_BYTES for held in larger)
+    def _rows_within(self, room: int, session: GraphRunner, inputs: Arrays) -> int:
+        """Only rows at least as large tell what these take. Attention grows by the square."""
+        sides, known = _sides(inputs), self._row_bytes[session].items()
+        larger = (held for other, held in known if all(map(ge, other, sides)))
+        return max(1, room // min(larger, default=room))
 
     def _session(self, taps: Taps, inputs: Arrays) -> GraphRunner:
         graph = self._graph
@@ -97,6 +99,7 @@ class Tapping:
             if not nested:
                 self._note("Only the main graph is watched, and none of its loops or branches.")
                 self._built, self._same = {}, []
+                self._row_bytes.clear()
             taps = Taps(self._graph, watch, nested, self._note)
             alike = (s for t, s in self._built.values() if t.wanted == taps.wanted)
             session = next(alike, None)
