@@ -48,7 +48,9 @@ class DecoderBudget(PairObjective, DecoderBudgetOptions):
         return "; ".join(self._is_broken)
 
     @hookimpl
-    def judge(self, inputs: Arrays, reference: Arrays) -> Verdict:
+    def judge(self, inputs: Arrays, reference: Arrays, may_sample: bool) -> Verdict:
+        for _, tokens in self._to_measure(inputs, may_sample):
+            self._pair.measure(tokens)  # For the worst divergence that the search finds.
         is_worst = np.zeros(len(reference["tokens"]), bool)
         if any(self._is_broken.values()):
             rows = map(self._pair.fitted, self._pair.prompts.tokens(inputs))

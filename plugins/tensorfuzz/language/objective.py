@@ -22,6 +22,7 @@ class PairObjective(Plugin):
         self._context, self._pair = context, pair_of(context)
         self._ration = Ration(self._pair.model.weight_count)
         self._prepare()
+        self._pair.users += 1
 
     @hookimpl
     def save_state(self) -> Arrays:
@@ -34,7 +35,9 @@ class PairObjective(Plugin):
 
     @hookimpl
     def close(self) -> None:
-        self._pair.close()
+        self._pair.users -= 1
+        if not self._pair.users:
+            self._pair.close()
 
     def explains(self, pair: Pair, tokens: Tokens) -> bool:
         """Tell whether this objective reports the logits of these tokens. It need not be set up."""

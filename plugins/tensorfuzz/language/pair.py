@@ -67,7 +67,9 @@ class Pair:
         self.twin: Twin | None = None
         self.obstacle: str | None = None
         """Why there is no twin."""
-        self.tally = Tally()
+        self.tally, self.is_closed = Tally(), False
+        self.users = 0
+        """The objectives that are set up. The last one closes it."""
         self.prompts = Prompts(context, self.tokeniser)
         if not (self.prompts.are_texts or self.prompts.are_ids):
             raise ConfigError(
@@ -95,6 +97,7 @@ class Pair:
         return tuple(each for each in tokens if each < self._vocabulary_size)[: self.context_length]
 
     def close(self) -> None:
+        self.is_closed = True
         self._close_twin()
         if self.source is not self._own_source:
             self.source.close()
@@ -174,4 +177,7 @@ def pair_of(context: Context) -> Pair:
             "not known to be one."
         )
     assert context.bench is not None
-    return context.bench.once(Pair, lambda: Pair(context, model, source))
+    made = context.bench.once(Pair, list[Pair])
+    if not made or made[0].is_closed:  # An objective is set up again, and the twin has gone.
+        made[:] = [Pair(context, model, source)]
+    return made[0]

@@ -103,6 +103,8 @@ def _failed(answer: Any) -> Any:
 
 
 def _row(value: Any, row: int) -> Any:
+    if isinstance(value, bool):
+        return value
     if isinstance(value, Mapping):
         return {n: each[row : row + 1] for n, each in value.items() if isinstance(each, np.ndarray)}
     return None if value is None else value[row : row + 1]

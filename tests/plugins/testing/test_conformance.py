@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import soundfile
+import torch
 from PIL import Image
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeRegressor
 
+import decoders
 import exports
 import networks
 from support import OFF, SEEDS, breaks_above, fuzz, sound
@@ -41,6 +43,9 @@ TEXT = {"model": lambda text: text, "seeds": ["the cat sat", "on the the mat", "
 COMPARING = ("defect", "overflow", "calibration", "runtime", "budget")
 SETTINGS = {
     **{name: {"model": sound, "reference": sound, "seeds": SEEDS} for name in COMPARING},
+    "causality": {"model": lambda x: x.cumsum(axis=1), "seeds": SEEDS},
+    "gradient_check": {"model": torch.tanh, "seeds": SEEDS, "executions": 200},
+    "integer_overflow": {"model": lambda x: np.uint8(9 * x) + np.uint8(1), "seeds": SEEDS},
     "solve": {"model": breaks_above(2), "seeds": SEEDS},
     "unicode": TEXT,
     "tokens": TEXT
@@ -57,6 +62,7 @@ SETTINGS = {
 OPTIONS = {
     "blacklist": {"words": ["bat"]},
     "dictionary": {"words": ["bat"]},
+    "causality": {"axis": 0},
     "arrays": {"data": SEEDS},
     "numpy": {"path": "seeds.npy"},
     "text": {"path": "seeds.txt"},
@@ -71,9 +77,20 @@ OPTIONS = {
 }
 
 
+@pytest.fixture(scope="module")
+def for_decoders(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("decoder")
+    exact = decoders.export(decoders.save_source(folder / "source"), folder / "exact.onnx")
+    model = decoders.four_bit(exact, folder / "four_bit.onnx")
+    settings = {"reference": folder / "source", "compare": True, "executions": 80}
+    return {"model": model, "seeds": decoders.PROMPTS} | settings
+
+
 @pytest.mark.parametrize(("kind", "name"), BUILT_INS)
-def test_a_built_in_passes(kind, name):
+def test_a_built_in_passes(kind, name, request):
     settings = TEXT if name in FOR_TEXT else SETTINGS.get(name, {})
+    if name == "cache" or name.startswith("decoder_"):
+        settings = request.getfixturevalue("for_decoders")
     if kind == "seeds":
         np.save("seeds.npy", SEEDS)
         for suffix, text in {"txt": "a\nb", "jsonl": '"a"\n"b"', "csv": "a,b\n1,2\n3,5"}.items():
