@@ -118,10 +118,14 @@ class Runner:
 
     def _unpadded(self, inputs: Arrays) -> list[Array] | None:
         """Return groups of rows that need no padding, if the processor would pad."""
-        if not (self.adapter.processor and self.adapter.processor.lengths):
+        if not ((processor := self.adapter.processor) and processor.lengths):
             return None
-        lengths = self.adapter.processor.lengths(inputs)
-        return [np.flatnonzero(lengths == length) for length in np.unique(lengths)]
+        lengths, groups = processor.lengths(inputs), list[Array]()
+        for length in np.unique(lengths):
+            rows = np.flatnonzero(lengths == length)
+            most = processor.most_rows(int(length)) if processor.most_rows else len(rows)
+            groups += np.split(rows, range(most, len(rows), most))
+        return groups
 
     def _run(self, inputs: Arrays, watch: Watch) -> Trace:
         batches, is_first = self._batches(row_count(inputs)), not self._ranks

@@ -130,6 +130,8 @@ class Processor:
     vocabulary: Callable[[], Vocabulary | None] | None = None
     lengths: Callable[[Arrays], Array] | None = None
     """If it pads rows to the longest: their lengths. Only rows of one length then run together."""
+    most_rows: Callable[[int], int] | None = None
+    """With `lengths`: how many rows of a length one call may have."""
     mask: str | None = None
     """The input that it makes to mark the padding."""
 

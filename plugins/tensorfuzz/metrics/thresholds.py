@@ -282,6 +282,8 @@ MOST_CULPRITS = 3
 """Quantisers to name in one finding."""
 LARGEST_RECORD = 2**21
 """Elements. A larger inner tensor is not kept, since a walk would hold hundreds of them."""
+MOST_LAYER_BYTES = 2**26
+"""A row whose layers would take this much more than its seed's gets no chart of their errors."""
 SAMPLED_ELEMENTS = 512
 """Enough to rank tensors by their likeness."""
 SAMPLED_CHANNELS = 4

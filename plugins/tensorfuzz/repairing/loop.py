@@ -1,6 +1,8 @@
 """Patches what fails, minimises the change and searches again, until a search is clean."""
 
+import ctypes
 import gc
+import platform
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -148,7 +150,7 @@ class _Loop:
     def _trial(
         self, options: dict[str, Any], findings: Sequence[Finding], reporter: object = None
     ) -> Iterator[Trial]:
-        gc.collect()  # The trial before this one holds two models, in cycles of references.
+        _free_memory()
         with np.errstate(all="ignore"), self._workshop.trial(options, findings, reporter) as trial:
             yield trial
 
@@ -186,6 +188,13 @@ class _Loop:
             executions=sum(each.executions for each in self._searches),
             **facts,
         )
+
+
+def _free_memory() -> None:
+    """The last trial holds two models in cycles of references, and glibc keeps what is freed."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _refuse_defects(failures: Sequence[Finding]) -> None:

@@ -13,16 +13,22 @@ from tensorfuzz.metrics.gaps import relative_error
 
 
 def layer_errors(comparison: Comparison, row: Arrays, seed: Arrays) -> tuple[LayerError, ...]:
-    """Layers are paired on the seed, where they are most alike."""
+    """Layers are paired on the seed, where they are most alike. A huge row gets none."""
     context, bench = comparison.context, comparison.bench
     try:
         errors: tuple[LayerError, ...] = ()
         if context.model.layers and context.reference and context.reference.layers:
-            usual, found = ((bench.model.layers(r), bench.reference.layers(r)) for r in (seed, row))
+            usual = bench.model.layers(seed), bench.reference.layers(seed)
+            if _outgrows_memory(usual[0], row, seed):
+                return ()
+            found = bench.model.layers(row), bench.reference.layers(row)
             errors = _errors(comparison, usual[0], usual, found)
         # One has no layers, or they are too far apart to pair.
         if len(errors) < 2 and (twin := comparison.twin):
-            usual, found = ((_walked(twin, r, True), source_values(bench, r)) for r in (seed, row))
+            usual = _walked(twin, seed, True), source_values(bench, seed)
+            if _outgrows_memory(usual[0], row, seed):
+                return errors
+            found = _walked(twin, row, True), source_values(bench, row)
             errors = max(
                 errors, _errors(comparison, _walked(twin, seed, False), usual, found), key=len
             )
@@ -32,6 +38,18 @@ def layer_errors(comparison: Comparison, row: Arrays, seed: Arrays) -> tuple[Lay
         )
         return ()
     return errors
+
+
+def _outgrows_memory(layers: Arrays, row: Arrays, seed: Arrays) -> bool:
+    """`layers` are the seed's. Both models' are held at once, and grow with a row's size."""
+
+    def size(columns: Arrays) -> int:
+        texts = (len(str(c.flat[0])) for c in columns.values() if c.dtype.kind == "T" and c.size)
+        return max(1, sum(texts) + sum(column.size for column in columns.values()))
+
+    growth = size(row) / size(seed)
+    held = sum(each.nbytes for each in layers.values())
+    return (growth - 1) * held > thresholds.MOST_LAYER_BYTES
 
 
 def _walked(twin: Twin, row: Arrays, as_written: bool) -> Arrays:

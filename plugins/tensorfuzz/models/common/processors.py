@@ -14,6 +14,8 @@ from tensorfuzz import Array, Arrays, ConfigError, InputSpec, ModelInfo, Process
 from tensorfuzz.models.common.tokenising import TEXT_INPUTS, Tokeniser, characters_for, token_inputs
 
 _SOUND_INPUTS = ("input_features", "input_values")
+_MOST_PAIRS = 2**19
+"""Of tokens, in one call. Attention holds a score for each pair, in each head."""
 
 
 def beside(file: Path, model: ModelInfo, note: Callable[[str], None]) -> Processor | None:
@@ -160,6 +162,7 @@ def _for_text(
         process=tokens,
         vocabulary=tokens.vocabulary,
         lengths=None if tokens.fixed_length else tokens.lengths,
+        most_rows=lambda length: max(1, _MOST_PAIRS // max(1, length) ** 2),
         mask=next((name for name, role in roles.items() if role == "attention_mask"), None),
     )
 

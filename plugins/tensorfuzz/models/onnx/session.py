@@ -45,6 +45,8 @@ class OrtRunner:
             options.enable_profiling, options.profile_file_prefix = True, str(profile)
         if edited:
             options.add_session_config_entry(DATA_FOLDER, str(edited.data_folder))
+            # An arena would hold on to all the inner tensors of the largest batch, and then some.
+            options.enable_cpu_mem_arena = edited.is_rounded
         if edited and edited.weights:
             self._weights = [
                 *map(onnxruntime.OrtValue.ortvalue_from_numpy, edited.weights.values())
