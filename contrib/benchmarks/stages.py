@@ -18,7 +18,7 @@ STAGES = {
     "gradients": ("gradient",),
     "model": ("predict",),
     "watching": ("trace",),
-    "mutators": ("mutate",),
+    "mutators": ("mutate", "make_in_threads"),
     "index": ("admit",),
     "sampler": ("sample", "observe"),
     "saving": ("save", "on_finish"),

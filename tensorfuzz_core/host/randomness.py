@@ -27,10 +27,11 @@ class Randomness:
         return np.random.Generator(self._seeded(f"setup.{_name(component)}"))
 
     def for_iteration(
-        self, iteration: int, owner: Component | str, share: int = 0
+        self, iteration: int, owner: Component | str, share: int = 0, block: int = 0
     ) -> np.random.Generator:
         # Jumping along one stream is several times as fast as seeding a new one.
         name = f"{_name(owner)}/{share}" if share else _name(owner)
+        name += f"#{block}" if block else ""
         if name not in self._streams:
             bits = self._seeded(name)
             self._streams[name] = bits, bits.state

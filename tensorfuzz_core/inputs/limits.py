@@ -46,6 +46,8 @@ class Limits:
         self.texts = {name: column.max_length for name, column in own.items() if column.max_length}
         """The columns of free text, each with its most characters."""
         self.categories = [name for name in own if name not in (*self.ranges, *self.texts)]
+        in_use = [domain for own in self._domains.values() for domain in own]
+        self.is_thread_safe = not axes.varying and all(d.call("is_thread_safe") for d in in_use)
 
     def _constrain(
         self, name: str, limits: InputConfig | None, domains: Sequence[Component], max_length: int

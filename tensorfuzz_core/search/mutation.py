@@ -16,6 +16,7 @@ from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.corpus import parents_of
 from tensorfuzz_core.search.gradients import GradientQuota, Gradients
+from tensorfuzz_core.search.threads import make_in_threads
 from tensorfuzz_core.spec.arrays import (
     NUMERIC_KINDS,
     Array,
@@ -117,14 +118,10 @@ class MutationStage:
             for n, c in corpus.inputs.items()
         }
         valid, costs = np.empty(len(schedule), bool), np.zeros(len(self.targets), int)
-        ends = np.searchsorted(schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
-        for mutator_id, mutator in enumerate(self.targets):
-            if (rows := slice(*ends[mutator_id : mutator_id + 2])).start == rows.stop:
-                continue
-            mine, before = schedule.take(rows), quota.spent
-            rng = Lazy(
-                cache(partial(self.randomness.for_iteration, job.iteration, mutator, job.share))
-            )
+
+        def make(mutator: Component, rows: slice, block: int = 0) -> None:
+            mine, owner = schedule.take(rows), (job.iteration, mutator, job.share, block)
+            rng = Lazy(cache(partial(self.randomness.for_iteration, *owner)))
             room = {name: column[rows] for name, column in inputs.items()}
             varying = {
                 name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column
@@ -139,7 +136,15 @@ class MutationStage:
                 )
                 for name, column in children.items():
                     put(room[name], alike, column)
-            costs[mutator_id] = quota.spent - before
+
+        ends = np.searchsorted(schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
+        shares = {m: slice(a, b) for m, a, b in zip(self.targets, ends, ends[1:], strict=False)}
+        done = make_in_threads(make, shares, inputs, self.limits)
+        for mutator_id, (mutator, rows) in enumerate(shares.items()):
+            if rows.start < rows.stop and mutator not in done:
+                before = quota.spent
+                make(mutator, rows)
+                costs[mutator_id] = quota.spent - before
         kept = slice(None) if valid.all() else valid
         return Mutants(
             schedule=schedule.take(kept), inputs=take(inputs, kept), gradient_costs=costs

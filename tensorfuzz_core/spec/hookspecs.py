@@ -121,6 +121,10 @@ class MutatorSpec(CommonSpec):
         """
 
     @hookspec
+    def is_thread_safe(self) -> bool:
+        """Optional. Return True if `mutate` may be given several blocks of a batch at once."""
+
+    @hookspec
     def shrink(self, inputs: Arrays, seeds: Arrays, share: float) -> Arrays:
         """Optional. Return the changed columns of a row that is `share` of the way from its seed.
 

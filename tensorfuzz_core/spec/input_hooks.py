@@ -97,6 +97,10 @@ class DomainSpec:
         """
 
     @hookspec
+    def is_thread_safe(self) -> bool:
+        """Return True if several blocks of a batch may be bounded and projected at once."""
+
+    @hookspec
     def project_last(self, name: str, rows: Arrays) -> Array | tuple[Array, Array]:
         """Likewise, but once all columns have been through `project`, and with them all at hand."""
 

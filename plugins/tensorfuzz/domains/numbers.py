@@ -52,6 +52,10 @@ class Numbers(Plugin):
         return replace(column, range=own.range, range_from_seeds=not is_stated)
 
     @hookimpl
+    def is_thread_safe(self) -> bool:
+        return True
+
+    @hookimpl
     def project(
         self,
         name: str,

@@ -123,6 +123,10 @@ class NumericMutator(Plugin):
     def targets(self) -> list[str]:
         return list(self._layouts)
 
+    @hookimpl
+    def is_thread_safe(self) -> bool:
+        return True
+
     def _suits(self, column: Column) -> bool:
         return True
 

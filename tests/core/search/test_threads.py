@@ -1,0 +1,94 @@
+"""A large batch is mutated on several cores, by those plugins that say they can be."""
+
+import os
+import threading
+import zlib
+
+import numpy as np
+import pytest
+
+from support import GUIDED_MUTATORS, NO_RERUNS, OFF, fuzz
+from tensorfuzz import Plugin, TensorFuzzError, hookimpl
+
+SEEDS = np.random.default_rng(0).uniform(0.4, 0.6, (3, 32, 32)).astype(np.float32)
+LARGE = {"batch_size": 4096, "executions": 3 + 3 * 4096, "objectives": NO_RERUNS}
+
+
+def batches_run(**settings):
+    batches = []
+
+    def model(x):
+        batches.append(x)
+        return x.mean(axis=(1, 2))
+
+    settings.setdefault("inputs", {"x": {"range": (0, 1), "max_change": 0.25}})
+    assert fuzz(model, SEEDS, **LARGE, **settings).clean
+    return [each for each in batches if len(each) > 1000]
+
+
+def alone(mutator):
+    return dict.fromkeys(GUIDED_MUTATORS, OFF) | {"own": mutator}
+
+
+def shaker(threads, is_safe):
+    class Shake(Plugin):
+        @hookimpl
+        def is_thread_safe(self):
+            return is_safe
+
+        @hookimpl
+        def mutate(self, inputs, rng):
+            threads.add(threading.current_thread())
+            return {"x": inputs["x"] + rng.random((len(inputs["x"]), 1, 1), np.float32)}
+
+    return Shake()
+
+
+def test_the_rows_keep_to_the_limits_and_do_not_depend_on_the_number_of_cores(monkeypatch):
+    runs = []
+    for cores in (1, 4):
+        monkeypatch.setattr(os, "cpu_count", lambda cores=cores: cores)
+        batches = batches_run()
+        runs.append([zlib.crc32(each) for each in batches])
+    assert len(runs[0]) == 3
+    assert runs[0] == runs[1]
+    for rows in batches:
+        change = np.abs(rows[:, None] - SEEDS).max(axis=(2, 3)).min(axis=1)
+        assert change.max() <= 0.25
+
+
+def test_each_block_has_random_numbers_of_its_own():
+    threads = set()
+    first, *_ = batches_run(mutators=alone(shaker(threads, True)), inputs={"x": {"range": (0, 2)}})
+    assert threading.main_thread() not in threads
+    assert len(np.unique(first[:, 0, 0])) > 0.99 * len(first)
+
+
+def test_a_mutator_that_does_not_ask_for_threads_gets_none():
+    batches_run(mutators=alone(shaker(threads := set(), None)))
+    assert threads == {threading.main_thread()}
+
+
+def test_a_users_projection_is_never_called_from_another_thread():
+    threads = set()
+
+    def project(x):
+        threads.add(threading.current_thread())
+        return x
+
+    batches_run(inputs={"x": {"range": (0, 1), "project": project}})
+    assert threads == {threading.main_thread()}
+
+
+def test_an_error_in_one_block_stops_the_run():
+    class Broken(Plugin):
+        @hookimpl
+        def is_thread_safe(self):
+            return True
+
+        @hookimpl
+        def mutate(self, inputs):
+            raise ValueError("no room")
+
+    with pytest.raises(TensorFuzzError, match=r"failed in mutate\(\): ValueError: no room"):
+        batches_run(mutators=alone(Broken()))
