@@ -38,7 +38,7 @@ from tensorfuzz.sdk.copies import (
 )
 
 _MADE_UP_NAME = re.compile(r"(input_layer|keras_tensor)(_\d+)?")
-_LAYER_ELEMENTS, _FEWEST_ROWS = 2**22, 256
+_LAYER_ELEMENTS, _FEWEST_ROWS = 2**24, 256
 
 
 class KerasModel(TensorFlowBackEnd):
