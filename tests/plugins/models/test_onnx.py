@@ -68,14 +68,8 @@ def test_a_lone_scalar_input_is_searched():
     assert (finding.inputs["x"], finding.outputs["y"]) == (0, -np.inf)
 
 
-@pytest.mark.parametrize(("activation", "passes"), [("Abs", 1), ("Sigmoid", 2)])
-def test_a_large_model_takes_one_pass_unless_its_taps_undo_a_fusion(
-    monkeypatch, activation, passes
-):
-    """A sigmoid ahead of a log is tapped, and ONNX Runtime would have fused it with the Gemm."""
-    body = f"""whole = Cast<to = 7>(x) none = Gather(table, whole) given = Add(x, none)
-        sum = Gemm(given, w) size = {activation}(sum) y = Log(size)"""
-    file = graph(body, table=np.zeros(2_000_000, "f"), w=np.eye(6, dtype="f"))
+@pytest.fixture
+def rows_run(monkeypatch):
     rows, run = [], onnxruntime.InferenceSession.run
 
     def counted(session, names, inputs):
@@ -83,12 +77,46 @@ def test_a_large_model_takes_one_pass_unless_its_taps_undo_a_fusion(
         return run(session, names, inputs)
 
     monkeypatch.setattr(onnxruntime.InferenceSession, "run", counted)
+    return rows
+
+
+@pytest.mark.parametrize(("activation", "passes"), [("Abs", 1), ("Sigmoid", 2)])
+def test_a_large_model_takes_one_pass_unless_its_taps_undo_a_fusion(rows_run, activation, passes):
+    """A sigmoid ahead of a log is tapped, and ONNX Runtime would have fused it with the Gemm."""
+    body = f"""whole = Cast<to = 7>(x) none = Gather(table, whole) given = Add(x, none)
+        sum = Gemm(given, w) size = {activation}(sum) y = Log(size)"""
+    file = graph(body, table=np.zeros(2_000_000, "f"), w=np.eye(6, dtype="f"))
     result = fuzz(file, inputs={"x": {"range": (0.25, 1)}}, objectives=NO_RERUNS, executions=100)
     assert result.clean
-    assert round(sum(rows) / result.executions) == passes
+    assert round(sum(rows_run) / result.executions) == passes
     assert min(each.headroom for each in result.approaches) == pytest.approx(
         0.25 if activation == "Abs" else 1 / (1 + np.exp(-0.25))
     )
+
+
+def test_a_large_models_fused_relu_is_pushed_outwards_in_one_pass(rows_run):
+    body = """whole = Cast<to = 7>(x) none = Gather(table, whole) given = Add(x, none)
+        image = Reshape(given, shape) sums = Conv(image, w) units = Relu(sums)
+        mixed = Conv(units, back) y = Flatten(mixed)"""
+    weights = {"w": np.ones((16, 1, 2, 3), "f"), "back": np.ones((1, 16, 1, 1), "f") / 16}
+    shape, table = np.int64([-1, 1, 2, 3]), np.zeros(2_000_000, "f")
+    file = graph(body, "float[n,1] y", table=table, shape=shape, **weights)
+    result = fuzz(file, reference=lambda x: x.sum(axis=1, keepdims=True), objectives=NO_RERUNS)
+    assert result.clean
+    assert round(sum(rows_run) / result.executions) == 1
+    assert any("Relu" in each.decision for each in result.decisions)
+
+
+@pytest.mark.parametrize(("scale", "gap"), [(10, 10), (1000, None)])
+def test_a_softmaxs_headroom_is_that_of_its_widest_gap(scale, gap):
+    body = "scores = Mul(x, c) odds = Softmax(scores) y = Log(odds)"
+    result = fuzz(graph(body, c=np.float32(scale)), executions=2000)
+    approach = next(each for each in result.approaches if "Softmax" in each.operation)
+    assert result.clean == bool(gap)
+    if gap:  # The least float32 above 0 is 2 ** -149.
+        assert approach.headroom == pytest.approx(149 * np.log(2) - gap)
+    else:
+        assert approach.reached
 
 
 def test_short_rows_do_not_decide_how_many_long_ones_are_tapped_at_once(monkeypatch):

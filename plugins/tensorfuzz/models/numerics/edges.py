@@ -38,6 +38,13 @@ class Edge(NamedTuple):
     side: str = ""
     when: Literal["always", "feeding", "masked"] = "always"
     """Some matter only ahead of an operation with a limited domain, or behind an infinite mask."""
+    quick: Callable[..., Array] | None = None
+    """A shortcut for NumPy. Unless some of it is 0 or less, it has the same least distances."""
+
+    def in_numpy(self, *values: Array) -> Any:
+        if self.quick and values[0].size and ((found := self.quick(*values)) > 0).all():
+            return found
+        return self.distance(np, *values)
 
     def named(self, site: str) -> str:
         return f"{site}, {self.side}" if self.side else site
@@ -162,14 +169,23 @@ def tanh(call: Call) -> list[Edge]:
 def softmax(call: Call) -> list[Edge]:
     edge, _, to_zero = _saturation(call)
     gap = edge(lambda lib, x: to_zero + (x - lib.amax(x, axis=call.axis, keepdims=True)))
-    return [gap, *masking(call)]
+
+    def widest_gap(x: Array) -> Array:
+        least, most = (ends(x, axis=call.axis, keepdims=True) for ends in (np.min, np.max))
+        return np.asarray(to_zero + (least - most))
+
+    return [gap._replace(quick=widest_gap), *masking(call)]
 
 
 def masking(call: Call) -> list[Edge]:
     def unmasked(lib: Any, x: Any) -> Any:
         return lib.sum(lib.where(lib.isfinite(x), 1.0, 0.0), axis=call.axis)
 
-    return [Edge("entries left unmasked", (0,), unmasked, "mask", "masked")]
+    def if_none_is_masked(x: Array) -> Array:
+        entries = x.shape[call.axis] * float(np.isfinite(x).all())
+        return np.full(x.take(0, call.axis).shape, entries)
+
+    return [Edge("entries left unmasked", (0,), unmasked, "mask", "masked", if_none_is_masked)]
 
 
 def reduce_by_row(distance: Any, count: int, library: Any) -> tuple[Any, Any]:

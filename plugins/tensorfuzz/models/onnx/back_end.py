@@ -289,7 +289,7 @@ class Onnx(Plugin):
     def _edited_if_same(self, content: bytes, rows: Arrays) -> "GraphRunner | None":
         from tensorfuzz.models.onnx.session import Edited, with_the_same_kernels
 
-        edited = Edited(content, self._graph.folder, False, self._graph.weights)
+        edited = Edited(content, self._graph.folder, False, self._graph.weights, stands_in=True)
         return with_the_same_kernels(self.path, self._graph.labels, edited, rows)
 
 

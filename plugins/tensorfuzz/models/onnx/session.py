@@ -21,6 +21,7 @@ class Edited(NamedTuple):
     is_rounded: bool
     weights: Arrays
     """Those that the content lacks."""
+    stands_in: bool = False
 
 
 class GraphRunner(Protocol):
@@ -46,7 +47,8 @@ class OrtRunner:
         if edited:
             options.add_session_config_entry(DATA_FOLDER, str(edited.data_folder))
             # An arena would hold on to all the inner tensors of the largest batch, and then some.
-            options.enable_cpu_mem_arena = edited.is_rounded
+            # It is worth that to a copy which takes the file's place, and so runs every batch.
+            options.enable_cpu_mem_arena = edited.is_rounded or edited.stands_in
         if edited and edited.weights:
             self._weights = [
                 *map(onnxruntime.OrtValue.ortvalue_from_numpy, edited.weights.values())
@@ -81,6 +83,8 @@ class OrtRunner:
 
 def _is_a_copy(kernel: Mapping[str, Any]) -> bool:
     """The optimiser drops such a node, unless its result is exposed."""
+    if kernel["op_name"] == "ReorderOutput":  # Out of the layout that convolutions run in.
+        return True
     keeps_type = kernel["input_type_shape"] == kernel["output_type_shape"]
     return kernel["op_name"] in ("Cast", "Identity") and keeps_type
 

@@ -86,7 +86,7 @@ class Taps:
         turns = {scope: list(self._turns(scope, values)) for scope in self.wanted}
         risks = {}
         for name, (edge, read, scope) in self._edges.items():
-            visits = [edge.distance(np, *(tensors.real(t[n]) for n in read)) for t in turns[scope]]
+            visits = [edge.in_numpy(*(tensors.real(t[n]) for n in read)) for t in turns[scope]]
             headroom, reached = reduce_over_visits(visits, count)
             risks[name] = Risk(headroom=headroom, reached=reached, measure=edge.measure)
         decider = Decider(tensors, self._watch)
@@ -173,5 +173,8 @@ class Taps:
 def _operands(node: Node) -> tuple[list[str], list[str]]:
     """Return the arguments and the results that the node's role reads."""
     role, given = node.operation.decision, list(node.own.input)
+    if node.own.op_type == "Relu":
+        # Its result has the same largest value, and can be exposed without undoing a fusion.
+        return list(node.writes), []
     reads = given[:1] if role in _ONE_ARGUMENT else given[:3]
     return reads, [] if role in ("activation", "branch", "clip") else list(node.writes[-1:])

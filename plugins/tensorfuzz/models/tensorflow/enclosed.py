@@ -49,7 +49,7 @@ class Enclosed:
                 )
                 for name, edge in self._edges.get(op, {}).items():
                     read = (made[0] if at == RESULT else arguments[at] for at in edge.reads)
-                    visits[name].append(edge.distance(np, *map(tensors.real, read)))
+                    visits[name].append(edge.in_numpy(*map(tensors.real, read)))
                 if op in self.deciding:
                     use = use_of(
                         op, path, arguments, made, [each.label for each in given], np.asarray
