@@ -123,15 +123,15 @@ def _apart(work: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
 @click.command(help=__doc__)
 @click.argument("folder", type=_FOLDER, required=False)
 @click.option("--only", default="", help="A pattern for the names of the workloads.")
-@click.option("--executions", type=click.IntRange(100), help="In place of each workload's own.")
+@click.option("--short", is_flag=True, help="Give a few executions, and not the default minute.")
 @click.option("--compare", is_flag=True, help="Time `compare` on the pairs, at default settings.")
-def main(folder: Path | None, only: str, executions: int | None, compare: bool) -> None:
+def main(folder: Path | None, only: str, short: bool, compare: bool) -> None:
     totals, stages = [], []
     for name, workload in WORKLOADS.items():
         is_at_hand = folder or isinstance(workload, Digits)
         if not (is_at_hand and re.search(only, name)) or (compare and not workload.reference):
             continue
-        budget = {} if compare else {"executions": executions or workload.executions}
+        budget = {"executions": workload.executions} if short else {}
         call = _apart(_call, "compare" if compare else "fuzz", workload, folder, **budget)
         verdict = "" if call.verdict is None else f"{call.verdict:.0f}"
         row = [name, f"{call.seconds:.0f}", f"{call.findings}", verdict, f"{call.megabytes:,.0f}"]
@@ -139,6 +139,7 @@ def main(folder: Path | None, only: str, executions: int | None, compare: bool) 
             size, bare = _apart(_bare, workload, folder, call.texts)
             row += [f"{size:,}", f"{bare.by_clock:,.1f}"]
             row += [f"{ours / theirs:.0%}" for ours, theirs in zip(call.rate, bare, strict=True)]
+        click.echo(" | ".join(row), err=True)
         totals.append(row)
         stages.append([name, *(f"{share:.0%}" for share in call.stages.values())])
     columns = ["", "seconds", "findings", "seconds to FAIL", "peak MB"]

@@ -27,6 +27,7 @@ class Pretrained:
     """What the seeds are: "tokens", "text" or "photos"."""
     reference: str | None = None
     executions: int = 2_000
+    """Those of a short call."""
 
     @property
     def models(self) -> list[str]:
@@ -120,7 +121,8 @@ def _in_numpy(net: Any) -> Callable[[Any], Any]:
 Workload = Pretrained | Digits
 WORKLOADS: dict[str, Workload] = {
     "perceptron, Keras": Digits("mnist_mlp.keras", -1, 500_000),
-    "perceptron, function": Digits("mnist_mlp.keras", -1, 500_000, _in_numpy),
+    "perceptron, function": Digits("mnist_mlp.keras", -1, 500_000, _traced),
+    "perceptron, NumPy": Digits("mnist_mlp.keras", -1, 500_000, _in_numpy),
     "convolutional, Keras": Digits("mnist_cnn.keras", 0, 100_000),
     "convolutional, function": Digits("mnist_cnn.keras", 0, 100_000, _traced),
     "DistilBERT, ONNX, token ids": Pretrained("distilbert/ok_float32.onnx", "tokens"),
