@@ -2,14 +2,13 @@
 
 import os
 import random
-import resource
 import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
+from statistics import geometric_mean
 from typing import Any
 
 import click
@@ -117,30 +116,36 @@ tensorfuzz.fuzz(model, seeds, executions=int(executions), run_dir=run_dir)
 """
 
 
-def _cpu_seconds(*line: object) -> float:
-    """Return those of a process and of all that it has waited for."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([*map(str, line)], stderr=subprocess.DEVNULL, check=True)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+def _cpu_seconds(lines: list[tuple[object, ...]], cores: list[int]) -> list[float]:
+    """Run the programs at once, each on its own core, so that a slow spell hits all alike."""
+    started = [
+        subprocess.Popen(["taskset", "-c", *map(str, (core, *line))], stderr=subprocess.DEVNULL)
+        for line, core in zip(lines, cores, strict=True)
+    ]
+    endings = [os.wait4(each.pid, 0) for each in started]
+    if any(status for _, status, _ in endings):
+        raise click.ClickException("A run failed or had a finding. Give a sound model.")
+    return [used.ru_utime + used.ru_stime for _, _, used in endings]
 
 
 @main.command()
 @click.argument("model")
 @click.argument("seeds")
 @click.option("--executions", default=1_000_000, type=click.IntRange(100))
-@click.option("--rounds", default=5, type=click.IntRange(1))
+@click.option("--rounds", default=6, type=click.IntRange(1))
 def cost(model: str, seeds: str, executions: int, rounds: int) -> None:
     """Time the command on a sound model, beside the same run with no supervisor and no journal."""
-    times: dict[str, list[float]] = {"unsupervised": [], "the command": []}
-    for _ in range(rounds):  # In turns, so that a slow spell hits both alike.
+    cores, rows, ratios = sorted(os.sched_getaffinity(0))[:2], [], []
+    for _ in range(rounds):
         with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
             program = (sys.executable, "-c", _UNSUPERVISED, model, seeds, executions, first)
-            times["unsupervised"].append(_cpu_seconds(*program))
             flags = ("--seeds", seeds, "--executions", executions, "--run-dir", second)
-            times["the command"].append(_cpu_seconds(_COMMAND, "run", model, *flags))
-    rows = [[n, f"{median(t):.2f}", f"{min(t):.2f} to {max(t):.2f}"] for n, t in times.items()]
-    click.echo(tables.markdown(["", "CPU seconds", "across rounds"], rows))
+            plain, supervised = _cpu_seconds([program, (_COMMAND, "run", model, *flags)], cores)
+        ratios.append(supervised / plain)
+        rows.append([f"{plain:.2f}", f"{supervised:.2f}", f"{ratios[-1]:.3f}"])
+        cores.reverse()
+    click.echo(tables.markdown(["CPU seconds: unsupervised", "the command", "ratio"], rows))
+    click.echo(f"Supervision costs {geometric_mean(ratios) - 1:.1%}.")
 
 
 if __name__ == "__main__":
