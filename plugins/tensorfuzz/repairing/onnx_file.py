@@ -119,10 +119,11 @@ def save(model: Any, path: Path) -> Path:
 
 class OnnxStrategy(Strategy):
     def __init__(
-        self, workshop: Workshop, path: Path, scratch: Path, parts: dict[str, int]
+        self, workshop: Workshop, path: Path, size: int, scratch: Path, parts: dict[str, int]
     ) -> None:
-        """`path` is the file as it was before the repair."""
+        """`path` is the file as it was before the repair. Its `size` counts the weights beside it."""
         super().__init__(parts)
+        self._bytes_before = size
         self._workshop, self._before, self._copy = workshop, path, scratch / "repaired.onnx"
 
     @abstractmethod
@@ -152,7 +153,7 @@ class OnnxStrategy(Strategy):
         return Product(
             files={output: content} if output else {},
             narrow_share=self._low_precision_share(context),
-            bytes_before=_size_of(self._before),
+            bytes_before=self._bytes_before,
             bytes_after=len(content),
             seconds_before=seconds[0],
             seconds_after=seconds[1],
@@ -161,8 +162,3 @@ class OnnxStrategy(Strategy):
     def _session(self, path: Path) -> PlainSession:
         table = self._workshop.model
         return PlainSession(path, table.get("device", "cpu"), table.get("batched", True))
-
-
-def _size_of(path: Path) -> int:
-    """With the weights that lie beside it."""
-    return int(load_whole(path).ByteSize())

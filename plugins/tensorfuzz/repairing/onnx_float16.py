@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from tensorfuzz import Arrays, Context, Finding, Workshop
 from tensorfuzz.comparing.comparison import Comparison
+from tensorfuzz.models.onnx.graph import constants_of
 from tensorfuzz.models.onnx.weights import MOVES
 from tensorfuzz.repairing.headroom import Headroom
 from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy, load_whole
@@ -26,11 +27,7 @@ class Float32Nodes(OnnxStrategy):
         self._model = model = load_whole(path)
         graph, self._exact = model.graph, exact
         self._types = _types(model)
-        self._stored = {each.name: each for each in graph.initializer} | {
-            node.output[0]: node.attribute[0].t
-            for node in graph.node
-            if node.op_type == "Constant" and node.attribute[0].name == "value"
-        }
+        self._stored = constants_of(graph)
         self._sizes = {n: int(np.prod(t.dims)) for n, t in self._stored.items()}
         nodes = [node for node in graph.node if not self._stored.keys() & node.output]
         self._makers = {name: node for node in nodes for name in node.output}
@@ -43,7 +40,7 @@ class Float32Nodes(OnnxStrategy):
             for node in nodes
             if HALF in map(self._types.get, (*node.input, *node.output))
         }
-        super().__init__(workshop, path, scratch, parts)
+        super().__init__(workshop, path, model.ByteSize(), scratch, parts)
         self._float32_ends: set[str] = set()
         """The inputs and outputs whose own values do not fit."""
         self._origins: dict[str, str] = {}

@@ -60,11 +60,7 @@ class Graph:
         self.written = graph
         """As in the file, whatever rounding is added to the model."""
         self.nodes = [Node(find("onnx", n.op_type), reads_of(n), n.output, n) for n in graph.node]
-        self.constants = {each.name: each for each in graph.initializer} | {
-            node.output[0]: node.attribute[0].t
-            for node in graph.node
-            if node.op_type == "Constant" and node.attribute[0].name == "value"
-        }
+        self.constants = constants_of(graph)
         self.types = dict(_types(inferred))
         self.containers = containers_of(inferred)
         self.labels = _labels(graph)
@@ -140,6 +136,15 @@ class Graph:
         if stored is None or stored.external_data:
             return np.zeros((), int)
         return np.asarray(onnx.numpy_helper.to_array(stored))
+
+
+def constants_of(graph: Any) -> dict[str, Any]:
+    """Return the stored tensors: the initialisers, and those of Constant nodes."""
+    return {each.name: each for each in graph.initializer} | {
+        node.output[0]: node.attribute[0].t
+        for node in graph.node
+        if node.op_type == "Constant" and node.attribute[0].name == "value"
+    }
 
 
 def name_of(node: Any) -> str:

@@ -16,6 +16,7 @@ from tensorfuzz.comparing.limits import budget_of, is_within_budget
 from tensorfuzz.comparing.seeds import evenly
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent
+from tensorfuzz.models.onnx.graph import constants_of
 from tensorfuzz.models.onnx.weights import read_tensor
 from tensorfuzz.repairing.onnx_file import OnnxStrategy, load_whole, save
 from tensorfuzz.repairing.quantised.changes import Change, Kind, of_kind, tensors_of
@@ -34,12 +35,7 @@ class Requantising(OnnxStrategy):
     ) -> None:
         model, twin = load_whole(path), comparison.twin
         assert twin is not None
-        stored = {each.name: each for each in model.graph.initializer} | {
-            node.output[0]: node.attribute[0].t
-            for node in model.graph.node
-            if node.op_type == "Constant"
-        }
-        constants = {n: read_tensor(t, Path()) for n, t in stored.items() if t.data_type}
+        constants = {n: read_tensor(t, Path()) for n, t in constants_of(model.graph).items()}
         weights = comparison.bench.model.weights()
         quantised = {name for name, each in weights.items() if each.spacing is not None}
         real = {name: each for name, each in twin.weights.values.items() if name in quantised}
@@ -53,7 +49,7 @@ class Requantising(OnnxStrategy):
         """Changes that are made whatever the budget allows."""
         self._plan: Plan = frozenset()
         self._has_failed = False
-        super().__init__(workshop, path, scratch, {})
+        super().__init__(workshop, path, model.ByteSize(), scratch, {})
 
     def patch(
         self, comparison: Comparison, findings: Sequence[Finding], rows: Sequence[Arrays]
