@@ -10,7 +10,7 @@ quick test test-lowest: export OMP_NUM_THREADS = 1
 # The tests of tensorfuzz-gguf need llama.cpp, which pip compiles. This leaves out what they do not.
 export CMAKE_ARGS ?= -DLLAVA_BUILD=OFF -DCMAKE_PROJECT_llama.cpp_INCLUDE=$(CURDIR)/.ci/llama.cmake
 
-.PHONY: demo quick test test-lowest lint
+.PHONY: demo quick test test-lowest lint llama-wheel libraries
 
 demo: $(VENV)/.installed
 	$(BIN)/tensorfuzz demo
@@ -39,9 +39,17 @@ $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --editable .
 	touch $@
 
+# pip uses one core, so llama.cpp is compiled while the large libraries are installed.
 $(VENV)/.installed-dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --editable ".[all,dev]"
+	$(MAKE) --jobs=2 llama-wheel libraries
+	$(BIN)/python -m pip install --find-links $(VENV)/wheels --editable ".[all,dev]"
 	touch $@ $(VENV)/.installed
+
+llama-wheel:
+	$(BIN)/python -m pip wheel --no-deps --wheel-dir $(VENV)/wheels llama-cpp-python
+
+libraries:
+	$(BIN)/python -m pip install --editable ".[all]" $(shell grep -oE 'torch==[0-9.]+' pyproject.toml)
 
 # Each floor becomes a pin, so pip fails if one is no release or they do not fit together.
 $(LOWEST)/.installed-lowest: pyproject.toml
