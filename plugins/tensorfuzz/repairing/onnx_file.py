@@ -121,7 +121,7 @@ class OnnxStrategy(Strategy):
     def __init__(
         self, workshop: Workshop, path: Path, size: int, scratch: Path, parts: dict[str, int]
     ) -> None:
-        """`path` is the file as it was before the repair. Its `size` counts the weights beside it."""
+        """`path` is the file before the repair. Its `size` counts the weights beside it."""
         super().__init__(parts)
         self._bytes_before = size
         self._workshop, self._before, self._copy = workshop, path, scratch / "repaired.onnx"
