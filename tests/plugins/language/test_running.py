@@ -54,6 +54,15 @@ def test_a_sound_cache_is_no_finding(family, changes, precision):
     assert result.clean, (found(result), result.unchecked)
 
 
+@pytest.mark.parametrize(
+    ("long_factor", "expected"), [(1.0, set()), (4.0, {("defect", "decoding in steps")})]
+)
+def test_a_quantised_models_cache_is_checked_in_its_twin(long_factor, expected):
+    model = torch.ao.quantization.quantize_dynamic(phi([long_factor] * 8))
+    result = fuzz(model, IDS, executions=100, **LENGTHS)
+    assert (found(result), result.unchecked) == (expected, ())
+
+
 def test_the_cache_is_checked_though_the_users_own_code_makes_the_tokens():
     def tokenise(x):
         return {"input_ids": (x * 300).astype(np.int64)}

@@ -146,7 +146,7 @@ class TransformersDecoder(Decoder):
         with torch.no_grad(), without_dynamo(), self._walker or nullcontext(), jitter:
             result = self._model(**arguments, return_dict=True)
         self._cache = result.get(self._cache_name)
-        return self._walker.wide(result.logits) if self._walker else result.logits
+        return self._walker.in_float32(result.logits) if self._walker else result.logits
 
 
 @contextmanager
