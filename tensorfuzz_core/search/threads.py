@@ -23,17 +23,16 @@ def make_in_threads(
     if batch_bytes < _BLOCK_BYTES or not limits.is_thread_safe:
         return []
     size = -(-row_count(batch) * _BLOCK_BYTES // batch_bytes)
-    chosen = [each for each in shares if _may_share(each)]
+    chosen = {mutator: rows for mutator, rows in shares.items() if _may_share(mutator)}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
         blocks = [
             threads.submit(make, mutator, slice(start, min(start + size, rows.stop)), number)
-            for mutator in chosen
-            for rows in [shares[mutator]]
+            for mutator, rows in chosen.items()
             for number, start in enumerate(range(rows.start, rows.stop, size))
         ]
         for block in blocks:
             block.result()
-    return chosen
+    return list(chosen)
 
 
 def _may_share(mutator: Component) -> bool:
