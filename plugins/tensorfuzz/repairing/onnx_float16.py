@@ -11,7 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from tensorfuzz import Arrays, Context, Finding, Workshop
 from tensorfuzz.comparing.comparison import Comparison
-from tensorfuzz.models.onnx.graph import constants_of
+from tensorfuzz.models.onnx.protos import constants_of
 from tensorfuzz.models.onnx.weights import MOVES
 from tensorfuzz.repairing.headroom import Headroom
 from tensorfuzz.repairing.onnx_file import Edit, OnnxStrategy, load_whole

@@ -7,7 +7,7 @@ import onnx
 from onnx import helper
 
 from tensorfuzz.models.onnx.graph import with_nested
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.weights import attributes_of
 
 

@@ -10,7 +10,7 @@ from onnx import TensorProto, defs, helper, numpy_helper
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
 
 from tensorfuzz.models.onnx.float64 import has_own_kernel, recurrent
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.weights import read_tensor
 
 _SINGLE, _DOUBLE = TensorProto.FLOAT, TensorProto.DOUBLE

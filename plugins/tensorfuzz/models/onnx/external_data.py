@@ -10,7 +10,7 @@ from onnx import TensorProto
 
 from tensorfuzz import Array
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 
 _IN_MEMORY = "in-memory"
 _HELD_BY_NUMPY = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.INT8, TensorProto.UINT8)

@@ -16,7 +16,8 @@ from tensorfuzz.models.onnx.expansion import is_quantised
 from tensorfuzz.models.onnx.external_data import follow_links, set_weights_aside
 from tensorfuzz.models.onnx.kernels import containers_of
 from tensorfuzz.models.onnx.normalising import make_dense, without_functions
-from tensorfuzz.models.onnx.rounding import rounded, subgraphs
+from tensorfuzz.models.onnx.protos import constants_of, subgraphs
+from tensorfuzz.models.onnx.rounding import rounded
 from tensorfuzz.sdk import choose_layers, without_batch_axis
 from tensorfuzz.sdk.copies import check_converted, copy_refusal
 
@@ -136,15 +137,6 @@ class Graph:
         if stored is None or stored.external_data:
             return np.zeros((), int)
         return np.asarray(onnx.numpy_helper.to_array(stored))
-
-
-def constants_of(graph: Any) -> dict[str, Any]:
-    """Return the stored tensors: the initialisers, and those of Constant nodes."""
-    return {each.name: each for each in graph.initializer} | {
-        node.output[0]: node.attribute[0].t
-        for node in graph.node
-        if node.op_type == "Constant" and node.attribute[0].name == "value"
-    }
 
 
 def name_of(node: Any) -> str:

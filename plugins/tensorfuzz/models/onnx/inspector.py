@@ -10,7 +10,7 @@ from tensorfuzz import Arrays, Visit
 from tensorfuzz.models.numerics.integers import can_wrap, shown
 from tensorfuzz.models.onnx.graph import Graph
 from tensorfuzz.models.onnx.kernels import Kernels
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.tasks import Task
 from tensorfuzz.models.onnx.walk import Walk
 from tensorfuzz.sdk.inspection import Inspector, Place, See

@@ -10,7 +10,7 @@ import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 
 from tensorfuzz.models.onnx.float64 import Kernel, has_own_kernel, own_kernel
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.session import DATA_FOLDER, quiet_options
 
 _HEAVY = ("Conv", "MatMul", "Gemm", "Attention", "LSTM", "GRU", "Einsum")

@@ -12,7 +12,7 @@ from tensorfuzz.models.onnx.expansion import QUANTISERS, Expansion, is_quantised
 from tensorfuzz.models.onnx.graph import Graph, reads_of, with_nested
 from tensorfuzz.models.onnx.idioms import Idioms
 from tensorfuzz.models.onnx.kernels import Anonymous, Kernels
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.weights import attributes_of, read_tensor
 
 HALF_TYPES = {TensorProto.FLOAT16: "float16", TensorProto.BFLOAT16: "bfloat16"}

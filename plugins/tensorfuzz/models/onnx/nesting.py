@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 from tensorfuzz.models.numerics.graphs import Node
 from tensorfuzz.models.numerics.operations import find
 from tensorfuzz.models.onnx.graph import reads_of
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 
 _HANDING_IN = find("onnx", "handing in")
 

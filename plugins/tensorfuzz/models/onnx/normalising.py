@@ -8,7 +8,7 @@ import numpy as np
 import onnx.inliner
 from onnx import helper, numpy_helper
 
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.models.onnx.weights import read_tensor
 
 

@@ -4,7 +4,7 @@ The CPU provider computes a chain of float16 nodes in float32, so nothing in it 
 at a node that has a float16 kernel, as Identity has, unless that node stands alone. Hence two.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,17 +13,11 @@ from onnx import TensorProto, helper, numpy_helper
 
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.models.numerics.graphs import LARGEST_MASK
+from tensorfuzz.models.onnx.protos import constants_of, subgraphs
 
 _FULL_PRECISION = (TensorProto.FLOAT, TensorProto.DOUBLE)
 _CODES = {"float16": TensorProto.FLOAT16, "bfloat16": TensorProto.BFLOAT16}
 _SENTINEL = 1e38
-
-
-def subgraphs(node: Any) -> Iterator[Any]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.g
-        yield from attribute.graphs
 
 
 def rounded(model: Any, types: Mapping[str, int], precision: str | None, exact: set[str]) -> Any:
@@ -63,11 +57,8 @@ def _round(
         ):
             nodes += rounding
             renamed[name] = f"{name}/rounded"
-    stored = [
-        a.t for n in graph.node if n.op_type == "Constant" for a in n.attribute if a.name == "value"
-    ]
     if precision:
-        for tensor in (*graph.initializer, *stored):
+        for tensor in constants_of(graph).values():
             _saturate(tensor, FORMATS[precision].max)
     for node in list(graph.node):
         node.input[:] = [renamed.get(name, name) for name in node.input]

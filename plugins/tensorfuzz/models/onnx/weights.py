@@ -11,7 +11,7 @@ import onnx
 from tensorfuzz import Array, Weight
 from tensorfuzz.metrics.formats import FORMATS
 from tensorfuzz.models.onnx.levels import Levels
-from tensorfuzz.models.onnx.rounding import subgraphs
+from tensorfuzz.models.onnx.protos import subgraphs
 from tensorfuzz.sdk import float_weight, low_precision_format
 
 # These only pick or arrange the elements of their first argument.

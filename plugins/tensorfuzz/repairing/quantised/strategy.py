@@ -16,7 +16,7 @@ from tensorfuzz.comparing.limits import budget_of, is_within_budget
 from tensorfuzz.comparing.seeds import evenly
 from tensorfuzz.metrics import thresholds
 from tensorfuzz.metrics.gaps import percent
-from tensorfuzz.models.onnx.graph import constants_of
+from tensorfuzz.models.onnx.protos import constants_of
 from tensorfuzz.models.onnx.weights import read_tensor
 from tensorfuzz.repairing.onnx_file import OnnxStrategy, load_whole, save
 from tensorfuzz.repairing.quantised.changes import Change, Kind, of_kind, tensors_of
