@@ -171,8 +171,11 @@ def softmax(call: Call) -> list[Edge]:
     gap = edge(lambda lib, x: to_zero + (x - lib.amax(x, axis=call.axis, keepdims=True)))
 
     def widest_gap(x: Array) -> Array:
-        least, most = (ends(x, axis=call.axis, keepdims=True) for ends in (np.min, np.max))
-        return np.asarray(to_zero + (least - most))
+        # On short lines, `reduceat` is twice as fast as `min` and `max`.
+        lines = np.moveaxis(x, call.axis, -1)
+        flat, starts = lines.ravel(), np.arange(0, x.size, lines.shape[-1])
+        spread = np.maximum.reduceat(flat, starts) - np.minimum.reduceat(flat, starts)
+        return np.expand_dims(np.reshape(to_zero - spread, lines.shape[:-1]), call.axis)
 
     return [gap._replace(quick=widest_gap), *masking(call)]
 
@@ -183,7 +186,7 @@ def masking(call: Call) -> list[Edge]:
 
     def if_none_is_masked(x: Array) -> Array:
         entries = x.shape[call.axis] * float(np.isfinite(x).all())
-        return np.full(x.take(0, call.axis).shape, entries)
+        return np.full(np.delete(x.shape, call.axis), entries)
 
     return [Edge("entries left unmasked", (0,), unmasked, "mask", "masked", if_none_is_masked)]
 
