@@ -23,6 +23,7 @@ from workloads import WORKLOADS, Digits, Workload
 _T = TypeVar("_T")
 _BATCH_SIZES = (1, 4, 16, 64, 256, 1024, 2048, 4096)
 _SECONDS_TO_CHOOSE, _SECONDS_TO_TIME, _TEXTS_TO_CHOOSE = 0.5, 3, 64
+_TIMINGS = 3
 # A batch that takes so long has nothing left to gain from its size, and may not fit in memory.
 _LONGEST_BATCH_SECONDS = 0.5
 _EXECUTIONS_IN_A_GRADIENT = 3
@@ -112,7 +113,8 @@ def _bare(workload: Workload, folder: Path, texts: list[str]) -> tuple[int, Rate
         if size / rates[size] > _LONGEST_BATCH_SECONDS:
             break
     best = max(rates, key=rates.__getitem__)
-    return best, rate(best, texts, _SECONDS_TO_TIME)
+    # The fastest timing gives the stricter share. One pass over the texts is long enough as it is.
+    return best, max(rate(best, texts, _SECONDS_TO_TIME) for _ in range(1 if texts else _TIMINGS))
 
 
 def _apart(work: Callable[..., _T], *arguments: Any, **keywords: Any) -> _T:
