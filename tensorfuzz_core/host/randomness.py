@@ -4,7 +4,6 @@ So there is no generator state to store, and one component's draws never disturb
 """
 
 from collections.abc import Callable
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -21,7 +20,7 @@ RngFor = Callable[[Component | str], np.random.Generator]
 class Randomness:
     def __init__(self, random_seed: int) -> None:
         self._random_seed = random_seed
-        self._streams: dict[str, tuple[np.random.PCG64, Any]] = {}
+        self._sequences: dict[str, np.random.SeedSequence] = {}
 
     def for_setup(self, component: Component) -> np.random.Generator:
         return np.random.Generator(self._seeded(f"setup.{_name(component)}"))
@@ -29,18 +28,16 @@ class Randomness:
     def for_iteration(
         self, iteration: int, owner: Component | str, share: int = 0, block: int = 0
     ) -> np.random.Generator:
-        # Jumping along one stream is several times as fast as seeding a new one.
         name = f"{_name(owner)}/{share}" if share else _name(owner)
         name += f"#{block}" if block else ""
-        if name not in self._streams:
-            bits = self._seeded(name)
-            self._streams[name] = bits, bits.state
-        bits, start = self._streams[name]
-        bits.state = start
-        return np.random.Generator(bits.advance(iteration * _STRIDE % 2**128))
+        return np.random.Generator(self._seeded(name).advance(iteration * _STRIDE % 2**128))
 
     def _seeded(self, name: str) -> np.random.PCG64:
-        return np.random.PCG64([crc32(name.encode()), self._random_seed])
+        """Each is new, since two iterations may be drawing at once. Only the slow part is kept."""
+        if name not in self._sequences:
+            entropy = [crc32(name.encode()), self._random_seed]
+            self._sequences[name] = np.random.SeedSequence(entropy)
+        return np.random.PCG64(self._sequences[name])
 
 
 def _name(owner: Component | str) -> str:

@@ -83,7 +83,9 @@ class Search:
         self.stats.count(len(job.schedule), run)
         if run:
             ids = self.budget.spend(len(run))
-            outcome = self._judge(run, ids, replace(job, schedule=mutants.schedule), is_busy)
+            has_workers = self.scheduler.sizing.config.has_workers  # Threads leave the model free.
+            made = replace(job, schedule=mutants.schedule)
+            outcome = self._judge(run, ids, made, is_busy and has_workers)
             self.scheduler.observe(outcome)
             for observer in self.observers:
                 observer.call("observe", outcome=outcome)

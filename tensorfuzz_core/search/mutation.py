@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache, partial
-from itertools import repeat
+from itertools import pairwise, repeat
 from types import MappingProxyType
 from typing import Any, Protocol, Self, TypeAlias
 
@@ -16,7 +16,7 @@ from tensorfuzz_core.host.randomness import Randomness
 from tensorfuzz_core.inputs.limits import Limits
 from tensorfuzz_core.search.corpus import parents_of
 from tensorfuzz_core.search.gradients import GradientQuota, Gradients
-from tensorfuzz_core.search.threads import make_in_threads
+from tensorfuzz_core.search.threads import block_size, blocks_of, in_background, may_thread
 from tensorfuzz_core.spec.arrays import (
     NUMERIC_KINDS,
     Array,
@@ -29,6 +29,8 @@ from tensorfuzz_core.spec.arrays import (
 )
 from tensorfuzz_core.spec.exchange import Corpus, Decision, Target
 from tensorfuzz_core.spec.shapes import Shape, fitted, fitted_like, put, shape_groups
+
+_FEWEST_TO_OVERLAP = 1024
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,9 +87,8 @@ Results: TypeAlias = Callable[[], tuple[Mutants, Execution | None]]
 class Stage(Protocol):
     """Where mutants are made and run: in this process, or on the workers."""
 
-    @property
-    def can_overlap(self) -> bool:
-        """Whether it gains by being given a job before the last one's results are taken in."""
+    def can_overlap(self, rows: int, corpus: Corpus) -> bool:
+        """Whether it gains by being given such a job before the last one's results are taken in."""
 
     def start(self, job: Job, corpus: Corpus) -> Results:
         """The corpus may grow until the results are in, but must not be pruned."""
@@ -100,63 +101,89 @@ class MutationStage:
     executor: Executor
     gradients: Gradients | None
     randomness: Randomness
-    can_overlap = False
+
+    @property
+    def learners(self) -> list[str]:
+        """The mutators with state, which must see each batch's outcome before the next is made."""
+        return [m.name for m in self.targets if m.has("observe") or m.has("save_state")]
+
+    def can_overlap(self, rows: int, corpus: Corpus) -> bool:
+        # A large model keeps every core busy, and its batches take too long to do several at once.
+        is_quick = rows >= _FEWEST_TO_OVERLAP and not self.executor.is_large
+        return is_quick and not self.learners and self._is_threaded(rows, corpus)
 
     def start(self, job: Job, corpus: Corpus) -> Results:
-        mutants = self.mutate(job, corpus)
-        return lambda: (mutants, self.run(mutants.inputs, mutants.schedule.seed_ids, job.watch))
+        made = self._begin(job, corpus)
+        return lambda: (new := made(), self.run(new.inputs, new.schedule.seed_ids, job.watch))
 
     def run(self, inputs: Arrays, seed_ids: Array, watch: Watch) -> Execution | None:
         return self.executor.execute_mutants(inputs, seed_ids, watch) if len(seed_ids) else None
 
     def mutate(self, job: Job, corpus: Corpus) -> Mutants:
-        schedule, quota = job.schedule, GradientQuota(job.spare)
+        return self._begin(job, corpus)()
+
+    def _is_threaded(self, rows: int, corpus: Corpus) -> bool:
+        return self.limits.is_thread_safe and rows >= block_size(corpus)
+
+    def _begin(self, job: Job, corpus: Corpus) -> Callable[[], Mutants]:
+        """Start on what threads may do, and return a function that does the rest."""
+        count, quota = len(job.schedule), GradientQuota(job.spare)
         journal = self.executor.guard.journal  # Rows that are made in it need no copy.
         room_for = journal.room if journal else empty_like_rows
         inputs = {
-            n: np.empty(len(schedule), object) if is_ragged(c) else room_for(c, len(schedule))
+            n: np.empty(count, object) if is_ragged(c) else room_for(c, count)
             for n, c in corpus.inputs.items()
         }
-        valid, costs = np.empty(len(schedule), bool), np.zeros(len(self.targets), int)
+        valid, costs = np.empty(count, bool), np.zeros(len(self.targets), int)
+        make = partial(self._make, job, corpus, quota, inputs, valid)
+        ends = np.searchsorted(job.schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
+        shares = {m: slice(*pair) for m, pair in zip(self.targets, pairwise(ends), strict=True)}
+        threaded = [*filter(may_thread, shares)] if self._is_threaded(count, corpus) else []
+        blocks = {m: enumerate(blocks_of(shares[m], corpus)) for m in threaded}
+        wait = in_background([partial(make, m, *block) for m in threaded for block in blocks[m]])
 
-        def make(mutator: Component, rows: slice, block: int = 0) -> None:
-            mine, owner = schedule.take(rows), (job.iteration, mutator, job.share, block)
-            rng = Lazy(cache(partial(self.randomness.for_iteration, *owner)))
-            room = {name: column[rows] for name, column in inputs.items()}
-            varying = {
-                name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column
-            }
-            groups: Sequence[Array | slice] = shape_groups(varying) or (slice(None),)
-            for alike in groups:
-                part = mine.take(alike)
-                children = self._ask(mutator, replace(job, schedule=part), corpus, rng, quota)
-                # Each mutator's rows are limited at once, while they are still in the cache.
-                children, valid[rows][alike] = self.limits.enforce(
-                    children, part.seed_ids, None if varying else room
-                )
-                for name, column in children.items():
-                    put(room[name], alike, column)
+        def finish() -> Mutants:
+            for mutator_id, (mutator, rows) in enumerate(shares.items()):
+                if rows.start < rows.stop and mutator not in threaded:
+                    before = quota.spent
+                    make(mutator, 0, rows)
+                    costs[mutator_id] = quota.spent - before
+            wait()
+            kept = slice(None) if valid.all() else valid
+            schedule = job.schedule.take(kept)
+            return Mutants(schedule=schedule, inputs=take(inputs, kept), gradient_costs=costs)
 
-        ends = np.searchsorted(schedule.mutator_ids, np.arange(len(costs) + 1)).tolist()
-        shares = {m: slice(a, b) for m, a, b in zip(self.targets, ends, ends[1:], strict=False)}
-        done = make_in_threads(make, shares, inputs, self.limits)
-        for mutator_id, (mutator, rows) in enumerate(shares.items()):
-            if rows.start < rows.stop and mutator not in done:
-                before = quota.spent
-                make(mutator, rows)
-                costs[mutator_id] = quota.spent - before
-        kept = slice(None) if valid.all() else valid
-        return Mutants(
-            schedule=schedule.take(kept), inputs=take(inputs, kept), gradient_costs=costs
-        )
+        return finish
 
-    def _ask(
+    def _make(
         self,
-        mutator: Component,
         job: Job,
         corpus: Corpus,
-        rng: Lazy,
         quota: GradientQuota,
+        inputs: Arrays,
+        valid: Array,
+        mutator: Component,
+        block: int,
+        rows: slice,
+    ) -> None:
+        """Fill these rows of `inputs` and of `valid`."""
+        mine, owner = job.schedule.take(rows), (job.iteration, mutator, job.share, block)
+        rng = Lazy(cache(partial(self.randomness.for_iteration, *owner)))
+        room = {name: column[rows] for name, column in inputs.items()}
+        varying = {name: corpus.inputs[name][mine.parents] for name in self.limits.axes.by_column}
+        groups: Sequence[Array | slice] = shape_groups(varying) or (slice(None),)
+        for alike in groups:
+            part = mine.take(alike)
+            children = self._ask(mutator, replace(job, schedule=part), corpus, rng, quota)
+            # Each mutator's rows are limited at once, while they are still in the cache.
+            children, valid[rows][alike] = self.limits.enforce(
+                children, part.seed_ids, None if varying else room
+            )
+            for name, column in children.items():
+                put(room[name], alike, column)
+
+    def _ask(
+        self, mutator: Component, job: Job, corpus: Corpus, rng: Lazy, quota: GradientQuota
     ) -> Arrays:
         schedule = job.schedule
         limits, seed_ids, signals = self.limits, schedule.seed_ids, schedule.signals

@@ -1,13 +1,14 @@
-"""Keeps workers busy, by beginning each iteration before the last one is finished."""
+"""Keeps workers or threads busy, by beginning each iteration before the last one is finished."""
 
 from tensorfuzz_core.search.loop import Iteration, Search
 
 
 def iterate(search: Search) -> None:
-    """Do one iteration or, with workers, a few. Then none is under way, so a run can be saved."""
-    budget, corpus = search.budget, search.corpus
+    """Do one iteration or a few that overlap. Then none is under way, so a run can be saved."""
+    budget, corpus, sizing = search.budget, search.corpus, search.scheduler.sizing
     mutants = budget.executions - corpus.seed_count
-    size, left = search.scheduler.sizing.pace(mutants, budget, search.stage.can_overlap)
+    can_overlap = search.stage.can_overlap(sizing.batch_size(mutants), corpus.view)
+    size, left = sizing.pace(mutants, budget, can_overlap)
     spare = budget.spare(size, left)
     current: Iteration | None = search.begin(size, spare)
     while current:

@@ -61,13 +61,13 @@ class Sizing:
         size, fewest = self.batch_size(mutants_so_far), self.config.workers * SMALLEST_BATCH
         # Many faults take only a few batches, if each knows what the last one found.
         iterations = (
-            _OVERLAPPED if overlap and mutants_so_far >= _BATCHES_BEFORE_OVERLAP * fewest else 1
+            _OVERLAPPED if overlap and mutants_so_far >= _BATCHES_BEFORE_OVERLAP * size else 1
         )
         count = budget.timely(budget.affordable(size * iterations), may_shorten=not self.is_fixed)
         iterations = max(
             1, min(iterations, count // (size if self.is_fixed else min(size, fewest)))
         )
-        return count // iterations, iterations
+        return min(size, count // iterations), iterations
 
     def for_seeds(self, count: int, budget: RunBudget) -> Iterator[int]:
         """Yield batch sizes until the seeds or the time run out. The first row runs alone, to show

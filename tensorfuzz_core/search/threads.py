@@ -1,40 +1,42 @@
-"""Makes a large batch's mutants on several cores, which a quick model would leave idle."""
+"""Makes a large batch's mutants in the background, on the cores that a quick model leaves idle."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 
 from tensorfuzz_core.host.component import Component
-from tensorfuzz_core.inputs.limits import Limits
-from tensorfuzz_core.spec.arrays import Arrays, row_count
+from tensorfuzz_core.spec.exchange import Corpus
 
-# In a smaller block, the threads would mostly wait for each other to run Python.
-_BLOCK_BYTES, _MOST_THREADS = 2**21, 4
-
-
-def make_in_threads(
-    make: Callable[[Component, slice, int], None],
-    shares: Mapping[Component, slice],
-    batch: Arrays,
-    limits: Limits,
-) -> list[Component]:
-    """Return the mutators whose rows were made. The blocks never depend on the number of cores."""
-    batch_bytes = sum(column.nbytes for column in batch.values())
-    if batch_bytes < _BLOCK_BYTES or not limits.is_thread_safe:
-        return []
-    size = -(-row_count(batch) * _BLOCK_BYTES // batch_bytes)
-    chosen = {mutator: rows for mutator, rows in shares.items() if _may_share(mutator)}
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as threads:
-        blocks = [
-            threads.submit(make, mutator, slice(start, min(start + size, rows.stop)), number)
-            for mutator, rows in chosen.items()
-            for number, start in enumerate(range(rows.start, rows.stop, size))
-        ]
-        for block in blocks:
-            block.result()
-    return list(chosen)
+_BLOCK_BYTES = 2**21  # In a smaller block, the threads would mostly wait for each other's Python.
+_MOST_THREADS = 3
 
 
-def _may_share(mutator: Component) -> bool:
+def may_thread(mutator: Component) -> bool:
     runs_the_model = mutator.wants("mutate", "gradient") or mutator.wants("mutate", "measure")
     return not runs_the_model and bool(mutator.call("is_thread_safe"))
+
+
+def block_size(corpus: Corpus) -> int:
+    """It never depends on the number of cores, so neither do the mutants."""
+    return -(-_BLOCK_BYTES // sum(column[:1].nbytes for column in corpus.inputs.values()))
+
+
+def blocks_of(rows: slice, corpus: Corpus) -> Iterator[slice]:
+    size = block_size(corpus)
+    return (slice(at, min(at + size, rows.stop)) for at in range(rows.start, rows.stop, size))
+
+
+def in_background(tasks: list[Callable[[], None]]) -> Callable[[], None]:
+    """Return a function that waits for the tasks, and meanwhile does those not yet begun."""
+    threads = ThreadPoolExecutor(max(1, min((os.cpu_count() or 1) - 1, _MOST_THREADS)))
+    futures = {threads.submit(task): task for task in tasks}
+    threads.shutdown(wait=False)
+
+    def finish() -> None:
+        for future, task in reversed(futures.items()):
+            if future.cancel():
+                task()
+            else:
+                future.result()
+
+    return finish

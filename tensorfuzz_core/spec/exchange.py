@@ -168,7 +168,7 @@ class Parents:
     signals: ArrayLike
     """`(n,)`: the closeness signal that each child should raise, or -1 for none."""
     overlap: bool = False
-    """Lets workers run ahead: the sampler may be asked again before it has observed these."""
+    """Lets the search run ahead: the sampler may be asked again before it has observed these."""
 
 
 @dataclass(frozen=True, kw_only=True)

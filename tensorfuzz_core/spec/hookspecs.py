@@ -122,7 +122,7 @@ class MutatorSpec(CommonSpec):
 
     @hookspec
     def is_thread_safe(self) -> bool:
-        """Optional. Return True if `mutate` may be given several blocks of a batch at once."""
+        """Optional. Return True if `mutate` may run in threads, beside other hooks and itself."""
 
     @hookspec
     def shrink(self, inputs: Arrays, seeds: Arrays, share: float) -> Arrays:

@@ -77,15 +77,16 @@ class Pool:
             self._note("A seed is fatal, and each worker would run it. So the search uses one.")
             return
         self._stage, self.is_equipped = stage, True
-        learners = [m.name for m in stage.targets if m.has("observe") or m.has("save_state")]
-        self.can_overlap = not learners
-        if learners:
+        if learners := stage.learners:
             self._note(f"The mutator {learners[0]!r} has state, so whole rows go to the workers.")
         source = self._pickled(seeds)
         for link in self._links:
             link.set_up("equip", source)
         for link in self._links:
             link.persist(link.wait_until_ready)
+
+    def can_overlap(self, rows: int, corpus: Corpus) -> bool:
+        return not self._stage.learners
 
     def start(self, job: Job, corpus: Corpus) -> Results:
         """Each worker runs its mutants as soon as it has made them, which saves a round trip."""
@@ -95,7 +96,7 @@ class Pool:
             own = replace(
                 job, schedule=schedule, spare=job.spare and job.spare // len(links), share=number
             )
-            made = None if self.can_overlap else self._stage.mutate(own, corpus)
+            made = self._stage.mutate(own, corpus) if self._stage.learners else None
             shares.append(Share(link, own, corpus, made))
         self._ahead = shares[0]
         return partial(_gathered, shares, self._stage)

@@ -25,7 +25,7 @@ class Promising(Plugin):
     gives closeness little slope, so there it is 0.7, and 0.85 if the model writes text too. With
     log-probabilities to climb, it is 0.3."""
     overlap: bool = True
-    """With workers, choose the next batch's parents before the last batch is judged."""
+    """With workers or large batches, choose the next parents before the last batch is judged."""
 
     _effort: Array = PrivateAttr()
     _reward: Array = PrivateAttr()
