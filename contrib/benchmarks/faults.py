@@ -25,15 +25,18 @@ def _search(fault: dict[str, Any], fixed: bool, executions: int, seed: int) -> t
 @click.option("--trials", default=3, type=click.IntRange(1))
 @click.option("--executions", default=100_000, type=click.IntRange(1))
 def main(folder: Path, names: tuple[str, ...], trials: int, executions: int) -> None:
-    click.echo("| fault | found at execution | hold on the plain libraries | repairs clean |")
-    click.echo("| --- | --- | --- | --- |")
+    click.echo(
+        "| fault | found at execution | hold on the plain libraries | repairs clean | cause |"
+    )
+    click.echo("| --- | --- | --- | --- | --- |")
     for name in names or sorted(path.stem for path in folder.glob("*.py")):
         fault = runpy.run_path(str(folder / f"{name}.py"))
         runs = [_search(fault, False, executions, seed).findings for seed in range(trials)]
         found = ", ".join(f"{each[0].execution:,}" if each else "miss" for each in runs)
         held = sum(fault["fails"](dict(each[0].inputs)) for each in runs if each)
         clean = sum(_search(fault, True, executions, seed).clean for seed in range(trials))
-        click.echo(f"| {name} | {found} | {held} of {trials} | {clean} of {trials} |")
+        causes = " / ".join(dict.fromkeys(str(each[0].cause) for each in runs if each))
+        click.echo(f"| {name} | {found} | {held} of {trials} | {clean} of {trials} | {causes} |")
 
 
 if __name__ == "__main__":

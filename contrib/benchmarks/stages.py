@@ -18,7 +18,7 @@ STAGES = {
     "gradients": ("gradient",),
     "model": ("predict",),
     "watching": ("trace",),
-    "mutators": ("mutate", "make_in_threads"),
+    "mutators": ("mutate", "enforce", "wait_for_tasks"),
     "index": ("admit",),
     "sampler": ("sample", "observe"),
     "saving": ("save", "on_finish"),
