@@ -19,7 +19,7 @@ _BATCH_BYTES, _LEAST_OUTPUT_BYTES = 2**25, 2**20
 _COPIES_OF_OUTPUTS = 32  # Judging and covering a batch make up to so many, some of them wider.
 _BATCHES_BEFORE_DOUBLING = 50
 _SECONDS_TO_JUDGE = 2  # At least, so that what the seeds gave is seldom left unread.
-_OVERLAPPED, _BATCHES_BEFORE_OVERLAP = 4, 8
+_OVERLAPPED, _OVERLAPPED_BY_CLOCK, _BATCHES_BEFORE_OVERLAP = 4, 12, 8
 
 
 @dataclass(frozen=True)
@@ -59,10 +59,11 @@ class Sizing:
     def pace(self, mutants_so_far: int, budget: RunBudget, overlap: bool) -> tuple[int, int]:
         """Return the rows in each of the next iterations, and how many of those overlap."""
         size, fewest = self.batch_size(mutants_so_far), self.config.workers * SMALLEST_BATCH
+        # The first has nothing to overlap with, so more are better where the clock cuts them short.
+        is_timed = not (self.config.executions or self.config.has_workers or self.is_fixed)
+        most = _OVERLAPPED_BY_CLOCK if is_timed else _OVERLAPPED
         # Many faults take only a few batches, if each knows what the last one found.
-        iterations = (
-            _OVERLAPPED if overlap and mutants_so_far >= _BATCHES_BEFORE_OVERLAP * size else 1
-        )
+        iterations = most if overlap and mutants_so_far >= _BATCHES_BEFORE_OVERLAP * size else 1
         count = budget.timely(budget.affordable(size * iterations), may_shorten=not self.is_fixed)
         iterations = max(
             1, min(iterations, count // (size if self.is_fixed else min(size, fewest)))

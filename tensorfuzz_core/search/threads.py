@@ -32,11 +32,11 @@ def in_background(tasks: list[Callable[[], None]]) -> Callable[[], None]:
     futures = {threads.submit(task): task for task in tasks}
     threads.shutdown(wait=False)
 
-    def finish() -> None:
+    def wait_for_tasks() -> None:
         for future, task in reversed(futures.items()):
             if future.cancel():
                 task()
             else:
                 future.result()
 
-    return finish
+    return wait_for_tasks
