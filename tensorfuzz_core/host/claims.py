@@ -6,8 +6,6 @@ from functools import lru_cache, partial
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import NamedTuple
 
-import numpy as np
-
 # Each form of claim, and the option that is given the source unless the claim names another.
 _FORMS = {
     "suffix": (r"\.\S+", "path"),
@@ -62,6 +60,8 @@ def packages_used(function: object) -> list[str]:
             owner = value if issubclass(type(value), type | BuiltinFunctionType) else type(value)
             packages.add(str(owner.__module__).partition(".")[0])
     if packages <= {"builtins"} and type(function) is FunctionType:
+        import numpy as np  # Here, since `--help` reads claims and must start quickly.
+
         # It names no package, but may call the methods of one's tensors, as in `x.log()`.
         methods = {*function.__code__.co_names} - {*dir(np.ndarray), *dir(builtins)}
         modules = (each for each in function.__globals__.values() if type(each) is ModuleType)

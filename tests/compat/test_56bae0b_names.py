@@ -79,6 +79,7 @@ def test_a_type_keeps_its_attributes(name):
 @pytest.mark.parametrize("name", NAMES["commands"])
 def test_a_command_takes_the_flags_that_it_did(name):
     verb = main().get_command(click.Context(main()), name)
+    verb = verb.make_context(name, [], resilient_parsing=True).command
     assert set(NAMES["commands"][name]) <= {flag for each in verb.params for flag in each.opts}
 
 

@@ -163,3 +163,5 @@ def test_starting_up_imports_no_framework_and_no_plugin(arguments):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "tensorfuzz_core" in imported) == (0, True)
     assert imported.isdisjoint({"tensorflow", "keras", "hnswlib", "tensorfuzz.models"})
+    if "--help" in arguments:
+        assert imported.isdisjoint({"tensorfuzz", "numpy", "pydantic"})
