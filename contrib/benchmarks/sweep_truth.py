@@ -145,6 +145,11 @@ def _truth(line: Line, row: Row, name: str, is_bad: np.ndarray) -> Any:
     is_known = _agree(around, 10 * _AGREEMENT)
     if is_known.all():
         return at_the_row
+    # A small factor makes a logarithm's steps tiny, but they stay equal.
+    nearest = [[towards(end, share, False) for end in ends] for share in (1e-9, 1e-10, 1e-11)]
+    first, second = np.diff(nearest, axis=0)
+    if (~is_known & (np.abs(second - first) < np.abs(first) / 20).all(axis=0)).any():
+        return None
     # Nearest first. There even float64 may have lost its digits, so wider steps get a turn too.
     for shares in ((1e-7, 1e-9, 1e-11), (1e-4, 1e-5, 1e-6)):
         beside = np.array([[towards(end, share, False) for end in ends] for share in shares])

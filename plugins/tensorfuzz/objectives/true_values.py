@@ -53,6 +53,9 @@ class TrueValues:
         self._directions = {n: _directions(row[n], self._count, rng) for n in self._floats}
         self._at_the_row = self._run(self._with_last_bits_moved())
         self._beside = cache(lambda *distances: self._run(self._points_beside(distances)))
+        self._beside_by_own_size = cache(
+            lambda: self._run(self._points_beside(_DISTANCES[-3:].tolist(), by_own_size=True))
+        )
 
     def of(self, name: str, output: Array, is_bad: Array) -> TrueValue | None:
         """Return None if it cannot be told. `is_bad` is a mask of one row of the output."""
@@ -71,6 +74,9 @@ class TrueValues:
             beside = self._beside(*_DISTANCES)[name][:, is_bad]
             beside = beside.reshape(len(_DISTANCES), self._count, -1)
             limit, has_limit, has_none = _limits(beside, usual)
+            if (has_limit & ~is_known).any():
+                is_pole = self._is_faint_pole(name, is_bad)
+                has_limit, has_none = has_limit & ~is_pole, has_none | is_pole
             value, has_none = np.where(is_known, value, limit), has_none & ~is_known
             is_known, source, digits = is_known | has_limit, "by the points beside this input", 3
         too_large = is_known & (np.abs(value) > largest)
@@ -91,6 +97,16 @@ class TrueValues:
             UNSTABLE, f"Unstable: the true value of {at} is {value[0] + 0:.{digits}g}, {source}"
         )
 
+    def _is_faint_pole(self, name: str, is_bad: Array) -> Array:
+        """In `1e-6 * log(0)`, moving the factor as far as the 0 hides the pole. With each element
+        moved by its own size, the value takes an equal step for each tenth of the distance."""
+        beside = self._beside_by_own_size()[name][:, is_bad].reshape(3, self._count, -1)
+        first, second = np.diff(beside, axis=0)
+        is_even = np.abs(second - first) < (1 - _NOT_CONVERGING) * np.abs(first)
+        return np.asarray(
+            (is_even & (np.abs(second) > _NEGLIGIBLE * np.abs(beside[2]))).all(axis=0)
+        )
+
     def _with_last_bits_moved(self) -> Arrays:
         """Return the row itself, and then some that rounding could as well have given."""
         steps = {}
@@ -102,11 +118,12 @@ class TrueValues:
         moved = self._moved(steps, self._count)
         return {name: np.concatenate([self._row[name], moved[name]]) for name in self._row}
 
-    def _points_beside(self, distances: Sequence[float]) -> Arrays:
+    def _points_beside(self, distances: Sequence[float], by_own_size: bool = False) -> Arrays:
         """Return a row in each direction, at each distance from the farthest to the nearest."""
         steps = {}
         for name, column in self._floats.items():
-            step = _sizes(self._row[name], column) * self._directions[name]
+            own, sizes = np.abs(self._row[name], dtype=float), _sizes(self._row[name], column)
+            step = np.where(by_own_size & (own > 0), own, sizes) * self._directions[name]
             steps[name] = np.concatenate([distance * step for distance in distances])
         count = len(distances) * self._count
         # An element at the end of its range goes the other way.

@@ -80,6 +80,17 @@ def test_only_a_finite_true_value_is_unstable(function, x, kind):
     assert at(lambda x: function(x), [x]).kind == kind
 
 
+@pytest.mark.parametrize("factor", [8e-4, 7e-7, 1e-20])
+@pytest.mark.parametrize(
+    ("function", "pole"), [(torch.xlogy, 0), (lambda x, y: x * (1 - y).log(), 1)]
+)
+def test_a_small_factor_does_not_hide_a_pole(function, pole, factor):
+    model = in_torch(lambda x: function(x[:, 0], x[:, 1]))
+    seeds = np.float32([[0.5, 0.5], [factor, pole]])
+    (finding,) = fuzz(model, seeds, inputs=UNIT, executions=2).findings
+    assert finding.kind == "singular"
+
+
 def test_the_points_beside_a_row_stay_within_its_limits():
     def entropy(x):
         return 2 - x * np.log(x)
