@@ -57,6 +57,7 @@ def main(
         "Overall, with 95% intervals": tables.overall(results),
         "Median executions (trials that found it, if only some did)": tables.by_case(results),
         "Win rate of row over column, by executions": tables.win_rates(results, "executions"),
+        "Executions, over those of the first search": tables.ratios(results, executions),
         "Ratings": ratings.table(results),
     }.items():
         click.echo(f"{title}\n\n{table}\n")

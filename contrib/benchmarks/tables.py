@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from statistics import mean, median_low
 
+import numpy as np
 from scipy import stats
 
 from trials import Results, Trial
@@ -80,3 +81,33 @@ def win_rates(results: Results, measure: str) -> str:
         return "" if first == second or not scores else f"{mean(scores):.0%}"
 
     return markdown(["", *results], [[a, *(rate(a, b) for b in results)] for a in results])
+
+
+def log_ratios(trials: Sequence[Trial], others: Sequence[Trial], budget: int) -> list[float]:
+    """Of executions, paired by random seed. A miss counts as four times the budget."""
+
+    def cost(trial: Trial) -> int:
+        return trial.executions if trial.found else 4 * budget
+
+    return [math.log(cost(a) / cost(b)) for a, b in zip(trials, others, strict=False)]
+
+
+def geometric_mean(logs: Sequence[float]) -> tuple[float, float, float]:
+    """Return it, and the ends of its 95% interval."""
+    margin = stats.t.ppf(0.975, len(logs) - 1) * stats.sem(logs) if len(logs) > 1 else math.inf
+    ratio, low, high = np.exp(mean(logs) + np.array([0, -margin, margin]))
+    return ratio, low, high
+
+
+def ratios(results: Results, budget: int) -> str:
+    """Each search's executions over those of the first, and the case where that is largest."""
+    (_, base), *others = results.items()
+    rows = []
+    for search, cases in others:
+        logs = {c: log_ratios(done, base[c], budget) for c, done in cases.items() if c in base}
+        if logs:
+            ratio, low, high = geometric_mean([each for own in logs.values() for each in own])
+            worst = max(logs, key=lambda case: mean(logs[case]))
+            most = f"{worst}, {math.exp(mean(logs[worst])):.1f}"
+            rows.append([search, f"{ratio:.2f} ({low:.2f} to {high:.2f})", most])
+    return markdown(["search", "ratio", "largest"], rows)

@@ -2,8 +2,8 @@
 planted defects, and judge every file with `compare`. It needs tensorfuzz-gguf.
 
 A sound file is judged right if it has no finding but `budget`, and a broken one if a `defect` names
-its cause. Files with an importance matrix are made only if llama-imatrix is on the PATH. FOLDER
-keeps the files and the verdicts, so a run can be continued.
+its cause. Files with an importance matrix are made only if llama.cpp's programs are on the PATH.
+FOLDER keeps the files and the verdicts, so a run can be continued.
 """
 
 import json
@@ -23,6 +23,7 @@ import zoo_llama_cpp as tools
 from zoo_decoders import FAMILIES, PROMPTS, Defect, save_source
 
 _PLAIN = ("F16", "Q8_0", "Q4_0", "Q4_K_M", "Q2_K")
+_PROGRAMS = ("llama-imatrix", "llama-quantize")
 _BY_IMPORTANCE = ("Q4_K_M", "Q3_K_M", "Q2_K")
 _OF_THE_BROKEN = "Q4_K_M"
 _Row = dict[str, Any]
@@ -43,7 +44,7 @@ def _write_broken(whole: Path, defect: Defect, output: Path) -> None:
 def _cases(family: str, whole: Path) -> Iterator[Case]:
     for kind in _PLAIN:
         yield Case(kind, partial(tools.quantise, whole, kind))
-    for kind in _BY_IMPORTANCE if shutil.which("llama-imatrix") else ():
+    for kind in _BY_IMPORTANCE if all(map(shutil.which, _PROGRAMS)) else ():
         yield Case(f"{kind} by importance", partial(tools.quantise_by_importance, whole, kind))
     for name, defect in FAMILIES[family].defects.items():
         yield Case(name, partial(_write_broken, whole, defect), defect.culprit)
