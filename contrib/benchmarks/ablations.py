@@ -71,7 +71,8 @@ def images(trials: int) -> None:
         )
         return sum(each.objective == "misclassification" for each in result.findings)
 
-    searches = {"nothing": {}} | {name: {name: _OFF} for name in ("warp", "tone", "blur", "patch")}
+    without = {name: {name: _OFF} for name in ("warp", "tone", "blur", "patch")}
+    searches: dict[str, dict[str, Any]] = {"nothing": {}, **without}
     rows = [
         [name, ", ".join(str(flipped(mutators, random_seed)) for random_seed in range(trials))]
         for name, mutators in searches.items()

@@ -31,7 +31,7 @@ def fuzz(
     sampler: Any = None,
     coverage: Any = None,
     index: Any = None,
-    decisions: bool | None = None,
+    decisions: Any = None,
     search: str = DEFAULT_SEARCH,
     seconds: float | None = None,
     executions: int | None = None,
@@ -68,6 +68,7 @@ def fuzz(
         index: Replaces the preset's.
         decisions: Seek out the ways through the model's decisions that no row has taken. By
             default this is on wherever `coverage` is and the sampler follows closeness.
+            A table gives the plugin's options, or another plugin.
         search: A preset: "guided", "paper", "random" or "walk".
         seconds: A budget. It is 60 if neither this nor `executions` is given.
         executions: A budget, in rows run.
