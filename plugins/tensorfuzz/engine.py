@@ -7,7 +7,6 @@ from tensorfuzz_core.config.settings import (
     EVERY_INPUT,
     IN_PROCESS,
     Config,
-    read_toml,
     validate,
 )
 from tensorfuzz_core.config.user_code import UserFiles
@@ -112,7 +111,6 @@ __all__ = [
     "printable",
     "read_regressions",
     "read_result",
-    "read_toml",
     "recorded",
     "replay_run",
     "resume_run",

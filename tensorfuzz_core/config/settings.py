@@ -1,6 +1,5 @@
 """The one schema behind TOML files and the keywords of `fuzz()`."""
 
-import tomllib
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -127,17 +126,6 @@ class Config(BaseModel):
     def time_limit(self) -> float | None:
         # max_findings alone would never end a run on a sound model.
         return DEFAULT_SECONDS if self.seconds is None and self.executions is None else self.seconds
-
-
-def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"{path} is not valid TOML: {error}.") from error
 
 
 def validate(

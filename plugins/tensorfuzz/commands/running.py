@@ -1,6 +1,7 @@
 """The commands that start a run."""
 
 import os
+import tomllib
 from datetime import datetime
 from functools import reduce
 from itertools import count, pairwise
@@ -16,7 +17,7 @@ from tensorfuzz.commands import exiting
 from tensorfuzz.commands.overrides import override
 from tensorfuzz.commands.salvaging import report_failed_start
 from tensorfuzz.commands.supervising import supervised
-from tensorfuzz.engine import read_toml, start
+from tensorfuzz.engine import start
 
 _NEW_FOLDER = click.Path(path_type=Path)
 _SHARED = (
@@ -137,7 +138,7 @@ def _settings(
     """Return the settings, and the folder that their paths are relative to."""
     path, here = Path(target), Path()
     is_config = path.suffix.lower() == ".toml"
-    settings: dict[str, Any] = read_toml(path) if is_config else {"model": target}
+    settings: dict[str, Any] = _read_toml(path) if is_config else {"model": target}
     folder = path.parent if is_config else here
     flags = {key: value for key, value in flags.items() if value is not None and key != "run_dir"}
     for key in flags.keys() & {"seeds", "reference", "baseline"} if folder != here else ():
@@ -164,3 +165,14 @@ def _new_run_dir(name: str) -> Path:
     stem = f"runs/{name}-{datetime.now():%Y%m%d-%H%M%S}"
     choices = (Path(stem if number == 1 else f"{stem}-{number}") for number in count(1))
     return next(path for path in choices if not path.exists())
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it with that encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise ConfigError(f"{path} is not valid TOML: {error}.") from error
