@@ -15,7 +15,7 @@ def unchecked(search: Search, searching: bool) -> Iterator[str]:
     if search.budget.cut_seeds_short:
         yield "The time ran out before every seed was checked. Raise `seconds`."
     elif searching and not stats.any_mutant_ran:
-        cause = "The budget ended among the seeds: raise it"
+        cause = "The budget ended before the search began: raise it"
         if stats.iterations:
             cause = "The model raised on each"
         yield f"No mutant was checked, so nothing was searched. {cause}."

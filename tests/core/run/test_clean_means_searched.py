@@ -18,7 +18,7 @@ def test_a_run_that_tried_no_mutant_is_not_clean():
     result = fuzz(sound, executions=len(SEEDS), run_dir="run", reporters=reporters)
     assert not result.clean
     assert tensorfuzz.load_run("run").unchecked == result.unchecked
-    with pytest.raises(AssertionError, match="The budget ended among the seeds"):
+    with pytest.raises(AssertionError, match="The budget ended before the search began"):
         result.assert_no_findings()
     assert "<error" in next(Path().rglob("*.xml")).read_text()
     assert "Not fully checked" in Path("run/report.html").read_text()
