@@ -2,8 +2,10 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from traceback import walk_tb
 from types import SimpleNamespace
 from typing import Any
 
@@ -101,7 +103,12 @@ class Component:
                 arguments[name] = value.compute() if name in found.wanted else None
             elif isinstance(value, Deferred) and name in found.wanted:
                 arguments[name] = value.whole()
-        return found.call(**arguments)
+        try:
+            return found.call(**arguments)
+        except BaseException as error:
+            if self.kind in ("model", "adapter"):  # The run goes on, and keeps the error.
+                _drop_variables(error)
+            raise
 
     def fault(self, problem: str) -> TensorFuzzError:
         return TensorFuzzError(f"{self.title} {problem}")
@@ -180,6 +187,16 @@ def first_answer(components: Sequence[Component], hook: str, **arguments: object
     """Ask each, from the last as pluggy does, until one returns something other than None."""
     answers = (each.call(hook, **arguments) for each in reversed(components))
     return next((answer for answer in answers if answer is not None), None)
+
+
+def _drop_variables(error: BaseException | None) -> None:
+    """A traceback keeps each frame's variables alive, and so all the memory that a call took."""
+    while error is not None:
+        for frame, _ in walk_tb(error.__traceback__):
+            with suppress(RuntimeError):  # It is still running.
+                frame.clear()
+                _ = frame.f_locals  # Before Python 3.13, this is what empties an earlier copy.
+        error = error.__context__
 
 
 def _call_with(function: Callable[..., Any], wanted: frozenset[str], **arguments: object) -> Any:

@@ -1,3 +1,5 @@
+import weakref
+
 import numpy as np
 import pytest
 
@@ -78,6 +80,37 @@ def test_an_exception_that_needs_a_whole_batch_is_reported_as_flaky():
 
     result = fuzz(model)
     assert ([each.cause for each in result.flaky], result.findings) == (["MemoryError"], ())
+
+
+@pytest.mark.parametrize("is_wrapped", [False, True])
+@pytest.mark.parametrize("place", ["model", "preprocess", "postprocess"])
+def test_what_a_failed_call_took_is_free_for_the_next_one(place, is_wrapped):
+    """Otherwise one row that runs out of memory leaves none for the others, or for the engine."""
+    taken, held = weakref.WeakValueDictionary(), []
+
+    def greedy(x):
+        held.append(len(taken))
+        room = taken[len(held)] = np.ones(8)
+        locals()  # Watching a model reads its frames, which leaves a copy of their variables.
+        if (x[:, 0] > 0.9).any():
+            raise MemoryError
+        return x * room[0]
+
+    def wrapped(x):
+        try:
+            return greedy(x)
+        except MemoryError as error:
+            raise RuntimeError("out of memory") from error
+
+    act = wrapped if is_wrapped else greedy
+    models = {
+        "model": {"use": act},
+        "preprocess": {"use": lambda x: x, "preprocess": lambda x: {"x": act(x)}},
+        "postprocess": {"use": lambda x: x, "postprocess": lambda given: act(given["output"])},
+    }
+    (finding,) = fuzz(models[place]).findings
+    assert (finding.objective, finding.inputs["x"][0] > 0.9) == ("crash", True)
+    assert max(held) == 0
 
 
 def logits_of(x):
