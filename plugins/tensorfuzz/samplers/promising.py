@@ -15,6 +15,8 @@ _NEWEST = 32
 _SHARE_FOR_A_GOAL = 0.2  # Of an objective's share. All the goals of coverage get at most one.
 _MOST_BOOST = 8  # That grows up to so many times, where goals gain and the objectives are flat.
 _SEVERITY_SHARE = 0.2  # Of the aimed parents, once something has failed.
+_LARGE_BATCH = 1024
+_STALLED = 1e-3  # A child's mean reward. Climbs earn several times this, and plateaus far less.
 
 
 class Promising(Plugin):
@@ -25,7 +27,8 @@ class Promising(Plugin):
     gives closeness little slope, so there it is 0.7, and 0.85 if the model writes text too. With
     log-probabilities to climb, it is 0.3."""
     overlap: bool = True
-    """With workers or large batches, choose the next parents before the last batch is judged."""
+    """With workers or large batches, choose the next parents before the last batch is judged.
+    A large batch does so only once closeness has stopped rising."""
 
     _effort: Array = PrivateAttr()
     _reward: Array = PrivateAttr()
@@ -81,9 +84,9 @@ class Promising(Plugin):
             else:
                 seeds = _draw(self._seed_odds(leaders, signal), len(mine), rng)
                 rows[mine] = leaders.rows[:, signal][seeds]
-        return Parents(
-            self._penalty.thinned(rows, corpus, rng), signals=signals, overlap=self.overlap
-        )
+        # Large batches leave a climb few generations, and overlapping would halve them.
+        overlap = self.overlap and (count < _LARGE_BATCH or self._has_stalled(is_open))
+        return Parents(self._penalty.thinned(rows, corpus, rng), signals=signals, overlap=overlap)
 
     @hookimpl
     def observe(self, outcome: Outcome) -> None:
@@ -125,6 +128,9 @@ class Promising(Plugin):
             self._schedule = PowerSchedule(
                 self._schedule.greed, state["ids"], state["record"].copy()
             )
+
+    def _has_stalled(self, is_open: Array) -> bool:
+        return bool(self._reward[is_open].sum() <= _STALLED * self._effort[is_open].sum())
 
     def _coverage_share(self, is_open: Array, leaders: Leaders) -> float:
         """Return the share of decision coverage's goals, where each objective has 1."""

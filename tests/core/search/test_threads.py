@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import zlib
 
 import numpy as np
@@ -118,6 +119,27 @@ def made_when_each_batch_runs(mutator_type):
 def test_the_next_batch_is_begun_before_the_model_runs_this_one():
     counts = made_when_each_batch_runs(type(shaker(set(), True)))
     assert counts == [1, 2, 3, 4, 5, 6, 7, 8, 10, 11, 12, 12, 14, 15, 16, 16]
+
+
+@pytest.mark.parametrize(("slope", "overlaps"), [(1, False), (0, True)])
+def test_the_default_sampler_overlaps_only_once_a_climb_has_stalled(slope, overlaps):
+    threads, made, ahead = set(), [], []
+
+    class Upwards(type(shaker(threads, True))):
+        @hookimpl
+        def mutate(self, inputs, rng):
+            made.append(len(inputs["x"]))
+            return {"x": inputs["x"] + rng.random((len(inputs["x"]), 1, 1), np.float32)}
+
+    def model(x):
+        if len(x) == 1024:
+            time.sleep(0.05)  # Any thread has its turn.
+            ahead.append(sum(made) > 1024 * (len(ahead) + 1))
+        return 1 + slope * x.mean(axis=(1, 2))
+
+    settings = {"mutators": alone(Upwards()), "objectives": NO_RERUNS}
+    fuzz(model, SEEDS, inputs={"x": {"range": (0, 100)}}, **LONG, **settings)
+    assert (len(ahead), any(ahead)) == (16, overlaps)
 
 
 def test_a_mutator_that_learns_sees_each_outcome_before_the_next_batch():
